@@ -1,0 +1,36 @@
+PYTHON ?= python3
+UV := .cache/uv/bin/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requirements.lock
+EXTRAS := postgres,spark,bigquery,snowflake,s3
+
+.PHONY: demo test lint lock
+
+demo: .venv/.ready
+	.venv/bin/dayfold demo .cache/demo
+
+test: .venv/.ready
+	.venv/bin/pytest -q -n auto
+
+lint: .venv-engines/.ready
+	.venv-engines/bin/ruff check .
+	.venv-engines/bin/ruff format --check .
+	.venv-engines/bin/mypy
+	.venv-engines/bin/lint-imports
+
+lock: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
+		--group test --group lint --group engines pyproject.toml --output-file requirements.lock
+
+$(UV):
+	$(PYTHON) -m venv .cache/uv
+	.cache/uv/bin/pip install --quiet uv
+
+.venv/.ready: pyproject.toml requirements.lock | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+	$(INSTALL) --python .venv --editable . --group test
+	touch $@
+
+.venv-engines/.ready: pyproject.toml requirements.lock | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-engines
+	$(INSTALL) --python .venv-engines --editable ".[$(EXTRAS)]" --group test --group lint --group engines
+	touch $@

@@ -1,0 +1,157 @@
+"""What every engine can do."""
+
+from __future__ import annotations
+
+import secrets
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from dayfold.engines.publication import Publication
+from dayfold.model.events import Listener, Statement, unheard
+from dayfold.model.names import TableName
+from dayfold.model.types import Schema
+from dayfold.sql import Dialect, Sql, values, verbatim
+from dayfold.sql.build import Value
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from dayfold.engines.duckdb import DuckDB
+
+OWN_SCHEMA = "dayfold_meta"
+
+Row = tuple[Any, ...]
+
+
+class Access(Enum):
+    READ = auto()  # may still make scratch tables
+    WRITE = auto()
+    DRY_RUN = auto()  # statements that would write are put in `Engine.script` instead
+
+
+@dataclass(frozen=True)
+class Session:
+    access: Access = Access.WRITE
+    listener: Listener = unheard
+    patience: float = 60  # seconds to wait for another writer
+
+
+class Engine(ABC):
+    """One connection, in UTC, for one thread. Driver errors leave it as EngineError, free of secrets."""
+
+    dialect: Dialect
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.script: list[str] = []
+        self._closing = ExitStack()
+        self._token = secrets.token_hex(4)
+        self._numbers = count(1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    @abstractmethod
+    def resolve(self, table: TableName) -> TableName:
+        """The exact name of the table that a user means: with its schema, and its catalog only if that is another."""
+
+    @abstractmethod
+    def describe(self, table: TableName) -> Schema | None:
+        """The columns of a table or view, or None if there is none."""
+
+    @abstractmethod
+    def fetch(self, query: Sql) -> list[Row]:
+        """A few rows, for dayfold to decide on."""
+
+    @abstractmethod
+    def arrow(self, query: Sql) -> pa.Table:
+        """Rows for the user."""
+
+    @abstractmethod
+    def scratch(self, query: Sql) -> TableName:
+        """Keep a query's rows until the engine is closed."""
+
+    @abstractmethod
+    def publish(self, publication: Publication) -> None:
+        """Readers see all of the change or none. Publishing the same again changes nothing."""
+
+    @abstractmethod
+    def lock(self, node: str) -> AbstractContextManager[None]:
+        """Be the only writer of a node, or raise BusyError. A dead process lets go."""
+
+    @abstractmethod
+    def _run(self, statement: str) -> None: ...
+
+    @abstractmethod
+    def _load(self, parquet: Path, schema: Schema) -> TableName:
+        """A local Parquet file as a scratch table, by the engine's bulk path."""
+
+    def execute(self, statement: Sql | str) -> None:
+        """Run a statement that writes. Text is sent as it is."""
+        piece = verbatim(statement) if isinstance(statement, str) else statement
+        if self.session.access is Access.DRY_RUN:
+            self.script.append(self.dialect.render(piece, pretty=True))
+        else:
+            self._run(self._announced(piece))
+
+    def create(self, table: TableName, schema: Schema) -> None:
+        """Make an empty table, unless it is there."""
+        self.create_schema_of(table)
+        self.execute(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})")
+
+    def create_schema_of(self, table: TableName) -> None:
+        if table.schema:
+            self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.table(TableName(table.schema, table.catalog))}")
+
+    def append(self, table: TableName, schema: Schema, rows: Sequence[Sequence[Value]]) -> None:
+        """Add records of dayfold's own, all or none."""
+        self.execute(f"INSERT INTO {self.dialect.table(table)} {self.dialect.render(values(schema, rows))}")
+
+    def drop(self, table: TableName) -> None:
+        self.execute(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
+
+    @property
+    def fills_scratch(self) -> bool:
+        """Whether scratch tables can be queried. A dry run makes none in a warehouse."""
+        return self.session.access is not Access.DRY_RUN
+
+    @cached_property
+    def workbench(self) -> DuckDB:
+        """Where files are parsed and typed, so that a file means the same on every engine."""
+        from dayfold.engines.duckdb import DuckDB
+
+        return self._closing.enter_context(DuckDB(":memory:", Session(listener=self.session.listener)))
+
+    def take(self, rows: TableName, schema: Schema) -> TableName:
+        """Bring a workbench table here as a scratch table. Its columns are dayfold's own, typed as `schema` says."""
+        with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
+            parquet = Path(folder, "rows.parquet")
+            self.workbench.export(rows, parquet)
+            return self._load(parquet, schema)
+
+    def _scratch_name(self) -> str:
+        return f"dayfold_scratch_{self._token}_{next(self._numbers)}"
+
+    def _announced(self, statement: Sql) -> str:
+        text = self.dialect.render(statement)
+        self.session.listener(Statement(text))
+        return text
+
+
+class Transactional(Engine):
+    """An engine that can commit changes to several tables, and to their columns, together."""
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """One inside another joins it."""

@@ -1,0 +1,67 @@
+"""DuckDB's types and spellings."""
+
+from dataclasses import replace
+from typing import Any
+
+from dayfold.model import types
+from dayfold.model.types import Column, Kind, Type
+from dayfold.sql import Dialect
+
+_SIMPLE = {
+    "boolean": types.BOOLEAN,
+    "tinyint": Type(Kind.INTEGER, 3),
+    "utinyint": Type(Kind.INTEGER, 3),
+    "smallint": Type(Kind.INTEGER, 5),
+    "usmallint": Type(Kind.INTEGER, 5),
+    "integer": Type(Kind.INTEGER, 10),
+    "uinteger": Type(Kind.INTEGER, 10),
+    "bigint": types.INTEGER,
+    "ubigint": types.decimal(20, 0),
+    "hugeint": types.decimal(38, 0),
+    "float": types.FLOAT,
+    "double": types.FLOAT,
+    "date": types.DATE,
+    "time": types.TIME,
+    "timestamp": types.TIMESTAMP,
+    "timestamp_s": types.TIMESTAMP,
+    "timestamp_ms": types.TIMESTAMP,
+    "timestamp with time zone": types.TIMESTAMPTZ,
+    "varchar": types.TEXT,
+    "enum": types.TEXT,
+    "blob": types.BINARY,
+    "null": types.NULL,
+}
+
+
+def type_of(duck: Any) -> Type:
+    """Our type for a `DuckDBPyType`."""
+    if str(duck) == "JSON":
+        ours = types.JSON
+    elif duck.id == "decimal":
+        ours = types.decimal(**dict(duck.children))
+    elif duck.id in ("list", "array"):
+        ours = Type(Kind.LIST, fields=(Column("element", type_of(duck.children[0][1])),))
+    elif duck.id in ("struct", "map"):
+        ours = Type(Kind(duck.id), fields=tuple(Column(name, type_of(child)) for name, child in duck.children))
+    else:
+        ours = _SIMPLE.get(duck.id, Type(Kind.OTHER))
+    return ours if ours.kind is Kind.NULL else replace(ours, native=str(duck))
+
+
+class DuckDBDialect(Dialect):
+    grammar = "duckdb"
+    type_names = {
+        **Dialect.type_names,
+        Kind.NULL: "VARCHAR",
+        Kind.TEXT: "VARCHAR",
+        Kind.FLOAT: "DOUBLE",
+        Kind.BINARY: "BLOB",
+    }
+
+    def type_name(self, type_: Type) -> str:
+        if type_.native or type_.kind not in types.CONTAINERS:
+            return super().type_name(type_)
+        if type_.kind is Kind.STRUCT:
+            return f"STRUCT({self.column_list(type_.fields)})"
+        inner = ", ".join(self.type_name(field.type) for field in type_.fields)
+        return f"{inner}[]" if type_.kind is Kind.LIST else f"MAP({inner})"

@@ -1,0 +1,184 @@
+"""The embedded engine."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import duckdb
+
+from dayfold.engines.base import Access, Row, Session, Transactional
+from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
+from dayfold.engines.publication import Publication, Whole
+from dayfold.model.errors import BusyError, DayfoldError, EngineError
+from dayfold.model.names import TableName
+from dayfold.model.types import Column, Schema
+from dayfold.sql import Sql, sql
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+
+class DuckDB(Transactional):
+    def __init__(self, path: str, session: Session) -> None:
+        super().__init__(session)
+        self.dialect = DuckDBDialect()
+        self._path = path
+        self._in_transaction = False
+        with self._translated():
+            self._db = self._closing.enter_context(self._patiently(path, self._open))
+            self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+
+    def _open(self) -> duckdb.DuckDBPyConnection | None:
+        writes = self.session.access is Access.WRITE
+        if self._path == ":memory:" or not (writes or Path(self._path).exists()):
+            spill = self._closing.enter_context(tempfile.TemporaryDirectory(prefix="dayfold-"))
+            return duckdb.connect(config={"temp_directory": spill, "preserve_insertion_order": False})
+        try:
+            if not writes:
+                # A process that has the file open for writing can open it in no other way.
+                with suppress(duckdb.ConnectionException):
+                    return duckdb.connect(self._path, read_only=True)
+            return duckdb.connect(self._path)
+        except (duckdb.IOException, duckdb.ConnectionException) as error:
+            if "Could not set lock" in str(error) or "different configuration" in str(error):
+                return None
+            raise
+
+    def _patiently(self, what: str, attempt: Callable[[], T | None]) -> T:
+        deadline = time.monotonic() + self.session.patience
+        while (result := attempt()) is None:
+            if time.monotonic() > deadline:
+                raise BusyError(
+                    f"{what} was in use by another program for {self.session.patience:g} s. Nothing was written. "
+                    "Close that program or let it finish, then run this again."
+                )
+            time.sleep(0.05)
+        return result
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.Error as error:
+            raise EngineError(f"DuckDB: {error}") from error
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise error.__cause__ from None
+            raise
+
+    def _run(self, statement: str) -> None:
+        with self._translated():
+            self._db.execute(statement)
+
+    def fetch(self, query: Sql) -> list[Row]:
+        with self._translated():
+            return self._db.execute(self._announced(query)).fetchall()
+
+    def arrow(self, query: Sql) -> pa.Table:
+        with self._translated():
+            return self._db.sql(self._announced(query)).to_arrow_table()
+
+    def resolve(self, table: TableName) -> TableName:
+        here = table.catalog is None or [(table.catalog,)] == self.fetch(sql("select current_database()"))
+        return TableName(table.name, table.schema or "main", None if here else table.catalog)
+
+    def describe(self, table: TableName) -> Schema | None:
+        try:
+            return self.columns_of(sql("select * from :table", table=table))
+        except EngineError as error:
+            if isinstance(error.__cause__, duckdb.CatalogException):
+                return None
+            raise
+
+    def columns_of(self, query: Sql) -> Schema:
+        with self._translated():
+            relation = self._db.sql(self.dialect.render(query))
+            return tuple(Column(name, type_of(t)) for name, t in zip(relation.columns, relation.types, strict=True))
+
+    def scratch(self, query: Sql) -> TableName:
+        table = TableName(self._scratch_name())
+        self._temporary(sql("create temporary table :table as :query", table=table, query=query))
+        return table
+
+    def _temporary(self, statement: Sql) -> None:
+        """Temporary tables leave no trace, so a dry run makes them too."""
+        self._run(self._announced(statement))
+        if self.session.access is Access.DRY_RUN:
+            self.execute(statement)
+
+    def drop(self, table: TableName) -> None:
+        (self.execute if table.schema else self._temporary)(sql("drop table if exists :table", table=table))
+
+    @property
+    def fills_scratch(self) -> bool:
+        return True
+
+    @cached_property
+    def workbench(self) -> DuckDB:
+        return self
+
+    def take(self, rows: TableName, schema: Schema) -> TableName:
+        return rows
+
+    def export(self, rows: TableName, parquet: Path) -> None:
+        self._run(f"COPY {self.dialect.table(rows)} TO {self.dialect.literal(str(parquet))} (FORMAT parquet)")
+
+    def _load(self, parquet: Path, schema: Schema) -> TableName:
+        return self.scratch(sql("select * from read_parquet(:path)", path=str(parquet)))
+
+    def publish(self, publication: Publication) -> None:
+        target, slice_ = publication.target, publication.replaces
+        with self.transaction():
+            if isinstance(slice_, Whole):
+                self.drop(target)
+                self.create(target, publication.schema)
+            else:
+                self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
+            self.execute(sql("insert into :target select * from :rows as r", target=target, rows=publication.rows))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self._in_transaction:
+            yield
+            return
+        self.execute("BEGIN")
+        self._in_transaction = True
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(DayfoldError):
+                self.execute("ROLLBACK")
+            raise
+        finally:
+            self._in_transaction = False
+
+    @contextmanager
+    def lock(self, node: str) -> Iterator[None]:
+        """DuckDB keeps other processes out. Within this one, connections share a table in memory for each lock."""
+        if self.session.access is not Access.WRITE:
+            yield
+            return
+        held = self.dialect.table(TableName(node, "main", "dayfold_locks"))
+
+        def attempt() -> bool | None:
+            with suppress(duckdb.CatalogException, duckdb.TransactionException):
+                self._db.execute(f"ATTACH IF NOT EXISTS ':memory:' AS dayfold_locks; CREATE TABLE {held} (n INT)")
+                return True
+            return None
+
+        with self._translated():
+            self._patiently(node, attempt)
+        try:
+            yield
+        finally:
+            with suppress(DayfoldError):
+                self._run(f"DROP TABLE {held}")

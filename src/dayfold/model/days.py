@@ -1,0 +1,83 @@
+"""Moments and days. A moment is a naive datetime; a dump named by date alone stands at 00:00."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from itertools import pairwise
+
+from dayfold.model.errors import UsageError
+
+DayLike = str | int | date
+
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d{1,2})[-/.月](\d{1,2})日?")
+
+
+@dataclass(frozen=True)
+class Span:
+    """The moments from `first` to `last`, both included."""
+
+    first: datetime = datetime.min
+    last: datetime = datetime.max
+
+    def __contains__(self, moment: datetime) -> bool:
+        return self.first <= moment <= self.last
+
+
+def span_of(day: DayLike) -> Span:
+    """A date stands for all of its moments, a date with a time for that one alone."""
+    text = _YEAR_FIRST.sub(lambda found: "{}-{:0>2}-{:0>2}".format(*found.groups()), str(day).strip())
+    try:
+        moment = datetime.fromisoformat(text)
+        if moment.tzinfo:
+            moment = moment.astimezone(UTC).replace(tzinfo=None)
+    except (ValueError, OverflowError):
+        raise UsageError(f"{day!r} is not a day. Write 2024-03-04, 20240304 or 2024-03-04T09:30.") from None
+    is_date = len(text) <= len("2024-03-04")
+    return Span(moment, datetime.combine(moment, time.max) if is_date else moment)
+
+
+def span_between(first: DayLike | None, last: DayLike | None) -> Span:
+    span = Span(span_of(first).first if first else datetime.min, span_of(last).last if last else datetime.max)
+    if span.first > span.last:
+        raise UsageError(f"--from {first} is after --to {last}.")
+    return span
+
+
+def label(moment: datetime) -> str:
+    return moment.date().isoformat() if moment.time() == time.min else moment.isoformat(sep=" ")
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Dumps that the series' own rhythm leads one to expect between two that it has."""
+
+    after: datetime
+    before: datetime
+    missing: int
+
+    def __str__(self) -> str:
+        return f"{self.missing:,} between {label(self.after)} and {label(self.before)}"
+
+
+def gaps(moments: Sequence[datetime]) -> list[Gap]:
+    """The holes in a sorted series. Its rhythm is a month, a week, a day or its commonest step within a day."""
+    pairs = list(pairwise(moments))
+    if not pairs:
+        return []
+    if all(later - earlier >= timedelta(days=28) for earlier, later in pairs):
+        steps = [(later.year - earlier.year) * 12 + later.month - earlier.month for earlier, later in pairs]
+    else:
+        commonest = Counter(later - earlier for earlier, later in pairs).most_common(1)[0][0]
+        if commonest < timedelta(hours=18):
+            steps = [round((later - earlier) / commonest) for earlier, later in pairs]
+        else:
+            steps = [(later.date() - earlier.date()).days for earlier, later in pairs]
+            if all(step % 7 == 0 for step in steps):
+                steps = [step // 7 for step in steps]
+    return [Gap(*pair, step - 1) for pair, step in zip(pairs, steps, strict=True) if step > 1]

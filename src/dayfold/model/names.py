@@ -1,0 +1,44 @@
+"""Names of columns and tables."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from dayfold.model.errors import UsageError
+
+# What a feed adds to each row. They describe the load, so they are never a history's data.
+LOAD_COLUMNS = ("_day", "_file", "_loaded_at")
+
+_PART = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one name have in common."""
+    return unicodedata.normalize("NFC", name).strip().lower()
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    spellings = {name_key(candidate): candidate for candidate in known}
+    close = get_close_matches(name_key(name), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]}?" if close else ""
+
+
+@dataclass(frozen=True)
+class TableName:
+    name: str
+    schema: str | None = None
+    catalog: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "TableName":
+        """Read `table`, `schema.table` or `catalog.schema.table`. Quote a part that holds a dot."""
+        if not re.fullmatch(rf"(?:{_PART})(?:\.(?:{_PART})){{0,2}}", text):
+            raise UsageError(f"{text!r} is not a table name. Write table, schema.table or catalog.schema.table.")
+        parts = [part[1:-1].replace('""', '"') if part[0] in '"`' else part for part in re.findall(_PART, text)]
+        return cls(*reversed(parts))
+
+    def __str__(self) -> str:
+        parts = filter(None, (self.catalog, self.schema, self.name))
+        return ".".join('"' + part.replace('"', '""') + '"' if re.search('[."`]', part) else part for part in parts)

@@ -1,0 +1,98 @@
+"""What every dated source can do."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Protocol
+
+from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
+from dayfold.model.types import Schema, Type
+
+# The dumps read at once. Each takes a bit of a signed 64-bit integer, with room left to shift by one.
+CHUNK = 62
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, shard or partition of a dump."""
+
+    name: str  # relative to the source, and free of secrets
+    stamp: str  # changes whenever the content may have
+    size: int = 0  # in bytes, where known
+
+
+@dataclass(frozen=True)
+class Dump:
+    moment: datetime
+    parts: tuple[Part, ...]  # sorted by name
+    place: str  # where a user finds it, for messages
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr([(part.name, part.stamp) for part in self.parts]).encode()).hexdigest()[:32]
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a reader must know of its caller's intent. Columns are given by `name_key`, as they are after renaming."""
+
+    renames: Mapping[str, str] = field(default_factory=dict)  # from the old name's `name_key` to the new spelling
+    types: Mapping[str, Type] = field(default_factory=dict)
+    keys: frozenset[str] = frozenset()  # numbers only if they print back as written
+
+    def renamed(self, name: str) -> str:
+        return self.renames.get(name_key(name), name.strip())
+
+    def applied(self, schema: Schema) -> Schema:
+        """A dump's data columns under their final names."""
+        columns = (replace(column, name=self.renamed(column.name)) for column in schema)
+        return tuple(column for column in columns if name_key(column.name) not in LOAD_COLUMNS)
+
+
+class Batch(Protocol):
+    """Up to CHUNK dumps after their one scan. Each is either in `schemas` or in `problems`."""
+
+    @property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        """Each dump's columns under its own names, typed as declared or by all of that dump's values alone."""
+
+    @property
+    def problems(self) -> Mapping[datetime, str]:
+        """Why a dump cannot be parsed or does not fit a declared type: the file, the line and the next step."""
+
+    def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
+        """A table in the engine with one row for each distinct row of the dumps in `only`.
+
+        Its columns are c0, c1, ... for those of `schema`, which bears the final names and is at least as wide as each
+        of those dumps, and `seen`, whose bit n says that the row is in the nth dump given to `read`.
+        """
+
+
+class DatedSource(Protocol):
+    @property
+    def name(self) -> str:
+        """A short word for it, from which tables are named by default."""
+
+    @property
+    def address(self) -> str:
+        """Text without secrets that opens the same source again from any working directory."""
+
+    def dumps(self) -> list[Dump]:
+        """Oldest first. A source that is not there has none."""
+
+    def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
+        """Each dump's columns, from metadata where there is any, or why it cannot be parsed."""
+
+    def read(self, dumps: Sequence[Dump], reading: Reading) -> Batch: ...
+
+    def digest(self, dump: Dump) -> str:
+        """Like the fingerprint, but the same for a dump that was only touched or copied. May read all of it."""
+
+    def includes(self, table: TableName) -> bool:
+        """Whether a resolved table is, or would become, part of this source."""

@@ -1,0 +1,73 @@
+"""Piles: the distinct rows of many dumps, each with a bit for every dump that it stands in.
+
+One hash aggregate over one scan makes a pile, so memory follows the distinct rows and nothing is sorted.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dayfold.engines import Engine
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import Column, Schema
+from dayfold.sql import Sql, as_, convert, null, own, phrase, sql, union_all
+
+
+def cells(count: int, of: str | None = None) -> list[Sql]:
+    """The columns c0, c1, ... Numbering keeps users' names apart from ours."""
+    return [own(f"c{index}", of) for index in range(count)]
+
+
+def numbered(values: Sequence[Sql]) -> list[Sql]:
+    return [as_(value, cell) for value, cell in zip(values, cells(len(values)), strict=True)]
+
+
+def mask(bits: Iterable[int]) -> int:
+    return sum(1 << bit for bit in bits)
+
+
+def condensed(rows: Sql, width: int) -> Sql:
+    """The distinct rows of a query for c0, c1, ... and `seen`."""
+    return sql(
+        "select :cells, :seen as seen from :rows as r group by :cells",
+        cells=cells(width),
+        seen=phrase("bit_or", own("seen")),
+        rows=rows,
+    )
+
+
+@dataclass(frozen=True)
+class Pile:
+    table: TableName
+    schema: Schema  # what c0, c1, ... are, under their final names
+    bits: int  # the dumps that went into it
+
+    def value(self, index: int, wanted: Column) -> Sql:
+        """One of its columns as a type that is known to hold the values still wanted."""
+        return convert(own(f"c{index}"), self.schema[index].type, wanted.type)
+
+    def rows(self, schema: Schema, only: int) -> Sql:
+        places = {name_key(column.name): index for index, column in enumerate(self.schema)}
+        values = [
+            self.value(places[key], column) if (key := name_key(column.name)) in places else null(column.type)
+            for column in schema
+        ]
+        return sql(
+            "select :values, :seen as seen from :pile as p where :seen <> 0",
+            values=numbered(values),
+            seen=phrase("bit_and", own("seen"), only),
+            pile=self.table,
+        )
+
+    def is_already(self, schema: Schema, only: int) -> bool:
+        def shape(columns: Schema) -> list[object]:
+            return [(name_key(column.name), column.type) for column in columns]
+
+        return not self.bits & ~only and shape(self.schema) == shape(schema)
+
+
+def combine(engine: Engine, piles: Sequence[Pile], schema: Schema, only: int) -> TableName:
+    """One pile of `schema` from the rows that `piles` have in the dumps whose bits are in `only`."""
+    wanted = [pile for pile in piles if pile.bits & only]
+    if len(wanted) == 1 and wanted[0].is_already(schema, only):
+        return wanted[0].table
+    return engine.scratch(condensed(union_all(pile.rows(schema, only) for pile in wanted), len(schema)))

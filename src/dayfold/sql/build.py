@@ -1,0 +1,183 @@
+"""SQL that belongs to no engine yet: templates with `:holes`, and the pieces that fill them.
+
+>>> from dayfold.sql import Dialect
+>>> query = sql("select :columns from :rows where n > :least", columns=[name("a b")], rows=TableName("t"), least=3)
+>>> Dialect().render(query)
+'SELECT "a b" FROM "t" WHERE n > 3'
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from functools import cache, reduce
+from typing import TYPE_CHECKING
+
+import sqlglot
+from sqlglot import exp
+
+from dayfold.model.names import TableName
+from dayfold.model.types import NULL, Schema, Type
+
+if TYPE_CHECKING:
+    from dayfold.sql.dialect import Dialect
+
+Value = str | int | float | Decimal | date | None
+
+
+@dataclass(frozen=True)
+class Sql:
+    """An expression, query or statement. Each use builds a fresh tree, so one piece can fill many holes."""
+
+    tree: Callable[[Dialect], exp.Expr]
+
+
+Fill = Sql | TableName | Value
+
+
+def sql(template: str, /, **fills: Fill | Sequence[Fill]) -> Sql:
+    """Fill a template of standard SQL. A plain value becomes a literal, and a list is spliced into the list around it.
+
+    Only text of our own may be a template.
+    """
+
+    def tree(dialect: Dialect) -> exp.Expr:
+        root = _parsed(template).copy()
+        for hole in list(root.find_all(exp.Placeholder)):
+            fill = fills[hole.name]
+            if isinstance(fill, list | tuple):
+                hole.replace([_piece(item).tree(dialect) for item in fill])
+            else:
+                _put(hole, _piece(fill).tree(dialect))
+        return root
+
+    return Sql(tree)
+
+
+def name(column: str, of: str | None = None) -> Sql:
+    """A user's column, exactly as the engine has it."""
+    return Sql(lambda _: exp.Column(this=exp.to_identifier(column, quoted=True), table=_own_identifier(of)))
+
+
+def own(column: str, of: str | None = None) -> Sql:
+    """A column that dayfold named, which is written bare, as templates write it."""
+    return Sql(lambda _: exp.Column(this=_own_identifier(column), table=_own_identifier(of)))
+
+
+def as_(value: Sql, column: Sql) -> Sql:
+    return Sql(lambda dialect: exp.Alias(this=value.tree(dialect), alias=column.tree(dialect).this))
+
+
+def table(which: TableName) -> Sql:
+    return Sql(lambda _: exp.table_(which.name, which.schema, which.catalog, quoted=True))
+
+
+def verbatim(text: str) -> Sql:
+    """SQL that is sent as written: a user's, or an engine's own."""
+    return Sql(lambda _: exp.Var(this=text))
+
+
+def literal(value: Value) -> Sql:
+    return Sql(lambda dialect: exp.Var(this=dialect.literal(value)))
+
+
+def phrase(which: str, /, *arguments: Fill) -> Sql:
+    """One of `Dialect.phrases`, for what the engines say differently and SQLGlot does not translate."""
+    return Sql(lambda dialect: exp.Var(this=dialect.say(which, *(_operand(a, dialect) for a in arguments))))
+
+
+def convert(value: Sql, old: Type, new: Type) -> Sql:
+    """`value` as another type that is known to hold it."""
+    if old == new:
+        return value
+    return Sql(lambda dialect: exp.Var(this=dialect.convert(_operand(value, dialect), old, new)))
+
+
+def null(type_: Type) -> Sql:
+    return Sql(lambda dialect: exp.Var(this=dialect.convert("NULL", NULL, type_)))
+
+
+def all_of(conditions: Iterable[Sql]) -> Sql:
+    return _connected(exp.And, list(conditions) or [literal(True)])
+
+
+def any_of(conditions: Iterable[Sql]) -> Sql:
+    return _connected(exp.Or, list(conditions) or [literal(False)])
+
+
+def union_all(queries: Iterable[Sql]) -> Sql:
+    parts = list(queries)
+    return Sql(
+        lambda dialect: reduce(
+            lambda left, right: exp.Union(this=left, expression=right, distinct=False),
+            (part.tree(dialect) for part in parts),
+        )
+    )
+
+
+def values(schema: Schema, rows: Sequence[Sequence[Value]]) -> Sql:
+    """A few rows of dayfold's own as a query. There must be at least one."""
+    return Sql(lambda dialect: exp.Var(this=dialect.values(schema, rows)))
+
+
+@cache
+def _parsed(template: str) -> exp.Expr:
+    return sqlglot.parse_one(template)
+
+
+def _piece(fill: Fill | Sequence[Fill]) -> Sql:
+    if isinstance(fill, Sql):
+        return fill
+    if isinstance(fill, TableName):
+        return table(fill)
+    assert isinstance(fill, Value), "a list can only fill a hole in a list"
+    return literal(fill)
+
+
+def _put(hole: exp.Placeholder, node: exp.Expr) -> None:
+    parent = hole.parent
+    if isinstance(parent, exp.Table):
+        relation = node if isinstance(node, exp.Table) else exp.Subquery(this=node)
+        relation.set("alias", parent.args.get("alias"))
+        relation.set("joins", parent.args.get("joins"))
+        parent.replace(relation)
+    elif isinstance(parent, exp.Binary | exp.Unary | exp.Predicate) and not isinstance(parent, exp.Paren):
+        hole.replace(_enclosed(node))
+    else:
+        hole.replace(node)
+
+
+def _enclosed(node: exp.Expr) -> exp.Expr:
+    return exp.Paren(this=node) if isinstance(node, exp.Binary | exp.Not | exp.Between | exp.In) else node
+
+
+def _operand(fill: Fill, dialect: Dialect) -> str:
+    piece = _piece(fill)
+    return dialect.render(Sql(lambda _: _enclosed(piece.tree(dialect))))
+
+
+def _connected(connector: type[exp.Connector], parts: list[Sql]) -> Sql:
+    def tree(dialect: Dialect) -> exp.Expr:
+        nodes = [part.tree(dialect) for part in parts]
+        if len(nodes) == 1:
+            return nodes[0]
+        # Grouping keeps the tree shallow for tables of thousands of columns.
+        while len(nodes) > 1:
+            groups = [nodes[start : start + 32] for start in range(0, len(nodes), 32)]
+            nodes = [
+                reduce(lambda left, right: connector(this=left, expression=right), map(_unmixed, group))
+                for group in groups
+            ]
+        return nodes[0]
+
+    return Sql(tree)
+
+
+def _unmixed(node: exp.Expr) -> exp.Expr:
+    return exp.Paren(this=node) if isinstance(node, exp.Connector) else node
+
+
+def _own_identifier(word: str | None) -> exp.Identifier | None:
+    return exp.Identifier(this=word, quoted=False) if word else None
