@@ -1,0 +1,195 @@
+"""What the engines without transactional DDL, locks or lasting temporary tables have in common."""
+
+from __future__ import annotations
+
+import re
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from dayfold.engines.base import OWN_SCHEMA, Access, Engine, Row, Session
+from dayfold.engines.lease import LEASE_COLUMNS, LEASES, Lease
+from dayfold.engines.publication import Publication
+from dayfold.engines.retry import retried
+from dayfold.model.errors import DayfoldError
+from dayfold.model.names import TableName
+from dayfold.model.types import Schema
+from dayfold.sql import Sql, sql, verbatim
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+SCRATCH_PREFIX = "dayfold_scratch_"
+ABANDONED_SECONDS = 3 * 86_400  # after which a scratch table is swept even if its run is not known to be dead
+
+# A kept table is marked by an empty one beside it, since not every catalogue can rename a table.
+_KEPT = "_kept"
+_SCRATCH = re.compile(rf"{SCRATCH_PREFIX}(?P<run>[0-9a-f]+)_[0-9]+_(?P<born>[0-9]+)", re.IGNORECASE)
+
+
+class Warehouse(Engine):
+    """Scratch tables are real tables in dayfold's own schema, and locks are leases. Connect on first use.
+
+    The dialect needs the phrase `epoch_now`: the engine's clock in whole seconds since 1970.
+    """
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._leases: list[Lease] = []
+        self._scratch: set[TableName] = set()
+        self._schemas: set[tuple[str | None, str | None]] = set()
+        self._swept = False
+
+    def __exit__(self, *failure: object) -> None:
+        try:
+            with suppress(DayfoldError):  # a later run sweeps what is left
+                for table in sorted(self._scratch, key=str):
+                    self.drop(table)
+        finally:
+            super().__exit__(*failure)
+
+    @abstractmethod
+    def _translated(self) -> AbstractContextManager[None]:
+        """Turn the driver's errors into EngineError, or into TransientError or RejectedError where they will pass."""
+
+    @abstractmethod
+    def _send(self, statement: str) -> list[Row]:
+        """One call of the driver. Leases are renewed through it from a second thread."""
+
+    @abstractmethod
+    def _send_for_arrow(self, query: str) -> pa.Table: ...
+
+    @abstractmethod
+    def _publish(self, publication: Publication) -> None: ...
+
+    @abstractmethod
+    def _own_tables(self) -> list[str]:
+        """The names of the tables in dayfold's own schema, which exists."""
+
+    def _create_as(self, table: TableName, query: Sql) -> Sql:
+        return sql("create or replace table :table as :query", table=table, query=query)
+
+    def _called(self, call: Callable[[], T], *, repeatable: bool = True) -> T:
+        """Any use of the driver, with its errors translated and the passing ones retried."""
+
+        def attempt() -> T:
+            with self._translated():
+                return call()
+
+        return retried(attempt, repeatable=repeatable)
+
+    def _sent(self, statement: str, *, repeatable: bool) -> list[Row]:
+        return self._called(lambda: self._send(statement), repeatable=repeatable)
+
+    def _run(self, statement: str) -> None:
+        self._sent(statement, repeatable=False)
+
+    def _ensure(self, statement: Sql | str) -> None:
+        """Like `execute`, for a statement that can be sent again when its fate is unknown."""
+        if self.session.access is Access.DRY_RUN:
+            self.execute(statement)
+        else:
+            piece = verbatim(statement) if isinstance(statement, str) else statement
+            self._sent(self._announced(piece), repeatable=True)
+
+    def fetch(self, query: Sql) -> list[Row]:
+        return self._sent(self._announced(query), repeatable=True)
+
+    def arrow(self, query: Sql) -> pa.Table:
+        text = self._announced(query)
+        return self._called(lambda: self._send_for_arrow(text))
+
+    def publish(self, publication: Publication) -> None:
+        self._check_leases()
+        self._publish(publication)
+
+    def create(self, table: TableName, schema: Schema) -> None:
+        self.create_schema_of(table)
+        self._ensure(self._create_empty(table, schema))
+
+    def _create_empty(self, table: TableName, schema: Schema) -> str:
+        return f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
+
+    def create_schema_of(self, table: TableName) -> None:
+        if (table.catalog, table.schema) not in self._schemas:
+            self._create_schema_of(table)
+            self._schemas.add((table.catalog, table.schema))
+
+    def _create_schema_of(self, table: TableName) -> None:
+        super().create_schema_of(table)
+
+    def scratch(self, query: Sql) -> TableName:
+        table = self._new_scratch()
+        self._ensure(self._create_as(table, query))
+        return table
+
+    def keep(self, table: TableName) -> TableName:
+        self.create(_mark_of(table), LEASE_COLUMNS[:1])
+        self._scratch.discard(table)
+        return table
+
+    def drop(self, table: TableName) -> None:
+        may_be_kept = table not in self._scratch and _SCRATCH.fullmatch(table.name)
+        for each in (table, _mark_of(table)) if may_be_kept else (table,):
+            self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(each)}")
+        self._scratch.discard(table)
+
+    def _own(self, name: str) -> TableName:
+        return self.resolve(TableName(name, OWN_SCHEMA))
+
+    @cached_property
+    def _lease_table(self) -> TableName:
+        table = self._own(LEASES.name)
+        self.create(table, self.dialect.stored(LEASE_COLUMNS))
+        return table
+
+    def _new_scratch(self) -> TableName:
+        """A name for a table that is dropped on closing."""
+        table = self._own(f"{self._scratch_name()}_{int(time.time())}")
+        self.create_schema_of(table)
+        self._scratch.add(table)
+        return table
+
+    @contextmanager
+    def lock(self, node: str) -> Iterator[None]:
+        if self.session.access is not Access.WRITE:
+            yield
+            return
+        lease = Lease(node, self._token, self._lease_table, self._send_aside)
+        with lease.held(self.session.patience):
+            if lease.dead_runs or not self._swept:
+                with suppress(DayfoldError):  # another role's tables may not be ours to drop
+                    self._sweep(lease.dead_runs)
+                    lease.forget_old()
+            self._leases.append(lease)
+            try:
+                yield
+            finally:
+                self._leases.remove(lease)
+
+    def _check_leases(self) -> None:
+        for lease in self._leases:
+            lease.check()
+
+    def _send_aside(self, statement: Sql) -> list[Row]:
+        """Listeners do not hear of leases, which are renewed from another thread."""
+        return self._sent(self.dialect.render(statement), repeatable=True)
+
+    def _sweep(self, dead_runs: set[str]) -> None:
+        self._swept = True
+        names = {name.lower(): name for name in self._own_tables()}
+        for lowered, name in names.items():
+            parts = _SCRATCH.fullmatch(lowered.removesuffix(_KEPT))
+            if not parts or (parts[0] in names and parts[0] + _KEPT in names):
+                continue
+            if parts["run"] in dead_runs or int(parts["born"]) < time.time() - ABANDONED_SECONDS:
+                self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(self._own(name))}")
+
+
+def _mark_of(table: TableName) -> TableName:
+    return TableName(table.name + (_KEPT.upper() if table.name.isupper() else _KEPT), table.schema, table.catalog)
