@@ -5,19 +5,21 @@ from __future__ import annotations
 import secrets
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from datetime import date
 from enum import Enum, auto
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from dayfold.engines.catalog import Content, Entry
 from dayfold.engines.publication import Publication
 from dayfold.model.events import Listener, Statement, unheard
 from dayfold.model.names import TableName
-from dayfold.model.types import Schema
+from dayfold.model.types import Column, Schema
 from dayfold.sql import Dialect, Sql, values, verbatim
 from dayfold.sql.build import Value
 
@@ -69,6 +71,25 @@ class Engine(ABC):
     @abstractmethod
     def describe(self, table: TableName) -> Schema | None:
         """The columns of a table or view, or None if there is none."""
+
+    @abstractmethod
+    def tables(self, prefix: TableName) -> list[Entry]:
+        """The tables and views of a resolved schema whose names begin with `prefix.name`, whatever their case."""
+
+    @abstractmethod
+    def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
+        """The columns of resolved tables of one schema, with nullability, in few queries. Absent ones are left out."""
+
+    @abstractmethod
+    def columns_of(self, query: Sql) -> Schema:
+        """The columns of a query, without reading rows."""
+
+    def partitions(self, table: TableName, column: Column) -> Mapping[date, Content] | None:
+        """The UTC days that have rows, each with a stamp, if the table is partitioned by the day in `column`.
+
+        None where metadata cannot tell, or where some rows are in no day's partition.
+        """
+        return None
 
     @abstractmethod
     def fetch(self, query: Sql) -> list[Row]:

@@ -1,11 +1,29 @@
 """From what users give as --db to an engine."""
 
 import os
+from dataclasses import dataclass
+from importlib import import_module
 
 from dayfold.engines.base import Engine, Session
-from dayfold.model.errors import UsageError
+from dayfold.model.errors import MissingExtraError, UsageError
 
 DEFAULT_DB = "dayfold.duckdb"
+
+
+@dataclass(frozen=True)
+class _Driver:
+    extra: str  # the name of both the install extra and the package under dayfold.engines
+    engine: str  # the class there, made from the URL and a Session
+
+
+_BY_SCHEME = {
+    "postgresql": _Driver("postgres", "PostgreSQL"),
+    "postgres": _Driver("postgres", "PostgreSQL"),
+    "spark": _Driver("spark", "Spark"),
+    "sc": _Driver("spark", "Spark"),
+    "bigquery": _Driver("bigquery", "BigQuery"),
+    "snowflake": _Driver("snowflake", "Snowflake"),
+}
 
 
 def connect(db: str | os.PathLike[str], session: Session) -> Engine:
@@ -16,4 +34,12 @@ def connect(db: str | os.PathLike[str], session: Session) -> Engine:
         from dayfold.engines.duckdb import DuckDB
 
         return DuckDB(address, session)
-    raise UsageError(f"--db is a DuckDB file; there is no engine for {scheme}://.")
+    driver = _BY_SCHEME.get(scheme.lower())
+    if driver is None:
+        known = ", ".join(f"{name}://" for name in _BY_SCHEME)
+        raise UsageError(f"There is no engine for {scheme}://. --db is a DuckDB file or a URL that starts {known}")
+    try:
+        engine: Engine = getattr(import_module(f"dayfold.engines.{driver.extra}"), driver.engine)(address, session)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(driver.engine, driver.extra) from error
+    return engine

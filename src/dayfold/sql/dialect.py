@@ -48,6 +48,8 @@ class Dialect:
         "to_json": "TO_JSON({0})",
         "to_micros": "EPOCH_US({0})",  # a TIMESTAMP as microseconds since 1970
         "from_micros": "MAKE_TIMESTAMP({0})",
+        "checksum": "SUM(HASH({all}))",  # of a group's rows in any order; sees NULLs, and columns of any type
+        "try_cast": "TRY_CAST({0} AS {1})",  # text as the type named, or NULL
     }
 
     def __init__(self) -> None:
@@ -62,7 +64,7 @@ class Dialect:
         return self._grammar.generate(tree, copy=False, pretty=pretty, unsupported_level=ErrorLevel.RAISE)
 
     def say(self, phrase: str, *arguments: str) -> str:
-        return self.phrases[phrase].format(*arguments)
+        return self.phrases[phrase].format(*arguments, all=", ".join(arguments))
 
     def quote(self, column: str) -> str:
         return self.render(name(column))
@@ -84,6 +86,10 @@ class Dialect:
         precision = 18 if type_.digits + type_.scale <= 18 else 38
         kind = Kind.JSON if type_.kind in NESTED else type_.kind
         return self.type_names[kind].format(precision=precision, scale=type_.scale)
+
+    def groupable(self, type_: Type) -> Type:
+        """The type itself or, if the engine cannot group by it, one that it can and to which `convert` leads."""
+        return type_
 
     def column_list(self, schema: Schema) -> str:
         return ", ".join(f"{self.quote(column.name)} {self.type_name(column.type)}" for column in schema)

@@ -4,26 +4,39 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import duckdb
 
 from dayfold.engines.base import Access, Row, Session, Transactional
+from dayfold.engines.catalog import Entry
 from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
 from dayfold.engines.publication import Publication, Whole
 from dayfold.model.errors import BusyError, DayfoldError, EngineError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
-from dayfold.sql import Sql, sql
+from dayfold.sql import Sql, sql, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
+
+
+def _in_schema_of(table: TableName, catalog_column: str, schema_column: str) -> Sql:
+    return sql(
+        "lower(:catalog_column) = lower(coalesce(:catalog, current_database())) "
+        "and lower(:schema_column) = lower(:schema)",
+        catalog_column=verbatim(catalog_column),
+        schema_column=verbatim(schema_column),
+        catalog=table.catalog,
+        schema=table.schema,
+    )
 
 
 class DuckDB(Transactional):
@@ -97,6 +110,36 @@ class DuckDB(Transactional):
             if isinstance(error.__cause__, duckdb.CatalogException):
                 return None
             raise
+
+    def tables(self, prefix: TableName) -> list[Entry]:
+        """DuckDB keeps no record of when a table changed, so there are no stamps."""
+        listing = sql(
+            "select table_name from information_schema.tables "
+            "where :here and starts_with(lower(table_name), lower(:prefix))",
+            here=_in_schema_of(prefix, "table_catalog", "table_schema"),
+            prefix=prefix.name,
+        )
+        return [Entry(replace(prefix, name=name)) for (name,) in self.fetch(listing)]
+
+    def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
+        if not tables:
+            return {}
+        wanted = {table.name.lower(): table for table in tables}
+        # Most shards are alike, so each shape is fetched and parsed once.
+        shapes = sql(
+            "select shape, array_agg(name) from (select lower(table_name) as name, :shape as shape "
+            "from duckdb_columns() where :here and lower(table_name) in (:names) group by table_name) group by shape",
+            shape=verbatim("list_sort(list((column_index, column_name, data_type, is_nullable)))"),
+            here=_in_schema_of(tables[0], "database_name", "schema_name"),
+            names=list(wanted),
+        )
+        parsed = cache(lambda text: type_of(self._db.sqltype(text)))
+        described = {}
+        for shape, names in self.fetch(shapes):
+            with self._translated():
+                schema = tuple(Column(name, parsed(type_), nullable) for _, name, type_, nullable in shape)
+            described.update({wanted[name]: schema for name in names})
+        return described
 
     def columns_of(self, query: Sql) -> Schema:
         with self._translated():
