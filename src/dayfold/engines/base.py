@@ -139,6 +139,10 @@ class Engine(ABC):
         """Add records of dayfold's own, all or none."""
         self.execute(f"INSERT INTO {self.dialect.table(table)} {self.dialect.render(values(schema, rows))}")
 
+    def keep(self, table: TableName) -> TableName:
+        """Have a scratch table outlive a failed run, where a transaction cannot cover both data and records."""
+        return table
+
     def drop(self, table: TableName) -> None:
         self.execute(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
 

@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -46,7 +47,7 @@ def sql(template: str, /, **fills: Fill | Sequence[Fill]) -> Sql:
     def tree(dialect: Dialect) -> exp.Expr:
         root = _parsed(template).copy()
         for hole in list(root.find_all(exp.Placeholder)):
-            fill = fills[hole.name]
+            fill = fills[hole.name[1:]]
             if isinstance(fill, list | tuple):
                 hole.replace([_piece(item).tree(dialect) for item in fill])
             else:
@@ -124,7 +125,8 @@ def values(schema: Schema, rows: Sequence[Sequence[Value]]) -> Sql:
 
 @cache
 def _parsed(template: str) -> exp.Expr:
-    return sqlglot.parse_one(template)
+    # The mark keeps a hole's name, such as `values`, from being read as a keyword.
+    return sqlglot.parse_one(re.sub(r"(?<![\w:]):(?=[a-z])", ":_", template))
 
 
 def _piece(fill: Fill | Sequence[Fill]) -> Sql:
