@@ -3,13 +3,22 @@ UV := .cache/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requirements.lock
 EXTRAS := postgres,spark,bigquery,snowflake,s3
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-engines system-packages lint lock
 
 demo: .venv/.ready
 	.venv/bin/dayfold demo .cache/demo
 
 test: .venv/.ready
 	.venv/bin/pytest -q -n auto
+
+# ENGINES=postgres,spark picks some; DB=URL tests a real account instead.
+ENGINES ?= all
+test-engines: .venv-engines/.ready system-packages
+	.venv-engines/bin/pytest -q -n 2 --dist loadgroup --engines $(ENGINES) $(if $(DB),--db "$$DB") \
+		tests/conformance $(if $(DB)$(filter-out all,$(ENGINES)),,tests/peers)
+
+system-packages:
+	.ci/system-packages
 
 lint: .venv-engines/.ready
 	.venv-engines/bin/ruff check .

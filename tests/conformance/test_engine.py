@@ -1,0 +1,109 @@
+"""The engine protocol."""
+
+from collections import Counter
+from datetime import date, datetime
+from decimal import Decimal
+
+import pytest
+
+from dayfold.engines import Access, Listed, Matching, Publication, Whole
+from dayfold.model import types
+from dayfold.model.errors import BusyError, EngineError
+from dayfold.model.types import Column, Kind
+from dayfold.sql import as_, name, own, phrase, sql, values, verbatim
+
+DAY1, DAY2 = date(2024, 1, 1), date(2024, 1, 2)
+
+
+def shape(schema):
+    return [(column.name.lower(), column.type.kind) for column in schema]
+
+
+def test_the_catalogue_lists_by_prefix_and_describes(lake):
+    lake.make({"id": "integer", "day": "date"}, m_1=[(1, DAY1)], mx1=[])
+    lake.make({"price": "decimal(9,2)"}, m_2=[])
+    with lake.engine(access=Access.READ) as engine:
+        first, second, absent = (lake.table(engine, table) for table in ("m_1", "m_2", "m_3"))
+        assert {entry.table for entry in engine.tables(lake.table(engine, "M_"))} == {first, second}
+        described = engine.describe_all([first, second, absent])
+        assert {table: shape(schema) for table, schema in described.items()} == {
+            first: [("id", Kind.INTEGER), ("day", Kind.DATE)],
+            second: [("price", Kind.DECIMAL)],
+        }
+        assert engine.describe(first) == described[first]
+        assert engine.describe(absent) is None
+        assert shape(engine.columns_of(sql("select id as n from :t", t=first))) == [("n", Kind.INTEGER)]
+
+
+def test_publishing_replaces_a_slice_once_or_not_at_all(lake):
+    with lake.engine() as engine:
+        cells = (Column("id", types.INTEGER), Column("dt", types.DATE))
+        target, schema = lake.table(engine, "t"), engine.dialect.stored(cells)
+
+        def publish(rows, replaces):
+            engine.publish(Publication(target, schema, rows, replaces, partition_by=schema[1].name))
+            return sorted(engine.fetch(sql("select * from :t", t=target)))
+
+        assert publish(values(cells, [(1, DAY1), (2, DAY2)]), Whole()) == [(1, DAY1), (2, DAY2)]
+        new, day2 = engine.scratch(values(cells, [(3, DAY2)])), Matching(schema[1].name, (DAY2,))
+        assert publish(new, day2) == publish(new, day2) == [(1, DAY1), (3, DAY2)]
+        ids = engine.scratch(values(cells[:1], [(1,), (4,)]))
+        assert publish(values(cells, [(4, DAY1)]), Listed(schema[0].name, ids)) == [(3, DAY2), (4, DAY1)]
+        broken = sql("select missing as id, dt from :new", new=new)
+        for replaces in (Whole(), day2):
+            with pytest.raises(EngineError):
+                publish(broken, replaces)
+        assert publish(sql("select * from :new where 1 = 0", new=new), day2) == [(4, DAY1)]
+    assert lake.tables() == ["t"]
+
+
+def test_workbench_rows_arrive_unchanged(lake):
+    kinds = (types.TEXT, types.INTEGER, types.decimal(20, 3), types.FLOAT, types.BOOLEAN, types.DATE, types.TIMESTAMP)
+    schema = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(kinds))
+    rows = [
+        ('it\'s \\N, "日本"\n\\.\n%s', 2**63 - 1, Decimal("12345678901234567.891"), 0.1, True, DAY1, None),
+        ("", -1, Decimal("-0.001"), 1e300, False, None, datetime(2024, 3, 31, 2, 30, 0, 1)),
+        (None,) * len(kinds),
+    ]
+    with lake.engine() as engine:
+        taken = engine.take(engine.workbench.scratch(values(schema, rows)), schema)
+        assert Counter(engine.fetch(sql("select * from :taken", taken=taken))) == Counter(rows)
+        assert Counter(engine.fetch(values(schema, rows))) == Counter(rows)
+
+
+def test_a_checksum_sees_values_but_not_their_order(lake):
+    schema = (Column("g", types.INTEGER), Column("a", types.TEXT), Column("b", types.TEXT), Column("n", types.INTEGER))
+    groups = [
+        [("x", None, 1), ("y", "z", 2)],
+        [("y", "z", 2), ("x", None, 1)],
+        [(None, "x", 1), ("y", "z", 2)],
+        [("x", None, 2), ("y", "z", 1)],
+        [("x", "", 1), ("y", "z", 2)],
+        [("x", None, -1), ("y", "z", 2)],
+    ]
+    rows = values(schema, [(number, *row) for number, group in enumerate(groups) for row in group])
+    checksum = phrase("checksum", own("a"), own("b"), own("n"))
+    with lake.engine() as engine:
+        sums = dict(engine.fetch(sql("select g, :checksum from :rows as r group by g", checksum=checksum, rows=rows)))
+    assert sums[0] == sums[1]
+    assert len(set(sums.values())) == len(groups) - 1
+
+
+def test_a_node_has_one_writer(lake):
+    with lake.engine() as first, lake.engine(patience=0.1) as second:
+        with first.lock(lake["a"]):
+            with pytest.raises(BusyError), second.lock(lake["a"]):
+                pass
+            with second.lock(lake["b"]):
+                pass
+        with second.lock(lake["a"]):
+            pass
+
+
+def test_a_dry_run_scripts_what_it_would_write(lake):
+    with lake.engine(access=Access.DRY_RUN) as engine:
+        schema = engine.dialect.stored((Column("id", types.INTEGER),))
+        rows = engine.scratch(sql("select :id", id=as_(verbatim("4321"), name(schema[0].name))))
+        engine.publish(Publication(lake.table(engine, "t"), schema, rows, Whole()))
+        assert "4321" in "".join(engine.script)
+    assert lake.tables() == []

@@ -1,0 +1,81 @@
+"""The pytest plugin that chooses engines and starts each once, when a test first needs it."""
+
+import os
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from functools import cache
+
+import pytest
+
+from tests import servers
+
+ACCOUNT = "account"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engines", default="duckdb", help=f"all, or some of: {','.join(servers.names())}")
+    parser.addoption(
+        "--db", help="run the conformance suite on this account instead; it makes and drops test_* schemas"
+    )
+
+
+def pytest_configure(config):
+    os.environ.update(servers.NO_CALL_OUTS)
+
+
+def chosen(config):
+    if config.option.db:
+        return [ACCOUNT]
+    return servers.names() if config.option.engines == "all" else config.option.engines.split(",")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """tests/peers needs the extras and other tools, so it runs only with --engines all or when named."""
+    if collection_path == config.rootpath / "tests/peers" and config.option.engines != "all":
+        return True
+    return None
+
+
+def pytest_generate_tests(metafunc):
+    if "engine_name" not in metafunc.fixturenames:
+        return
+    test, cases = metafunc.function.__name__, []
+    for name in chosen(metafunc.config):
+        server = None if name == ACCOUNT else servers.module(name)
+        if not any(fnmatchcase(test, pattern) for pattern in getattr(server, "ONLY", ["*"])):
+            continue
+        gaps = [why for pattern, why in getattr(server, "GAPS", {}).items() if fnmatchcase(test, pattern)]
+        marks = [pytest.mark.xfail(reason=why, strict=True) for why in gaps]
+        cases.append(pytest.param(name, marks=[*marks, pytest.mark.xdist_group(name)]))
+    metafunc.parametrize("engine_name", cases, scope="session")
+
+
+@pytest.fixture(scope="session")
+def start(request, tmp_path_factory):
+    """`start("postgres")` is that engine's URL."""
+    with ExitStack() as running:
+
+        @cache
+        def url(name):
+            if name == ACCOUNT:
+                return request.config.option.db
+            return running.enter_context(servers.module(name).serve(tmp_path_factory.mktemp(name)))
+
+        yield url
+
+
+def pytest_sessionfinish(session):
+    """With --engines all, an engine on which nothing passed fails the run."""
+    config = session.config
+    if config.option.engines != "all" or config.option.collectonly or hasattr(config, "workerinput"):
+        return
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    passed = {word for report in reporter.stats.get("passed", []) for word in report.keywords}
+    if idle := [name for name in chosen(config) if f"on_{name}" not in passed]:
+        reporter.write_line(f"\nNo test passed on: {', '.join(idle)}", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_itemcollected(item):
+    if name := getattr(item, "callspec", None) and item.callspec.params.get("engine_name"):
+        item.keywords[f"on_{name}"] = True

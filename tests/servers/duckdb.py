@@ -1,0 +1,6 @@
+from contextlib import contextmanager
+
+
+@contextmanager
+def serve(folder):
+    yield str(folder / "conformance.duckdb")
