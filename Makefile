@@ -13,12 +13,18 @@ test: .venv/.ready
 
 # ENGINES=postgres,spark picks some; DB=URL tests a real account instead.
 ENGINES ?= all
-test-engines: .venv-engines/.ready system-packages
+test-engines: .venv-engines/.ready system-packages .cache/spark-jars/.ready
 	.venv-engines/bin/pytest -q -n 2 --dist loadgroup --engines $(ENGINES) $(if $(DB),--db "$$DB") \
 		tests/conformance $(if $(DB)$(filter-out all,$(ENGINES)),,tests/peers)
 
 system-packages:
 	.ci/system-packages
+
+.cache/spark-jars/.ready: tests/servers/spark-jars.xml | system-packages
+	rm -rf $(@D)
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DincludeScope=runtime \
+		-DincludeGroupIds=io.delta,io.unitycatalog -DoutputDirectory=$(abspath $(@D))
+	touch $@
 
 lint: .venv-engines/.ready
 	.venv-engines/bin/ruff check .

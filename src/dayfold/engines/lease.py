@@ -37,7 +37,7 @@ having max(case when deed = 'released' then 1 else 0 end) = 0
 
 
 @dataclass(frozen=True)
-class _Claim:
+class Claim:
     holder: str
     live: bool
     revoked: bool
@@ -143,6 +143,6 @@ class Lease:
             )
         )
 
-    def _claims(self) -> list[_Claim]:
+    def _claims(self) -> list[Claim]:
         rows = self._send(sql(_CLAIMS, leases=self._table, node=self._node, now=phrase("epoch_now")))
-        return [_Claim(holder, left >= 0, bool(revoked)) for holder, left, revoked in rows]
+        return [Claim(holder, left >= 0, bool(revoked)) for holder, left, revoked in rows]

@@ -160,7 +160,7 @@ class Warehouse(Engine):
         if self.session.access is not Access.WRITE:
             yield
             return
-        lease = Lease(node, self._token, self._lease_table, self._send_aside)
+        lease = self._lease(node)
         with lease.held(self.session.patience):
             if lease.dead_runs or not self._swept:
                 with suppress(DayfoldError):  # another role's tables may not be ours to drop
@@ -171,6 +171,9 @@ class Warehouse(Engine):
                 yield
             finally:
                 self._leases.remove(lease)
+
+    def _lease(self, node: str) -> Lease:
+        return Lease(node, self._token, self._lease_table, self._send_aside)
 
     def _check_leases(self) -> None:
         for lease in self._leases:
