@@ -1,0 +1,154 @@
+"""Spark's types and spellings."""
+
+from dataclasses import replace
+
+from pyspark.sql import types as spark
+
+from dayfold.model import types
+from dayfold.model.types import Column, Kind, Schema, Type, position
+from dayfold.sql import Dialect
+from dayfold.sql.build import Value
+
+_SIMPLE = {
+    "boolean": types.BOOLEAN,
+    "byte": Type(Kind.INTEGER, 3),
+    "short": Type(Kind.INTEGER, 5),
+    "integer": Type(Kind.INTEGER, 10),
+    "long": types.INTEGER,
+    "float": types.FLOAT,
+    "double": types.FLOAT,
+    "date": types.DATE,
+    "time": types.TIME,
+    "timestamp_ntz": types.TIMESTAMP,
+    "timestamp": types.TIMESTAMPTZ,
+    "string": types.TEXT,
+    "char": types.TEXT,
+    "varchar": types.TEXT,
+    "binary": types.BINARY,
+    "variant": types.JSON,
+}
+
+# Left to itself, TO_JSON drops NULL fields and cuts times to milliseconds.
+_JSON_OPTIONS = (
+    "MAP('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSX', "
+    "'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS')"
+)
+
+# Spark prints ten million as 1.0E7; the other engines keep to plain digits for longer, and then write 1e+16.
+_SHORTEST_FLOAT = (
+    "CASE WHEN {0} = 0 OR ABS({0}) >= 1E-4 AND ABS({0}) < 1E16 "
+    "THEN REGEXP_REPLACE(CAST(CAST(CAST({0} AS STRING) AS DECIMAL(38, 21)) AS STRING), '[.]?0*$', '') "
+    "ELSE REPLACE(LOWER(REGEXP_REPLACE(REGEXP_REPLACE(REGEXP_REPLACE(CAST({0} AS STRING), "
+    "'([.]0)?E', 'e'), 'e([0-9])', 'e+$1'), 'e-([0-9])$', 'e-0$1')), 'infinity', 'inf') END"
+)
+
+
+def schema_of(struct: spark.StructType) -> Schema:
+    return tuple(Column(field.name, _type_of(field.dataType), field.nullable) for field in struct.fields)
+
+
+def _type_of(theirs: spark.DataType) -> Type:
+    """A container has no native spelling of its own, since Spark prints its field names without quotes."""
+    match theirs:
+        case spark.NullType():
+            return types.NULL
+        case spark.StructType():
+            return Type(Kind.STRUCT, fields=schema_of(theirs))
+        case spark.ArrayType():
+            return Type(Kind.LIST, fields=(Column("element", _type_of(theirs.elementType)),))
+        case spark.MapType():
+            key, value = _type_of(theirs.keyType), _type_of(theirs.valueType)
+            return Type(Kind.MAP, fields=(Column("key", key), Column("value", value)))
+        case spark.DecimalType():
+            ours = types.decimal(theirs.precision, theirs.scale)
+        case _:
+            ours = _SIMPLE.get(theirs.typeName(), Type(Kind.OTHER))
+    # Plain `timestamp` means whichever of the two a session's settings say.
+    return replace(ours, native="timestamp_ltz" if ours.kind is Kind.TIMESTAMPTZ else theirs.simpleString())
+
+
+class SparkDialect(Dialect):
+    grammar = "spark"
+    type_names = {
+        **Dialect.type_names,
+        Kind.NULL: "STRING",
+        Kind.FLOAT: "DOUBLE",
+        Kind.TIME: "STRING",  # Delta has no TIME
+        Kind.TIMESTAMP: "TIMESTAMP_NTZ",
+        Kind.TIMESTAMPTZ: "TIMESTAMP_LTZ",
+        Kind.TEXT: "STRING",
+        Kind.BINARY: "BINARY",
+        Kind.JSON: "STRING",
+        Kind.OTHER: "STRING",
+    }
+    phrases = {
+        **Dialect.phrases,
+        "shift_left": "SHIFTLEFT(CAST({0} AS BIGINT), CAST({1} AS INT))",
+        "shift_right": "SHIFTRIGHT({0}, CAST({1} AS INT))",
+        "same": "({0} <=> {1})",
+        "same_key": "({0} <=> {1})",
+        "dbt_text": "CAST({0} AS STRING)",
+        "shortest_decimal": "REGEXP_REPLACE(CAST({0} AS STRING), '[.]?0*$', '')",
+        "shortest_float": _SHORTEST_FLOAT,
+        "to_json": f"TO_JSON({{0}}, {_JSON_OPTIONS})",
+        "to_micros": "UNIX_MICROS(CAST({0} AS TIMESTAMP_LTZ))",
+        "from_micros": "CAST(TIMESTAMP_MICROS({0}) AS TIMESTAMP_NTZ)",
+        # Spark's hashes pass over NULLs and refuse maps, so the row is hashed as JSON.
+        "checksum": f"SUM(CAST(XXHASH64(TO_JSON(STRUCT({{all}}), {_JSON_OPTIONS})) AS DECIMAL(20, 0)))",
+        "epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",
+    }
+
+    def type_name(self, type_: Type) -> str:
+        if type_.kind is Kind.STRUCT:
+            return f"STRUCT<{self.column_list(type_.fields)}>"
+        if type_.kind in types.CONTAINERS:
+            inner = ", ".join(self.type_name(field.type) for field in type_.fields)
+            return f"ARRAY<{inner}>" if type_.kind is Kind.LIST else f"MAP<{inner}>"
+        return super().type_name(type_).upper()
+
+    def groupable(self, type_: Type) -> Type:
+        """Spark cannot compare maps or variants, and a collation would hide a change of letter case."""
+        if type_.kind in (Kind.MAP, Kind.JSON):
+            return types.JSON
+        if type_.kind is Kind.TEXT and type_.native != "string":
+            return types.TEXT
+        return replace(type_, fields=tuple(replace(f, type=self.groupable(f.type)) for f in type_.fields))
+
+    def literal(self, value: Value) -> str:
+        if isinstance(value, float):
+            return f"CAST('{value}' AS DOUBLE)"  # a bare 0.1 is a decimal
+        if isinstance(value, str):
+            # Spark joins 'a''b' to ab or a'b, by version, and a console would fill in ${name}.
+            return "'" + value.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\{") + "'"
+        return super().literal(value)
+
+    def convert(self, value: str, old: Type, new: Type) -> str:
+        if old.kind is Kind.NULL or self.type_name(old) == self.type_name(new):
+            return super().convert(value, old, new)
+        if old.kind is new.kind and old.kind in types.CONTAINERS:
+            return self._rebuilt(value, old, new)
+        if old.native == "variant" and new.kind in (Kind.JSON, Kind.TEXT):
+            return self.say("to_json", value)
+        if new.native == "variant":
+            return f"PARSE_JSON({self.convert(value, old, types.JSON)})"
+        return super().convert(value, old, new)
+
+    def _rebuilt(self, value: str, old: Type, new: Type) -> str:
+        """CAST would match the fields of a struct by position."""
+        if new.kind is Kind.STRUCT:
+            fields = ", ".join(f"{self.literal(field.name)}, {self._field(value, old, field)}" for field in new.fields)
+            return f"IF({value} IS NULL, NULL, NAMED_STRUCT({fields}))"
+        parts = [
+            self.convert(variable, before.type, after.type)
+            for variable, before, after in zip("xy", old.fields, new.fields, strict=False)
+        ]
+        if new.kind is Kind.LIST:
+            return f"TRANSFORM({value}, x -> {parts[0]})"
+        return f"TRANSFORM_VALUES(TRANSFORM_KEYS({value}, (x, y) -> {parts[0]}), (x, y) -> {parts[1]})"
+
+    def _field(self, struct: str, old: Type, wanted: Column) -> str:
+        index = position(old.fields, wanted.name)
+        if index is None:
+            return self.convert("NULL", types.NULL, wanted.type)
+        field = old.fields[index]
+        return self.convert(f"{struct}.{self.quote(field.name)}", field.type, wanted.type)

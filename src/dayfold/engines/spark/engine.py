@@ -1,0 +1,231 @@
+"""The Spark engine. Users' tables and the ledger are Delta; scratch tables are plain Parquet, which needs no commit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from datetime import date
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from dayfold.engines.base import Access, Row, Session
+from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.lease import LEASES, Lease
+from dayfold.engines.publication import Publication
+from dayfold.engines.remote import RemoteFiles
+from dayfold.engines.spark import delta, files, stamps
+from dayfold.engines.spark.address import Address
+from dayfold.engines.spark.dialect import SparkDialect, schema_of
+from dayfold.engines.spark.errors import MissingTableError, translated
+from dayfold.engines.spark.lease import CatalogLease
+from dayfold.engines.spark.sessions import private_session, runs_here
+from dayfold.engines.warehouse import SCRATCH_PREFIX, Warehouse
+from dayfold.model.errors import EngineError
+from dayfold.model.names import TableName
+from dayfold.model.types import Column, Kind, Schema
+from dayfold.sql import Sql, as_, convert, name, sql, verbatim
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import DataFrame, SparkSession
+
+T = TypeVar("T")
+
+_LOOKUPS_AT_ONCE = 8  # Spark describes one table a call
+
+
+class Spark(Warehouse):
+    dialect: SparkDialect
+
+    def __init__(self, url: str, session: Session) -> None:
+        super().__init__(session)
+        self.dialect = SparkDialect()
+        self._address = Address.parse(url)
+
+    @cached_property
+    def _spark(self) -> SparkSession:
+        return self._closing.enter_context(private_session(self._address))
+
+    def _translated(self) -> AbstractContextManager[None]:
+        return translated(self._address)
+
+    def _send(self, statement: str) -> list[Row]:
+        frame = self._spark.sql(statement)
+        # `collect` is the quicker, but gives instants in this machine's zone and fails on years that it lacks.
+        if "timestamp" in frame.schema.simpleString():
+            return list(zip(*(column.to_pylist() for column in frame.toArrow().columns), strict=True))
+        return [tuple(row) for row in frame.collect()] if frame.columns else []
+
+    def _send_for_arrow(self, query: str) -> pa.Table:
+        return self._spark.sql(query).toArrow()
+
+    def _asked(self, statement: str) -> list[Row]:
+        return self.fetch(verbatim(statement))
+
+    @cached_property
+    def _current(self) -> tuple[str, str]:
+        ((catalog, schema),) = self._asked("SHOW CURRENT NAMESPACE")
+        return catalog.lower(), schema.strip("`")
+
+    def resolve(self, table: TableName) -> TableName:
+        """Spark's catalogues keep names in lower case."""
+        catalog = table.catalog and table.catalog.lower()
+        if catalog and catalog == self._current[0]:
+            catalog = None
+        return TableName(table.name.lower(), (table.schema or self._current[1]).lower(), catalog)
+
+    def describe(self, table: TableName) -> Schema | None:
+        with suppress(MissingTableError):
+            if self._called(lambda: self._spark.catalog.tableExists(self.dialect.table(table))):
+                return self.columns_of(sql("select * from :table", table=table))
+        return None
+
+    def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
+        described = zip(tables, self._for_each(self.describe, tables), strict=True)
+        return {table: schema for table, schema in described if schema is not None}
+
+    def columns_of(self, query: Sql) -> Schema:
+        text = self.dialect.render(query)
+        return schema_of(self._called(lambda: self._spark.sql(text).schema))
+
+    def _for_each(self, look_up: Callable[[TableName], T], tables: Sequence[TableName]) -> list[T]:
+        self._called(lambda: self._spark)  # connect once, before the threads do
+        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+            return list(pool.map(look_up, tables))
+
+    def _shown(self, command: str, prefix: TableName) -> list[Row]:
+        """Spark's patterns know only `*` and `|`, so the prefix is checked again here."""
+        schema = self.dialect.table(TableName(str(prefix.schema), prefix.catalog))
+        pattern = re.split(r"[^a-z0-9_]", prefix.name.lower())[0]
+        try:
+            rows = self._asked(f"{command} IN {schema} LIKE '{pattern}*'")
+        except MissingTableError:
+            return []
+        return [row for row in rows if not row[2] and row[1].lower().startswith(prefix.name.lower())]
+
+    def _own_tables(self) -> list[str]:
+        return [row[1] for row in self._shown("SHOW TABLES", self._own(SCRATCH_PREFIX))]
+
+    def _formats(self, prefix: TableName) -> dict[TableName, str]:
+        """Empty for a view."""
+        return {
+            replace(prefix, name=table): "".join(re.findall(r"^Provider: (\w+)$", facts, re.MULTILINE)[:1]).lower()
+            for _, table, _, facts in self._shown("SHOW TABLE EXTENDED", prefix)
+        }
+
+    def tables(self, prefix: TableName) -> list[Entry]:
+        formats = self._formats(prefix)
+        logged = [table for table, format_ in formats.items() if format_ == "delta"]
+        plain = [table for table, format_ in formats.items() if format_ in stamps.FILE_FORMATS]
+        plain_files = dict(zip(plain, self._for_each(self._files_of, plain), strict=True))
+        contents = self._called(lambda: stamps.contents(self._spark, plain_files))
+        for table, detail in zip(logged, self._for_each(self._detail, logged), strict=True):
+            facts = (detail[fact] for fact in ("id", "lastModified", "numFiles", "sizeInBytes"))
+            contents[table] = Content(stamps.stamp(facts), detail["sizeInBytes"])
+        return [Entry(table, contents.get(table, Content())) for table in formats]
+
+    def _detail(self, table: TableName) -> dict[str, Any]:
+        (detail,) = self._called(
+            lambda: self._send_for_arrow(f"DESCRIBE DETAIL {self.dialect.table(table)}")
+        ).to_pylist()
+        return dict(detail)
+
+    def _files_of(self, table: TableName) -> list[str]:
+        def listed() -> list[str]:
+            self._spark.catalog.refreshTable(self.dialect.table(table))
+            return self._spark.table(self.dialect.table(table)).inputFiles()
+
+        return self._called(listed)
+
+    def partitions(self, table: TableName, column: Column) -> Mapping[date, Content] | None:
+        format_ = self._formats(table).get(table)
+        if column.type.kind not in (Kind.DATE, Kind.TEXT, Kind.INTEGER):
+            return None
+        if format_ == "delta":
+            return self._delta_partitions(table, column)
+        days = stamps.by_day(self._files_of(table), column.name) if format_ in stamps.FILE_FORMATS else None
+        return self._called(lambda: stamps.contents(self._spark, days)) if days else None
+
+    def _delta_partitions(self, table: TableName, column: Column) -> Mapping[date, Content] | None:
+        """Delta never changes a file, so names are stamps enough, unless deletion vectors hide rows in them."""
+        detail = self._detail(table)
+        if column.name not in detail["partitionColumns"]:
+            return None
+        if "deletionVectors" not in detail["tableFeatures"]:
+            named = stamps.by_day(self._files_of(table), column.name)
+            if named is not None:
+                return {day: Content(stamps.stamp(group)) for day, group in named.items()}
+        counts = sql(
+            "select day, collect_list(concat(file, ' ', n)) from (select :day as day, _metadata.file_name as file, "
+            "count(*) as n from :table group by 1, 2) as files group by day",
+            day=name(column.name),
+            table=table,
+        )
+        rows = [(stamps.day_of(value), group) for value, group in self.fetch(counts)]
+        days = {day: Content(stamps.stamp(group)) for day, group in rows if day}
+        return days if len(days) == len(rows) else None
+
+    def _lease(self, node: str) -> Lease:
+        table = self._own(LEASES.name)
+        self.create_schema_of(table)
+        return CatalogLease(node, self._token, table, self._send_aside)
+
+    def _create_empty(self, table: TableName, schema: Schema) -> str:
+        stored = "parquet" if table.name.startswith(SCRATCH_PREFIX) else f"delta{delta.properties(schema)}"
+        return f"{super()._create_empty(table, schema)} USING {stored}"
+
+    def _create_as(self, table: TableName, query: Sql) -> Sql:
+        text = self.dialect.render(query, pretty=self.session.access is Access.DRY_RUN)
+        return verbatim(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} USING parquet AS {text}")
+
+    def _publish(self, publication: Publication) -> None:
+        self.create_schema_of(publication.target)
+        self._ensure(delta.publishing(publication, self.dialect))
+
+    def take(self, rows: TableName, schema: Schema) -> TableName:
+        present = self.workbench.columns_of(sql("select * from :rows", rows=rows))
+        travelling = [files.portable(column.type) for column in schema]
+        spelled = self.workbench.dialect.type_name
+        if all(spelled(column.type) == spelled(type_) for column, type_ in zip(present, travelling, strict=True)):
+            return super().take(rows, schema)
+        cells = [as_(convert(name(c.name), c.type, t), name(c.name)) for c, t in zip(present, travelling, strict=True)]
+        converted = self.workbench.scratch(sql("select :cells from :rows", cells=cells, rows=rows))
+        try:
+            return super().take(converted, schema)
+        finally:
+            self.workbench.drop(converted)
+
+    def _load(self, parquet: Path, schema: Schema) -> TableName:
+        carried = tuple(Column(column.name, files.portable(column.type)) for column in schema)
+        cells = ", ".join(
+            f"{self.dialect.convert(self.dialect.quote(old.name), old.type, new.type)} AS {self.dialect.quote(new.name)}"
+            for old, new in zip(carried, schema, strict=True)
+        )
+        if not self.fills_scratch or self._called(lambda: runs_here(self._spark)):
+            path = self.dialect.quote(files.hadoop_path(f"file://{parquet}"))
+            return self.scratch(verbatim(f"SELECT {cells} FROM parquet.{path}"))
+        table = self._new_scratch()
+        self.create(table, schema)
+        for batch in files.batches(parquet):
+            view = self._view(partial(self._spark.createDataFrame, batch, self.dialect.column_list(carried)))
+            self.execute(f"INSERT INTO {self.dialect.table(table)} SELECT {cells} FROM {view}")
+        return table
+
+    def read_remote(self, remote: RemoteFiles) -> TableName | None:
+        if not self.fills_scratch:
+            return None
+        # Whether Spark lacks a connector or credentials, or a file is bad, our own reader does or says more.
+        with suppress(EngineError):
+            frame = self._called(lambda: files.remote_frame(self._spark, remote, self.dialect))
+            if frame is not None:
+                return self.scratch(verbatim(f"SELECT * FROM {self._view(lambda: frame)}"))
+        return None
+
+    def _view(self, frame: Callable[[], DataFrame]) -> str:
+        """Each replaces the one before, whose rows are thereby let go."""
+        self._called(lambda: frame().createOrReplaceTempView("dayfold_incoming"))
+        return "dayfold_incoming"

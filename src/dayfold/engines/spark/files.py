@@ -1,0 +1,102 @@
+"""Files as Spark DataFrames."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dayfold.engines.remote import CsvLayout, RemoteFiles
+from dayfold.engines.spark.dialect import SparkDialect
+from dayfold.model.types import CONTAINERS, TEXT, Column, Kind, Type
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import DataFrame, SparkSession
+
+BATCH_BYTES = 32 << 20  # the driver unpacks each batch into rows, which take several times as much
+
+# Spark's casts also take, and quietly round or cut, much that our own reader would refuse.
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TIMESTAMP = _DATE + "([ T][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,6})?)?"
+_PLAINLY = {
+    Kind.BOOLEAN: "(?i)true|false",
+    Kind.INTEGER: "-?[0-9]+",
+    Kind.FLOAT: "-?[0-9]+([.][0-9]+)?([eE][-+]?[0-9]{1,2})?",
+    Kind.DATE: _DATE,
+    Kind.TIMESTAMP: _TIMESTAMP,
+    Kind.TIMESTAMPTZ: _TIMESTAMP + "(Z|[-+][0-9]{2}(:[0-9]{2})?)?",
+    Kind.TEXT: r"[^\n\r\uFFFD]*",  # Spark rewrites line ends, and bytes that are not UTF-8
+}
+
+
+def hadoop_path(url: str) -> str:
+    """Hadoop takes every path for a pattern."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", url)
+
+
+def portable(type_: Type) -> Type:
+    """The type in which a value travels: text for those that Spark cannot read from Parquet."""
+    if type_.kind in CONTAINERS:
+        return Type(type_.kind, fields=tuple(Column(field.name, portable(field.type)) for field in type_.fields))
+    return TEXT if type_.kind in (Kind.NULL, Kind.TIME, Kind.JSON, Kind.OTHER) else replace(type_, native=None)
+
+
+def batches(parquet: Path) -> Iterator[pa.Table]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pending, size = [], 0
+    with pq.ParquetFile(parquet) as file:
+        for batch in file.iter_batches(batch_size=4096):
+            pending.append(batch)
+            size += batch.nbytes
+            if size >= BATCH_BYTES:
+                yield pa.Table.from_batches(pending)
+                pending, size = [], 0
+    if pending:
+        yield pa.Table.from_batches(pending)
+
+
+def remote_frame(spark: SparkSession, files: RemoteFiles, dialect: SparkDialect) -> DataFrame | None:
+    """The files' rows, or None where Spark would not read them as our own reader does."""
+    paths = [hadoop_path(re.sub("^gcs:", "gs:", re.sub("^s3:", "s3a:", url))) for url in files.urls]
+    if files.csv:
+        frame = _csv_frame(spark, paths, files, files.csv, dialect)
+    elif all(column.type.kind is portable(column.type).kind for column in files.schema):
+        frame = spark.read.schema(dialect.column_list(files.schema)).parquet(*paths)
+    else:
+        return None
+    # Spark passes over files whose names begin with a dot or an underscore.
+    return frame if frame is not None and len(frame.inputFiles()) == len(paths) else None
+
+
+def _csv_frame(
+    spark: SparkSession, paths: list[str], files: RemoteFiles, layout: CsvLayout, dialect: SparkDialect
+) -> DataFrame | None:
+    """A value that is not plainly of its type fails the read."""
+    nulls = ", ".join(map(dialect.literal, ("", *layout.nulls)))
+    cells = []
+    for index, column in enumerate(files.schema):
+        type_ = column.type
+        pattern = f"-?[0-9]+([.][0-9]{{0,{type_.scale}}})?" if type_.kind is Kind.DECIMAL else _PLAINLY.get(type_.kind)
+        if pattern is None or layout.header_rows > 1:
+            return None
+        whole = dialect.literal(rf"\A(?:{pattern})\z")
+        cells.append(
+            f"CASE WHEN c{index} IS NULL OR c{index} IN ({nulls}) THEN NULL "
+            f"WHEN c{index} RLIKE {whole} THEN CAST(c{index} AS {dialect.type_name(type_)}) "
+            f"ELSE RAISE_ERROR('not plainly of its type') END AS {dialect.quote(column.name)}"
+        )
+    reader = spark.read.schema(", ".join(f"c{index} STRING" for index in range(len(cells)))).options(
+        sep=layout.delimiter,
+        quote=layout.quote,
+        escape=layout.quote,
+        header=bool(layout.header_rows),
+        multiLine=True,
+        mode="FAILFAST",
+        unescapedQuoteHandling="RAISE_ERROR",
+    )
+    return reader.csv(paths).selectExpr(*cells)
