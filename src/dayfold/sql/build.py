@@ -108,6 +108,15 @@ def any_of(conditions: Iterable[Sql]) -> Sql:
     return _connected(exp.Or, list(conditions) or [literal(False)])
 
 
+def case(branches: Sequence[tuple[Sql, Fill]], otherwise: Fill = None) -> Sql:
+    return Sql(
+        lambda dialect: exp.Case(
+            ifs=[exp.If(this=when.tree(dialect), true=_piece(then).tree(dialect)) for when, then in branches],
+            default=_piece(otherwise).tree(dialect),
+        )
+    )
+
+
 def union_all(queries: Iterable[Sql]) -> Sql:
     parts = list(queries)
     return Sql(

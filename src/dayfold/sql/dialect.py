@@ -10,12 +10,13 @@ from sqlglot.dialects.dialect import Dialect as Grammar
 from sqlglot.generator import Generator
 
 from dayfold.model.names import TableName
-from dayfold.model.types import NESTED, Kind, Schema, Type
+from dayfold.model.types import NESTED, TIMESTAMP, Kind, Schema, Type
 from dayfold.sql.build import Sql, Value, name, table
 
 
 class Dialect:
     grammar: ClassVar[str] = ""  # SQLGlot's name for it
+    instant: ClassVar[Type] = TIMESTAMP  # what the engine's dbt adapter dates snapshots with
 
     type_names: ClassVar[Mapping[Kind, str]] = {
         Kind.NULL: "TEXT",
