@@ -5,8 +5,8 @@ from __future__ import annotations
 import secrets
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum, auto
@@ -17,6 +17,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from dayfold.engines.catalog import Content, Entry
 from dayfold.engines.publication import Publication
+from dayfold.model.errors import BusyError, DayfoldError
+from dayfold.engines.remote import RemoteFiles
 from dayfold.model.events import Listener, Statement, unheard
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
@@ -44,6 +46,7 @@ class Session:
     access: Access = Access.WRITE
     listener: Listener = unheard
     patience: float = 60  # seconds to wait for another writer
+    offline: bool = False  # for a dry run on a warehouse: script as if no table were there, and never connect
 
 
 class Engine(ABC):
@@ -165,6 +168,19 @@ class Engine(ABC):
             self.workbench.export(rows, parquet)
             return self._load(parquet, schema)
 
+    def _busy(self, what: str) -> BusyError:
+        return BusyError(
+            f"{what} was in use by another program for {self.session.patience:g} s. Nothing was written. "
+            "Close that program or let it finish, then run this again."
+        )
+
+    def read_remote(self, files: RemoteFiles) -> TableName | None:
+        """Files that the engine read from an object store itself, as a scratch table with `dialect.stored` names.
+
+        None if it cannot reach them or might read them differently than the workbench, which is then to be used.
+        """
+        return None
+
     def _scratch_name(self) -> str:
         return f"dayfold_scratch_{self._token}_{next(self._numbers)}"
 
@@ -177,6 +193,22 @@ class Engine(ABC):
 class Transactional(Engine):
     """An engine that can commit changes to several tables, and to their columns, together."""
 
-    @abstractmethod
-    def transaction(self) -> AbstractContextManager[None]:
+    _in_transaction = False
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
         """One inside another joins it."""
+        if self._in_transaction:
+            yield
+            return
+        self.execute("BEGIN")
+        self._in_transaction = True
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(DayfoldError):
+                self.execute("ROLLBACK")
+            raise
+        finally:
+            self._in_transaction = False

@@ -14,7 +14,7 @@ from dayfold.engines.base import OWN_SCHEMA, Access, Engine, Row, Session
 from dayfold.engines.lease import LEASE_COLUMNS, LEASES, Lease
 from dayfold.engines.publication import Publication
 from dayfold.engines.retry import retried
-from dayfold.model.errors import DayfoldError
+from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.names import TableName
 from dayfold.model.types import Schema
 from dayfold.sql import Sql, sql, verbatim
@@ -67,15 +67,13 @@ class Warehouse(Engine):
     @abstractmethod
     def _publish(self, publication: Publication) -> None: ...
 
-    @abstractmethod
-    def _own_tables(self) -> list[str]:
-        """The names of the tables in dayfold's own schema, which exists."""
-
     def _create_as(self, table: TableName, query: Sql) -> Sql:
         return sql("create or replace table :table as :query", table=table, query=query)
 
     def _called(self, call: Callable[[], T], *, repeatable: bool = True) -> T:
         """Any use of the driver, with its errors translated and the passing ones retried."""
+        if self.session.offline:
+            raise EngineError("This dry run does not connect to the database, so it cannot read from it.")
 
         def attempt() -> T:
             with self._translated():
@@ -185,13 +183,13 @@ class Warehouse(Engine):
 
     def _sweep(self, dead_runs: set[str]) -> None:
         self._swept = True
-        names = {name.lower(): name for name in self._own_tables()}
-        for lowered, name in names.items():
+        names = {entry.table.name.lower(): entry.table for entry in self.tables(self._own(SCRATCH_PREFIX))}
+        for lowered, table in names.items():
             parts = _SCRATCH.fullmatch(lowered.removesuffix(_KEPT))
             if not parts or (parts[0] in names and parts[0] + _KEPT in names):
                 continue
             if parts["run"] in dead_runs or int(parts["born"]) < time.time() - ABANDONED_SECONDS:
-                self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(self._own(name))}")
+                self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
 
 
 def _mark_of(table: TableName) -> TableName:
