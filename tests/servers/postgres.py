@@ -14,7 +14,7 @@ def programs():
     """Debian keeps the server's programs off the PATH."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
     assert found, "PostgreSQL's server is not installed; `make test-engines` installs it."
-    return Path(found).parent
+    return Path(found).resolve().parent
 
 
 @contextmanager

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from dayfold.engines.catalog import Content, Entry
 from dayfold.engines.publication import Publication
-from dayfold.model.errors import BusyError, DayfoldError
 from dayfold.engines.remote import RemoteFiles
+from dayfold.model.errors import BusyError, DayfoldError
 from dayfold.model.events import Listener, Statement, unheard
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema

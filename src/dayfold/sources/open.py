@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dayfold.engines import Engine
-from dayfold.sources.base import DatedSource
+from dayfold.sources.base import DatedSource, Reading
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,13 @@ class SourceSpec:
     day_column: str | None = None
 
 
-def open_source(spec: SourceSpec, engine: Engine) -> DatedSource:
+def open_source(spec: SourceSpec, engine: Engine, reading: Reading = Reading()) -> DatedSource:
+    """The key in `reading` tells several copies within a day from one load that took a while."""
+    if spec.address.lower().startswith(("table:", "query:")):
+        from dayfold.sources.tables import open_tables
+
+        return open_tables(spec.address, spec.day_column, engine, reading)
+
     from dayfold.sources.files import FileSource
 
     return FileSource(spec, engine)

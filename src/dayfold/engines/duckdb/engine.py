@@ -17,7 +17,7 @@ from dayfold.engines.base import Access, Row, Session, Transactional
 from dayfold.engines.catalog import Entry
 from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
 from dayfold.engines.publication import Publication, Whole
-from dayfold.model.errors import BusyError, DayfoldError, EngineError
+from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
 from dayfold.sql import Sql, sql, verbatim
@@ -44,7 +44,6 @@ class DuckDB(Transactional):
         super().__init__(session)
         self.dialect = DuckDBDialect()
         self._path = path
-        self._in_transaction = False
         with self._translated():
             self._db = self._closing.enter_context(self._patiently(path, self._open))
             self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
@@ -69,10 +68,7 @@ class DuckDB(Transactional):
         deadline = time.monotonic() + self.session.patience
         while (result := attempt()) is None:
             if time.monotonic() > deadline:
-                raise BusyError(
-                    f"{what} was in use by another program for {self.session.patience:g} s. Nothing was written. "
-                    "Close that program or let it finish, then run this again."
-                )
+                raise self._busy(what)
             time.sleep(0.05)
         return result
 
@@ -186,23 +182,6 @@ class DuckDB(Transactional):
             else:
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
             self.execute(sql("insert into :target select * from :rows as r", target=target, rows=publication.rows))
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        if self._in_transaction:
-            yield
-            return
-        self.execute("BEGIN")
-        self._in_transaction = True
-        try:
-            yield
-            self.execute("COMMIT")
-        except BaseException:
-            with suppress(DayfoldError):
-                self.execute("ROLLBACK")
-            raise
-        finally:
-            self._in_transaction = False
 
     @contextmanager
     def lock(self, node: str) -> Iterator[None]:

@@ -1,0 +1,119 @@
+"""Tables and their types, from pg_catalog."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+from dayfold.engines.base import Row
+from dayfold.engines.postgres.dialect import ANY_NUMBER, PostgresDialect
+from dayfold.model import types
+from dayfold.model.names import TableName
+from dayfold.model.types import Column, Kind, Schema, Type
+from dayfold.sql import Sql, verbatim
+
+TypeId = tuple[int, int]  # an oid, and a modifier such as a length
+Field = tuple[str, TypeId, bool]  # a name, its type, and whether it may be NULL
+
+_SIMPLE = {
+    "bool": types.BOOLEAN,
+    "int2": Type(Kind.INTEGER, 5),
+    "int4": Type(Kind.INTEGER, 10),
+    "int8": types.INTEGER,
+    "numeric": ANY_NUMBER,
+    "float4": types.FLOAT,
+    "float8": types.FLOAT,
+    "date": types.DATE,
+    "time": types.TIME,
+    "timestamp": types.TIMESTAMP,
+    "timestamptz": types.TIMESTAMPTZ,
+    "text": types.TEXT,
+    "varchar": types.TEXT,
+    "bpchar": types.TEXT,
+    "name": types.TEXT,
+    "bytea": types.BINARY,
+    "json": types.JSON,
+    "jsonb": types.JSON,
+}
+
+_FIELDS = """(
+    SELECT json_agg(json_build_array(attname, atttypid::bigint, atttypmod, NOT attnotnull) ORDER BY attnum)
+    FROM pg_attribute WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped)"""
+
+_TYPES = f"""
+    SELECT id, modifier, format_type(t.oid, modifier), typname, CASE
+        WHEN typtype = 'd' THEN json_build_array(json_build_array('', typbasetype::bigint, typtypmod, true))
+        WHEN typtype = 'c' THEN {_FIELDS.format("typrelid")}
+        WHEN typcategory = 'A' THEN json_build_array(json_build_array('element', typelem::bigint, modifier, true))
+        END, typtype
+    FROM (VALUES {{}}) AS wanted (id, modifier) JOIN pg_type t ON t.oid = id::oid"""
+
+_RELATIONS = "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f')"
+
+
+class Catalog:
+    def __init__(self, fetch: Callable[[Sql], list[Row]], dialect: PostgresDialect) -> None:
+        self._fetch: Callable[[str], list[Row]] = lambda text: fetch(verbatim(text))
+        self._literal = dialect.literal
+        self._types: dict[TypeId, Type] = {}
+
+    def _in_schema_of(self, table: TableName) -> str:
+        place = f"nspname = {self._literal(table.schema)}" if table.schema else "n.oid = pg_my_temp_schema()"
+        return f"{_RELATIONS} AND {place}"
+
+    def spellings(self, table: TableName) -> list[Row]:
+        """Each schema that has this table's schema's name in any case, with each such table in it or NULL."""
+        return self._fetch(
+            "SELECT nspname, relname FROM pg_namespace n LEFT JOIN pg_class ON n.oid = relnamespace "
+            f"AND lower(relname) = lower({self._literal(table.name)}) "
+            f"WHERE lower(nspname) = lower({self._literal(table.schema)})"
+        )
+
+    def sizes(self, prefix: TableName) -> dict[TableName, int]:
+        rows = self._fetch(
+            f"SELECT relname, coalesce(pg_relation_size(c.oid), 0) {self._in_schema_of(prefix)} "
+            f"AND starts_with(lower(relname), lower({self._literal(prefix.name)}))"
+        )
+        return {replace(prefix, name=name): size for name, size in rows}
+
+    def describe(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
+        if not tables:
+            return {}
+        # Most shards are alike, so each shape is fetched and parsed once.
+        shapes = self._fetch(
+            f"SELECT {_FIELDS.format('c.oid')}::jsonb, array_agg(relname::text) {self._in_schema_of(tables[0])} "
+            f"AND relname IN ({', '.join(self._literal(table.name) for table in tables)}) GROUP BY 1"
+        )
+        schemas = self.schemas([_fields(shape) for shape, _ in shapes])
+        return {
+            replace(tables[0], name=name): schema
+            for schema, (_, names) in zip(schemas, shapes, strict=True)
+            for name in names
+        }
+
+    def schemas(self, shapes: Sequence[Sequence[Field]]) -> list[Schema]:
+        self._learn({type_id for shape in shapes for _, type_id, _ in shape} - self._types.keys())
+        return [tuple(Column(name, self._types[id_], nullable) for name, id_, nullable in shape) for shape in shapes]
+
+    def _learn(self, type_ids: Collection[TypeId]) -> None:
+        """One query for each level of nesting."""
+        if not type_ids:
+            return
+        rows = self._fetch(_TYPES.format(", ".join(map(str, sorted(type_ids)))))
+        inner = self.schemas([_fields(row[4]) for row in rows])
+        for (oid, modifier, native, short_name, _, form), fields in zip(rows, inner, strict=True):
+            self._types[oid, modifier] = _type(native, short_name, form, fields)
+
+
+def _fields(stored: list[Row] | None) -> list[Field]:
+    return [(name, (oid, modifier), nullable) for name, oid, modifier, nullable in stored or ()]
+
+
+def _type(native: str, short_name: str, form: str, fields: Schema) -> Type:
+    if form == "d":  # a domain's constraints are its table's business
+        return fields[0].type
+    if fields:
+        return Type(Kind.STRUCT if form == "c" else Kind.LIST, fields=fields, native=native)
+    if sized := re.fullmatch(r"numeric\((\d+),(-?\d+)\)", native):
+        precision, scale = int(sized[1]), int(sized[2])
+        return Type(Kind.DECIMAL, max(precision - scale, 0), max(scale, 0), native=native)
+    return replace(types.TEXT if form == "e" else _SIMPLE.get(short_name, Type(Kind.OTHER)), native=native)

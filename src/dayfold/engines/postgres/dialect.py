@@ -1,0 +1,91 @@
+"""PostgreSQL's types and spellings."""
+
+import hashlib
+from dataclasses import replace
+
+from dayfold.model import types
+from dayfold.model.types import Kind, Type
+from dayfold.sql import Dialect
+
+LONGEST_NAME = 63  # in bytes; the server silently cuts what is longer
+
+# A NUMERIC declared without a size holds any number. These digits stand for it, and survive widening with integers.
+ANY_NUMBER = types.decimal(38, 19)
+
+TRY_CAST = "pg_temp.dayfold_try_cast"
+TRY_CAST_DEFINITION = f"""
+    CREATE OR REPLACE FUNCTION {TRY_CAST}(spelled text, INOUT result anyelement) LANGUAGE plpgsql STABLE AS $$
+    BEGIN result := spelled; EXCEPTION WHEN data_exception THEN result := NULL; END $$"""
+
+# Beyond these, a type may have no equality (xml, point) or one that overlooks changes (citext, box).
+_COMPARABLE = (
+    *("uuid", "inet", "cidr", "macaddr", "macaddr8", "interval", "time", "money", "bit", "oid", "tsvector", "hstore"),
+    *("int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange"),
+)
+
+
+def fitted(name: str) -> str:
+    """A name short enough to be stored, and still different from any other."""
+    encoded = name.encode()
+    if len(encoded) <= LONGEST_NAME:
+        return name
+    mark = "_" + hashlib.sha256(encoded).hexdigest()[:8]
+    return encoded[: LONGEST_NAME - len(mark)].decode(errors="ignore") + mark
+
+
+def _is_comparable(type_: Type) -> bool:
+    if type_.kind is Kind.OTHER:
+        return str(type_).partition("(")[0].split()[0] in _COMPARABLE
+    return type_.native != "json" and all(_is_comparable(field.type) for field in type_.fields)
+
+
+class PostgresDialect(Dialect):
+    grammar = "postgres"
+
+    # As format_type prints them, so that equal types have equal names.
+    type_names = {
+        Kind.NULL: "text",
+        Kind.BOOLEAN: "boolean",
+        Kind.INTEGER: "bigint",
+        Kind.DECIMAL: "numeric({precision},{scale})",
+        Kind.FLOAT: "double precision",
+        Kind.DATE: "date",
+        Kind.TIME: "time without time zone",
+        Kind.TIMESTAMP: "timestamp without time zone",
+        Kind.TIMESTAMPTZ: "timestamp with time zone",
+        Kind.TEXT: "text",
+        Kind.BINARY: "bytea",
+        Kind.JSON: "jsonb",
+    }
+
+    phrases = {
+        **Dialect.phrases,
+        "shift_left": "(CAST({0} AS BIGINT) << CAST({1} AS INT))",
+        "shift_right": "({0} >> CAST({1} AS INT))",
+        # Arrays match NULL to NULL and, unlike IS NOT DISTINCT FROM, can be hashed.
+        "same_key": "(ARRAY[{0}] = ARRAY[{1}])",
+        "shortest_decimal": "CAST(TRIM_SCALE({0}) AS TEXT)",
+        "shortest_float": "CAST({0} AS TEXT)",
+        "to_json": "TO_JSONB({0})",
+        "to_micros": "CAST(EXTRACT(EPOCH FROM {0}) * 1000000 AS BIGINT)",
+        "from_micros": "(TIMESTAMP 'epoch' + {0} * INTERVAL '1 microsecond')",
+        "checksum": "SUM(HASHTEXTEXTENDED(CAST(ROW({all}) AS TEXT), 0))",
+        "try_cast": TRY_CAST + "({0}, CAST(NULL AS {1}))",
+    }
+
+    def column_name(self, spelled: str) -> str:
+        """A name that needs no quotes elsewhere is folded, as the server folds it in a query."""
+        return fitted(spelled.lower() if spelled.isascii() and spelled.isidentifier() else spelled)
+
+    def type_name(self, type_: Type) -> str:
+        return "numeric" if type_ == ANY_NUMBER else super().type_name(type_)
+
+    def groupable(self, type_: Type) -> Type:
+        if _is_comparable(type_):
+            return type_
+        return replace(types.JSON, native="jsonb") if type_.kind in types.NESTED else types.TEXT
+
+    def convert(self, value: str, old: Type, new: Type) -> str:
+        if self.type_name(new) == "jsonb" != self.type_name(old) and old.kind in types.CONTAINERS:
+            return self.say("to_json", value)
+        return super().convert(value, old, new)

@@ -1,0 +1,192 @@
+"""The engine. Scratch tables are temporary and locks are advisory, so both end with the connection."""
+
+from __future__ import annotations
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import psycopg
+
+from dayfold.engines.base import Access, Row, Session, Transactional
+from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.postgres import connection, transfer
+from dayfold.engines.postgres.catalog import Catalog
+from dayfold.engines.postgres.dialect import TRY_CAST, TRY_CAST_DEFINITION, PostgresDialect, fitted
+from dayfold.engines.publication import Publication, Whole
+from dayfold.engines.retry import retried
+from dayfold.model.errors import BusyError, DayfoldError, UsageError
+from dayfold.model.names import TableName
+from dayfold.model.types import Schema
+from dayfold.sql import Sql, name, sql, verbatim
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+
+class PostgreSQL(Transactional):
+    dialect: PostgresDialect
+
+    def __init__(self, url: str, session: Session) -> None:
+        super().__init__(session)
+        self.dialect = PostgresDialect()
+        self._url = url
+        self._catalog = Catalog(self.fetch, self.dialect)
+
+    @cached_property
+    def _db(self) -> psycopg.Connection[Row]:
+        opened = connection.opened(self._url, self.session)
+        self._closing.callback(opened.close)
+        return opened
+
+    def _called(self, call: Callable[[psycopg.Connection[Row]], T]) -> T:
+        """A lost conflict is tried again, unless it took the rest of a transaction with it."""
+        db = self._db
+
+        def attempt() -> T:
+            with connection.translated(self.session):
+                return call(db)
+
+        return attempt() if self._in_transaction else retried(attempt, repeatable=False)
+
+    def _sent(self, statement: str) -> psycopg.Cursor[Row]:
+        if TRY_CAST in statement:
+            self._called(lambda db: db.execute(TRY_CAST_DEFINITION))
+        return self._called(lambda db: db.execute(statement))
+
+    def _run(self, statement: str) -> None:
+        self._sent(statement)
+
+    def fetch(self, query: Sql) -> list[Row]:
+        cursor = self._sent(self._announced(query))
+        with connection.translated(self.session):
+            return cursor.fetchall()
+
+    def arrow(self, query: Sql) -> pa.Table:
+        schema, text = self.columns_of(query), self._announced(query)
+        return self._called(lambda db: transfer.download(db, text, schema))
+
+    def resolve(self, table: TableName) -> TableName:
+        """A name means the table spelt exactly so, else one spelt in another case, else a new one."""
+        if table.catalog and table.catalog.lower() != self._db.info.dbname.lower():
+            raise UsageError(f"{table} is in another database than --db, and PostgreSQL cannot reach across.")
+        given = table.schema or self.fetch(sql("select coalesce(current_schema(), 'public')"))[0][0]
+        found = self._catalog.spellings(TableName(table.name, given))
+        schema = self._spelling(given, [schema for schema, _ in found])
+        return TableName(self._spelling(table.name, [name for home, name in found if name and home == schema]), schema)
+
+    def _spelling(self, given: str, existing: Sequence[str]) -> str:
+        return given if given in existing else max(existing, default=self.dialect.column_name(given))
+
+    def tables(self, prefix: TableName) -> list[Entry]:
+        """PostgreSQL's counts of changed rows lag and can be reset, so there are no stamps."""
+        return [Entry(table, Content(size=size)) for table, size in self._catalog.sizes(prefix).items()]
+
+    def describe(self, table: TableName) -> Schema | None:
+        return self.describe_all([table]).get(table)
+
+    def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
+        return self._catalog.describe(tables)
+
+    def columns_of(self, query: Sql) -> Schema:
+        cursor = self._sent(self._announced(sql("select * from :query as q limit 0", query=query)))
+        result = cursor.pgresult
+        assert result and cursor.description is not None
+        shape = [(c.name, (result.ftype(n), result.fmod(n)), True) for n, c in enumerate(cursor.description)]
+        return self._catalog.schemas([shape])[0]
+
+    def scratch(self, query: Sql) -> TableName:
+        table = TableName(self._scratch_name())
+        self.execute(sql("create temporary table :table as :query", table=table, query=query))
+        self._analyze(table)
+        return table
+
+    def _analyze(self, table: TableName) -> None:
+        """Autovacuum cannot see temporary tables, and comes to others too late for the next statement."""
+        self.execute(f"ANALYZE {self.dialect.table(table)}")
+
+    def take(self, rows: TableName, schema: Schema) -> TableName:
+        table = TableName(self._scratch_name())
+        named = self.dialect.table(table)
+        self.execute(f"CREATE TEMPORARY TABLE {named} ({self.dialect.column_list(schema)})")
+        copy = f"COPY {named} FROM STDIN (FORMAT csv)"
+        if not self.fills_scratch:
+            self.execute(copy)
+            return table
+        with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
+            csv = transfer.exported(self.workbench, rows, schema, Path(folder))
+            self._announced(verbatim(copy))
+            self._called(lambda db: transfer.upload(db, copy, csv))
+        self._analyze(table)
+        return table
+
+    def _load(self, parquet: Path, schema: Schema) -> TableName:
+        return self.take(self.workbench._load(parquet, schema), schema)
+
+    def create(self, table: TableName, schema: Schema) -> None:
+        with self.transaction():
+            # IF NOT EXISTS fails when two do it at once, and needs the right to create even what exists.
+            if self.describe(table) is None:
+                self.execute(f"SELECT pg_advisory_xact_lock({_lock_id('create', table.schema)})")
+                super().create(table, schema)
+
+    def create_schema_of(self, table: TableName) -> None:
+        if table.schema not in [schema for schema, _ in self._catalog.spellings(table)]:
+            super().create_schema_of(table)
+
+    def publish(self, publication: Publication) -> None:
+        """Rows are deleted, not truncated or dropped: older snapshots still see them, and views and grants stand."""
+        target, slice_ = publication.target, publication.replaces
+        if fitted(target.name) != target.name:
+            raise UsageError(f"{target} is longer than the 63 bytes that PostgreSQL allows. Choose a shorter name.")
+        with self.transaction():
+            if isinstance(slice_, Whole):
+                self._empty(target, publication.schema)
+            else:
+                self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
+            columns = ", ".join(self.dialect.render(name(column.name)) for column in publication.schema)
+            rows = self.dialect.render(sql("select * from :rows as r", rows=publication.rows))
+            self.execute(f"INSERT INTO {self.dialect.table(target)} ({columns}) {rows}")
+            if isinstance(slice_, Whole):
+                self._analyze(target)
+
+    def _empty(self, target: TableName, schema: Schema) -> None:
+        """Leave the table there, with no rows and these columns. New ones come last."""
+        standing = self.describe(target)
+        if standing is None:
+            self.create(target, schema)
+            return
+        old, new = ({self.dialect.quote(c.name): self.dialect.type_name(c.type) for c in s} for s in (standing, schema))
+        changes = [
+            *(f"DROP COLUMN {column}" for column in old if column not in new),
+            *(f"ALTER COLUMN {c} TYPE {type_} USING NULL" for c, type_ in new.items() if old.get(c, type_) != type_),
+            *(f"ADD COLUMN {column} {type_}" for column, type_ in new.items() if column not in old),
+        ]
+        self.execute(sql("delete from :target", target=target))
+        if changes:
+            self.execute(f"ALTER TABLE {self.dialect.table(target)} {', '.join(changes)}")
+
+    @contextmanager
+    def lock(self, node: str) -> Iterator[None]:
+        if self.session.access is not Access.WRITE:
+            yield
+            return
+        try:
+            self._run(f"SELECT pg_advisory_lock({_lock_id('node', node)})")
+        except BusyError:
+            raise self._busy(node) from None
+        try:
+            yield
+        finally:
+            with suppress(DayfoldError):
+                self._run(f"SELECT pg_advisory_unlock({_lock_id('node', node)})")
+
+
+def _lock_id(purpose: str, subject: str | None) -> int:
+    return int.from_bytes(hashlib.sha256(f"dayfold {purpose} {subject}".encode()).digest()[:7])

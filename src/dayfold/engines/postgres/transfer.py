@@ -1,0 +1,96 @@
+"""Rows to and from the server in bulk, as CSV through COPY."""
+
+from __future__ import annotations
+
+import io
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psycopg
+
+from dayfold.engines.base import Row
+from dayfold.engines.postgres.dialect import ANY_NUMBER
+from dayfold.model.names import TableName
+from dayfold.model.types import MOST_DIGITS, NESTED, Column, Kind, Schema, Type
+from dayfold.sql import Sql, name, phrase, sql
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from dayfold.engines.duckdb import DuckDB
+
+_BLOCK = 1 << 20
+
+
+def exported(workbench: DuckDB, rows: TableName, schema: Schema, folder: Path) -> Path:
+    """Text is always quoted, so that an empty one is not NULL and none is read as the end of the data."""
+
+    def spelled(column: Column) -> Sql:
+        if column.type.kind is Kind.BINARY:
+            return sql("chr(92) || 'x' || hex(:value)", value=name(column.name))
+        return phrase("to_json", name(column.name)) if column.type.kind in NESTED else name(column.name)
+
+    path, dialect = folder / "rows.csv", workbench.dialect
+    query = dialect.render(sql("select :values from :rows", values=[spelled(c) for c in schema], rows=rows))
+    workbench.execute(f"COPY ({query}) TO {dialect.literal(str(path))} (FORMAT csv, HEADER false, FORCE_QUOTE *)")
+    return path
+
+
+def upload(db: psycopg.Connection[Row], statement: str, csv: Path) -> None:
+    with csv.open("rb") as file, db.cursor().copy(statement) as copy:
+        while block := file.read(_BLOCK):
+            copy.write(block)
+
+
+def download(db: psycopg.Connection[Row], query: str, schema: Schema) -> pa.Table:
+    import pyarrow as pa
+    from pyarrow import csv
+
+    buffer = io.BytesIO()
+    with db.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
+        for block in copy:
+            buffer.write(block)
+    places = [str(index) for index in range(len(schema))]
+    texts = csv.read_csv(
+        pa.BufferReader(buffer.getbuffer()),
+        csv.ReadOptions(column_names=places, block_size=min(buffer.tell() + 1, 1 << 30)),
+        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(places, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    ).slice(1)
+    columns = [_typed(text, column.type) for text, column in zip(texts.columns, schema, strict=True)]
+    return pa.table(columns, names=[column.name for column in schema])
+
+
+def _typed(text: pa.ChunkedArray, type_: Type) -> pa.ChunkedArray | pa.Array:
+    """A column stays text if Arrow has no type for it, or none that holds its values, such as the date `infinity`."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    plain = {
+        Kind.INTEGER: pa.int64(),
+        Kind.FLOAT: pa.float64(),
+        Kind.DATE: pa.date32(),
+        Kind.TIMESTAMP: pa.timestamp("us"),
+        Kind.TIMESTAMPTZ: pa.timestamp("us", "UTC"),
+    }
+    try:
+        match type_.kind:
+            case Kind.BOOLEAN:
+                return pc.equal(text, "t")
+            case Kind.BINARY:
+                return pa.array([value and bytes.fromhex(value[2:]) for value in text.to_pylist()], pa.binary())
+            case Kind.TIME:
+                return pc.utf8_replace_slice(text, 0, 0, "1970-01-01 ").cast(pa.timestamp("us")).cast(pa.time64("us"))
+            case Kind.DECIMAL if type_.digits + type_.scale > MOST_DIGITS or str(type_) == str(ANY_NUMBER):
+                return pa.array([value and Decimal(value) for value in text.to_pylist()])
+            case Kind.DECIMAL:
+                return text.cast(pa.decimal128(type_.digits + type_.scale, type_.scale))
+        return text.cast(plain.get(type_.kind, pa.string()))
+    except (pa.ArrowInvalid, TypeError):
+        return text
