@@ -28,6 +28,11 @@ class Address:
             raise UsageError(f"A setting in the Spark URL lacks its name or value. {_FORMS}")
         settings = {unquote(name): unquote(value) for name, _, value in pairs}
         if scheme.lower() == "sc":
+            if not re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/(;[^;=]+=[^;=]*)*)?", place):
+                raise UsageError(
+                    "A Spark Connect URL is sc://HOST:PORT or sc://HOST:PORT/;name=value;name=value, "
+                    "with any = or ; in a value written as %3D or %3B."
+                )
             return cls(f"sc://{place}", settings)
         master = unquote(place).rstrip("/")
         if re.fullmatch(r"yarn|local(-cluster)?(\[[0-9*, ]+\])?", master):
@@ -46,8 +51,6 @@ class Address:
     def redacted(self, message: str) -> str:
         parameters = [part.partition("=")[::2] for part in (self.remote or "").split(";")[1:]]
         hidden = {value for name, value in (*self.settings.items(), *parameters) if _SECRET.search(name)}
-        # A part with no `=` is most likely a token whose name was forgotten.
-        hidden.update(name for name, value in parameters if not value)
         for secret in sorted(filter(None, hidden | set(map(unquote, hidden))), key=len, reverse=True):
             message = message.replace(secret, "***")
         return message

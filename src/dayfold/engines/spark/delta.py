@@ -2,8 +2,10 @@
 
 import re
 
+from dayfold.engines.base import OWN_SCHEMA
 from dayfold.engines.publication import Listed, Matching, Publication
 from dayfold.engines.spark.dialect import SparkDialect
+from dayfold.model.names import TableName
 from dayfold.model.types import INSTANTS, NUMBERS, Kind, Schema
 from dayfold.sql import sql
 
@@ -11,9 +13,13 @@ _COLUMNS_WITH_STATISTICS = 32  # Delta's default; it clusters by no others
 _MOST_CLUSTERING_COLUMNS = 4
 
 
-def properties(schema: Schema) -> str:
-    """Column mapping shuts out older readers, so only a table whose names need it gets it."""
-    return " TBLPROPERTIES ('delta.columnMapping.mode' = 'name')" if _has_awkward_names(schema) else ""
+def properties(table: TableName, schema: Schema) -> str:
+    chosen = []
+    if _has_awkward_names(schema):  # column mapping shuts out older readers, so other tables go without
+        chosen.append("'delta.columnMapping.mode' = 'name'")
+    if table.schema == OWN_SCHEMA:  # each run adds a small file or two
+        chosen.append("'delta.autoOptimize.autoCompact' = 'true'")
+    return f" TBLPROPERTIES ({', '.join(chosen)})" if chosen else ""
 
 
 def publishing(publication: Publication, dialect: SparkDialect) -> str:
@@ -30,7 +36,7 @@ def publishing(publication: Publication, dialect: SparkDialect) -> str:
         return f"INSERT INTO {target} REPLACE WHERE {condition} {rows}"
     if isinstance(slice_, Listed):
         return _merging(target, names, rows, dialect.quote(slice_.column), dialect.table(slice_.among))
-    layout = _layout(publication, dialect) + properties(publication.schema)
+    layout = _layout(publication, dialect) + properties(publication.target, publication.schema)
     return f"CREATE OR REPLACE TABLE {target} USING delta{layout} AS {rows}"
 
 

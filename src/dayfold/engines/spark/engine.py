@@ -17,10 +17,11 @@ from dayfold.engines.catalog import Content, Entry
 from dayfold.engines.lease import LEASES, Lease
 from dayfold.engines.publication import Publication
 from dayfold.engines.remote import RemoteFiles
-from dayfold.engines.spark import delta, files, stamps
+from dayfold.engines.spark import delta, stamps
 from dayfold.engines.spark.address import Address
 from dayfold.engines.spark.dialect import SparkDialect, schema_of
 from dayfold.engines.spark.errors import MissingTableError, translated
+from dayfold.engines.spark.files import batches, hadoop_path, portable, remote_frame
 from dayfold.engines.spark.lease import CatalogLease
 from dayfold.engines.spark.sessions import private_session, runs_here
 from dayfold.engines.warehouse import SCRATCH_PREFIX, Warehouse
@@ -68,6 +69,8 @@ class Spark(Warehouse):
 
     @cached_property
     def _current(self) -> tuple[str, str]:
+        if self.session.offline:
+            return "spark_catalog", "default"
         ((catalog, schema),) = self._asked("SHOW CURRENT NAMESPACE")
         return catalog.lower(), schema.strip("`")
 
@@ -80,7 +83,9 @@ class Spark(Warehouse):
 
     def describe(self, table: TableName) -> Schema | None:
         with suppress(MissingTableError):
-            if self._called(lambda: self._spark.catalog.tableExists(self.dialect.table(table))):
+            if not self.session.offline and self._called(
+                lambda: self._spark.catalog.tableExists(self.dialect.table(table))
+            ):
                 return self.columns_of(sql("select * from :table", table=table))
         return None
 
@@ -93,12 +98,15 @@ class Spark(Warehouse):
         return schema_of(self._called(lambda: self._spark.sql(text).schema))
 
     def _for_each(self, look_up: Callable[[TableName], T], tables: Sequence[TableName]) -> list[T]:
-        self._called(lambda: self._spark)  # connect once, before the threads do
+        if tables:
+            self._called(lambda: self._spark)  # connect once, before the threads do
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
             return list(pool.map(look_up, tables))
 
     def _shown(self, command: str, prefix: TableName) -> list[Row]:
         """Spark's patterns know only `*` and `|`, so the prefix is checked again here."""
+        if self.session.offline:
+            return []
         schema = self.dialect.table(TableName(str(prefix.schema), prefix.catalog))
         pattern = re.split(r"[^a-z0-9_]", prefix.name.lower())[0]
         try:
@@ -106,9 +114,6 @@ class Spark(Warehouse):
         except MissingTableError:
             return []
         return [row for row in rows if not row[2] and row[1].lower().startswith(prefix.name.lower())]
-
-    def _own_tables(self) -> list[str]:
-        return [row[1] for row in self._shown("SHOW TABLES", self._own(SCRATCH_PREFIX))]
 
     def _formats(self, prefix: TableName) -> dict[TableName, str]:
         """Empty for a view."""
@@ -118,11 +123,13 @@ class Spark(Warehouse):
         }
 
     def tables(self, prefix: TableName) -> list[Entry]:
+        if prefix.name.startswith(SCRATCH_PREFIX):  # other runs drop theirs at any moment, and none needs a stamp
+            return [Entry(replace(prefix, name=row[1])) for row in self._shown("SHOW TABLES", prefix)]
         formats = self._formats(prefix)
         logged = [table for table, format_ in formats.items() if format_ == "delta"]
         plain = [table for table, format_ in formats.items() if format_ in stamps.FILE_FORMATS]
         plain_files = dict(zip(plain, self._for_each(self._files_of, plain), strict=True))
-        contents = self._called(lambda: stamps.contents(self._spark, plain_files))
+        contents = self._called(lambda: stamps.contents(self._spark, plain_files)) if plain else {}
         for table, detail in zip(logged, self._for_each(self._detail, logged), strict=True):
             facts = (detail[fact] for fact in ("id", "lastModified", "numFiles", "sizeInBytes"))
             contents[table] = Content(stamps.stamp(facts), detail["sizeInBytes"])
@@ -175,7 +182,7 @@ class Spark(Warehouse):
         return CatalogLease(node, self._token, table, self._send_aside)
 
     def _create_empty(self, table: TableName, schema: Schema) -> str:
-        stored = "parquet" if table.name.startswith(SCRATCH_PREFIX) else f"delta{delta.properties(schema)}"
+        stored = "parquet" if table.name.startswith(SCRATCH_PREFIX) else f"delta{delta.properties(table, schema)}"
         return f"{super()._create_empty(table, schema)} USING {stored}"
 
     def _create_as(self, table: TableName, query: Sql) -> Sql:
@@ -188,7 +195,7 @@ class Spark(Warehouse):
 
     def take(self, rows: TableName, schema: Schema) -> TableName:
         present = self.workbench.columns_of(sql("select * from :rows", rows=rows))
-        travelling = [files.portable(column.type) for column in schema]
+        travelling = [portable(column.type) for column in schema]
         spelled = self.workbench.dialect.type_name
         if all(spelled(column.type) == spelled(type_) for column, type_ in zip(present, travelling, strict=True)):
             return super().take(rows, schema)
@@ -200,27 +207,28 @@ class Spark(Warehouse):
             self.workbench.drop(converted)
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
-        carried = tuple(Column(column.name, files.portable(column.type)) for column in schema)
+        carried = tuple(Column(column.name, portable(column.type)) for column in schema)
+        quote = self.dialect.quote
         cells = ", ".join(
-            f"{self.dialect.convert(self.dialect.quote(old.name), old.type, new.type)} AS {self.dialect.quote(new.name)}"
+            f"{self.dialect.convert(quote(old.name), old.type, new.type)} AS {quote(new.name)}"
             for old, new in zip(carried, schema, strict=True)
         )
         if not self.fills_scratch or self._called(lambda: runs_here(self._spark)):
-            path = self.dialect.quote(files.hadoop_path(f"file://{parquet}"))
+            path = quote(hadoop_path(f"file://{parquet}"))
             return self.scratch(verbatim(f"SELECT {cells} FROM parquet.{path}"))
         table = self._new_scratch()
         self.create(table, schema)
-        for batch in files.batches(parquet):
+        for batch in batches(parquet):
             view = self._view(partial(self._spark.createDataFrame, batch, self.dialect.column_list(carried)))
             self.execute(f"INSERT INTO {self.dialect.table(table)} SELECT {cells} FROM {view}")
         return table
 
-    def read_remote(self, remote: RemoteFiles) -> TableName | None:
+    def read_remote(self, files: RemoteFiles) -> TableName | None:
         if not self.fills_scratch:
             return None
         # Whether Spark lacks a connector or credentials, or a file is bad, our own reader does or says more.
         with suppress(EngineError):
-            frame = self._called(lambda: files.remote_frame(self._spark, remote, self.dialect))
+            frame = self._called(lambda: remote_frame(self._spark, files, self.dialect))
             if frame is not None:
                 return self.scratch(verbatim(f"SELECT * FROM {self._view(lambda: frame)}"))
         return None

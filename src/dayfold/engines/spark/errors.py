@@ -16,8 +16,10 @@ from dayfold.model.errors import EngineError
 _LOST_CONFLICT = re.compile(r"\[DELTA_(CONCURRENT_(APPEND|DELETE|WRITE)|METADATA_CHANGED|PROTOCOL_CHANGED)")
 _MISSING = re.compile(r"\[(TABLE_OR_VIEW_NOT_FOUND|SCHEMA_NOT_FOUND)\]")
 _TRACE = re.compile(r"\n(?:JVM stacktrace:|\tat |== SQL)|;\n(?=['A-Z])")  # the stack, the statement or the plan
+_GRPC = re.compile(r'status = StatusCode\.(\w+)\s+details = "(.*)"')
 
 _HINTS = {
+    "UNAVAILABLE": "Check the host and port of the Spark Connect server.",
     "Failed to find the data source: delta": "Add Delta Lake's jars and SQL extension to this Spark.",
     "JAVA_GATEWAY_EXITED": "Check that Java 17 or later is installed, and see Spark's own message above.",
     "SessionHiveMetaStoreClient": "The metastore cannot be opened. A local metastore_db serves one process at a time.",
@@ -47,7 +49,8 @@ def translated(address: Address) -> Iterator[None]:
 
 
 def _ours(text: str) -> EngineError:
-    gist = _TRACE.split(text, maxsplit=1)[0].strip()
+    network = _GRPC.search(text)
+    gist = " ".join(network.groups()) if network else _TRACE.split(text, maxsplit=1)[0].strip()
     message = "\n".join([f"Spark: {gist}", *(hint for sign, hint in _HINTS.items() if sign in gist)])
     if _LOST_CONFLICT.search(gist):
         return RejectedError(message)

@@ -43,6 +43,8 @@ _STARTING_LOCK = threading.Lock()  # a process has one JVM
 
 @contextmanager
 def private_session(address: Address) -> Iterator[SparkSession]:
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # we use Arrow alone
+    warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED\]")  # an error follows
     with _remote(address.remote) if address.remote else _beside(_active_or_started(address)) as spark:
         for name, value in address.settings.items():
             if address.remote or spark.conf.isModifiable(name) or not name.startswith("spark."):
@@ -55,17 +57,16 @@ def private_session(address: Address) -> Iterator[SparkSession]:
 
 def runs_here(spark: SparkSession) -> bool:
     """Whether Spark's tasks run in a child of this process, and so see its files."""
-    return type(spark) is SparkSession and spark.sparkContext.master.partition("[")[0] == "local"
+    return type(spark) is SparkSession and str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 @contextmanager
 def _remote(connection: str) -> Iterator[SparkSession]:
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about pandas, which we do not use
-        try:
-            from pyspark.sql.connect.client.retries import DefaultPolicy
-            from pyspark.sql.connect.session import SparkSession as RemoteSession
-        except ImportError as error:
-            raise MissingExtraError("Spark Connect", "spark") from error
+    try:
+        from pyspark.sql.connect.client.retries import DefaultPolicy
+        from pyspark.sql.connect.session import SparkSession as RemoteSession
+    except ImportError as error:
+        raise MissingExtraError("Spark Connect", "spark") from error
     # The builder would switch the whole process over to Spark Connect.
     spark = RemoteSession(connection)
     spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=5_000)])  # not its ten minutes
@@ -125,5 +126,5 @@ def _check_delta(catalog_class: str) -> None:
         release = ".".join(pyspark.__version__.split(".")[:2])
         raise EngineError(
             "Spark has no Delta Lake jars. Nothing was written. Name them in spark-defaults.conf or in the URL: "
-            f"?spark.jars.packages=io.delta:delta-spark_{release}_2.13:VERSION, with a VERSION made for Spark {release}."
+            f"?spark.jars.packages=io.delta:delta-spark_{release}_2.13:VERSION, with Delta's VERSION."
         )
