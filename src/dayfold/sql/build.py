@@ -150,6 +150,8 @@ def _piece(fill: Fill | Sequence[Fill]) -> Sql:
 def _put(hole: exp.Placeholder, node: exp.Expr) -> None:
     parent = hole.parent
     if isinstance(parent, exp.Table):
+        if isinstance(node, exp.Var):  # some of SQLGlot's printers look inside a subquery
+            node = exp.Table(this=exp.Var(this=f"({node.name})"))
         relation = node if isinstance(node, exp.Table) else exp.Subquery(this=node)
         relation.set("alias", parent.args.get("alias"))
         relation.set("joins", parent.args.get("joins"))
