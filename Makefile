@@ -13,7 +13,7 @@ test: .venv/.ready
 
 # ENGINES=postgres,spark picks some; DB=URL tests a real account instead.
 ENGINES ?= all
-test-engines: .venv-engines/.ready system-packages .cache/spark-jars/.ready
+test-engines: .venv-engines/.ready system-packages .cache/spark-jars/.ready .cache/bigquery/.ready
 	.venv-engines/bin/pytest -q -n 2 --dist loadgroup --engines $(ENGINES) $(if $(DB),--db "$$DB") \
 		tests/conformance $(if $(DB)$(filter-out all,$(ENGINES)),,tests/peers)
 
@@ -24,6 +24,15 @@ system-packages:
 	rm -rf $(@D)
 	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DincludeScope=runtime \
 		-DincludeGroupIds=io.delta,io.unitycatalog -DoutputDirectory=$(abspath $(@D))
+	touch $@
+
+# BigQuery's emulator needs Python 3.13 and a DuckDB of its own. uv finds or downloads one where pyenv has none.
+PYENV_313 = $(lastword $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.13*/bin/python))
+.cache/bigquery/.ready: tests/servers/_bigquery/requirements.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(or $(PYENV_313),3.13) $(@D) || \
+		{ micromamba create --quiet --yes --prefix $(abspath .cache/python3.13) --channel conda-forge python=3.13 && \
+		$(UV) venv --quiet --clear --python .cache/python3.13/bin/python $(@D); }
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) --requirements $<
 	touch $@
 
 lint: .venv-engines/.ready

@@ -1,0 +1,5 @@
+"""BigQuery, through google-cloud-bigquery."""
+
+from dayfold.engines.bigquery.engine import BigQuery
+
+__all__ = ["BigQuery"]

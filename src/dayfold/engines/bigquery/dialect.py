@@ -1,0 +1,155 @@
+"""BigQuery's types and spellings."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from dayfold.model import types
+from dayfold.model.errors import DayfoldError
+from dayfold.model.types import Column, Kind, Schema, Type
+from dayfold.sql import Dialect
+from dayfold.sql.build import Value
+
+if TYPE_CHECKING:
+    from google.cloud.bigquery import SchemaField
+
+_NUMERIC = types.decimal(38, 9)
+_SIMPLE = {
+    "BOOLEAN": types.BOOLEAN,
+    "BOOL": types.BOOLEAN,
+    "INTEGER": types.INTEGER,
+    "INT64": types.INTEGER,
+    "NUMERIC": _NUMERIC,
+    # It has more digits than any type of ours, and whatever this widens to is BIGNUMERIC again, or text.
+    "BIGNUMERIC": replace(types.decimal(38, 18), native="BIGNUMERIC"),
+    "FLOAT": types.FLOAT,
+    "FLOAT64": types.FLOAT,
+    "DATE": types.DATE,
+    "TIME": types.TIME,
+    "DATETIME": types.TIMESTAMP,
+    "TIMESTAMP": types.TIMESTAMPTZ,
+    "STRING": types.TEXT,
+    "BYTES": types.BINARY,
+    "JSON": types.JSON,
+}
+_MOST_NAME_LENGTH = 300
+_NAME_CATEGORIES = ("L", "N", "M", "Pc", "Pd", "Zs")
+_NAME_SIGNS = "&%=+:'<>#|"
+_RESERVED = re.compile(
+    "_TABLE_|_FILE_|_PARTITION|_ROW_TIMESTAMP|__ROOT__|_COLIDENTIFIER|_CHANGE_(SEQUENCE_NUMBER|TYPE|TIMESTAMP)",
+    re.IGNORECASE,
+)
+
+
+def schema_of(fields: Iterable[SchemaField]) -> Schema:
+    return tuple(Column(field.name, _type_of(field), field.mode != "REQUIRED") for field in fields)
+
+
+def _type_of(field: SchemaField) -> Type:
+    dialect = BigQueryDialect()
+    if field.fields:
+        members = schema_of(field.fields)
+        type_ = Type(Kind.STRUCT, fields=members, native=f"STRUCT<{dialect.column_list(members)}>")
+    elif field.range_element_type:
+        type_ = Type(Kind.OTHER, native=f"RANGE<{field.range_element_type.element_type}>")
+    else:
+        type_ = _SIMPLE.get(field.field_type) or Type(Kind.OTHER, native=field.field_type)
+    if field.mode == "REPEATED":
+        return Type(Kind.LIST, fields=(Column("element", type_),), native=f"ARRAY<{dialect.type_name(type_)}>")
+    return type_
+
+
+class BigQueryDialect(Dialect):
+    grammar = "bigquery"
+    type_names = {
+        **Dialect.type_names,
+        Kind.NULL: "STRING",
+        Kind.BOOLEAN: "BOOL",
+        Kind.INTEGER: "INT64",
+        Kind.DECIMAL: "NUMERIC",
+        Kind.FLOAT: "FLOAT64",
+        Kind.TIMESTAMP: "DATETIME",
+        Kind.TIMESTAMPTZ: "TIMESTAMP",
+        Kind.TEXT: "STRING",
+        Kind.BINARY: "BYTES",
+    }
+    phrases = {
+        **Dialect.phrases,
+        "shift_left": "(CAST({0} AS INT64) << {1})",
+        "same_key": "(TO_JSON_STRING({0}) = TO_JSON_STRING({1}))",  # an outer join needs a plain equality
+        "md5": "TO_HEX(MD5({0}))",
+        "dbt_text": "CAST({0} AS STRING)",
+        "shortest_decimal": r"REGEXP_REPLACE(CAST({0} AS STRING), r'([.][0-9]*[1-9])0+$|[.]0+$', r'\1')",
+        "shortest_float": "REGEXP_REPLACE(CAST({0} AS STRING), '[.]0$', '')",
+        "to_json": "IF({0} IS NULL, NULL, TO_JSON_STRING({0}))",
+        "parse_json": "PARSE_JSON({0})",
+        "to_micros": "UNIX_MICROS(TIMESTAMP({0}))",
+        "from_micros": "DATETIME(TIMESTAMP_MICROS({0}))",
+        "checksum": "SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT({all}))) AS NUMERIC))",
+        "try_cast": "SAFE_CAST({0} AS {1})",
+        "matches": "REGEXP_CONTAINS({0}, '^(' || {1} || ')$')",
+        "epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",
+    }
+
+    def column_name(self, spelled: str) -> str:
+        """Two underscores stand for a forbidden character, so that `a/b` and `a_b` stay apart."""
+        allowed = "".join(
+            sign if sign in _NAME_SIGNS or unicodedata.category(sign).startswith(_NAME_CATEGORIES) else "__"
+            for sign in spelled
+        )
+        return (f"x{allowed}" if _RESERVED.match(allowed) else allowed)[:_MOST_NAME_LENGTH]
+
+    def stored(self, schema: Schema) -> Schema:
+        stored = super().stored(schema)
+        seen: dict[str, str] = {}
+        for column, as_stored in zip(schema, stored, strict=True):
+            if seen.setdefault(as_stored.name.lower(), column.name) != column.name:
+                raise DayfoldError(
+                    f"On BigQuery the columns {seen[as_stored.name.lower()]} and {column.name} would both be named "
+                    f"{as_stored.name}. Nothing was written. Rename one of them."
+                )
+        return stored
+
+    def type_name(self, type_: Type) -> str:
+        """NUMERIC would round away a tenth decimal. Neither takes a size in a cast."""
+        if type_.kind is Kind.DECIMAL and (type_.digits > _NUMERIC.digits or type_.scale > _NUMERIC.scale):
+            return "BIGNUMERIC"
+        return super().type_name(type_)
+
+    def groupable(self, type_: Type) -> Type:
+        return types.TEXT if type_.kind in types.NESTED or type_.native == "GEOGRAPHY" else type_
+
+    def literal(self, value: Value) -> str:
+        if isinstance(value, float):
+            return f"CAST('{value!r}' AS FLOAT64)"
+        if isinstance(value, Decimal):
+            whole, _, fraction = f"{abs(value):f}".partition(".")
+            return f"CAST('{value:f}' AS {self.type_name(Type(Kind.DECIMAL, len(whole), len(fraction)))})"
+        return super().literal(value)
+
+    def convert(self, value: str, old: Type, new: Type) -> str:
+        if old.kind in types.NESTED and new.kind is Kind.TEXT:
+            return self.say("to_json", value)
+        if old.kind in types.NESTED and self.type_name(old) != self.type_name(new) == "JSON":
+            return f"IF({value} IS NULL, NULL, TO_JSON({value}))"
+        if new.kind is Kind.TEXT and old.native == "GEOGRAPHY":
+            return f"ST_ASTEXT({value})"
+        if new.kind is Kind.TEXT and old.kind is Kind.BINARY:
+            return f"TO_HEX({value})"  # a cast takes only UTF-8
+        return super().convert(value, old, new)
+
+    def values(self, schema: Schema, rows: Sequence[Sequence[Value]]) -> str:
+        """There is no VALUES in a query."""
+
+        def struct(row: Sequence[Value]) -> str:
+            cells = zip(map(self.literal, row), schema, strict=True)
+            return ", ".join(
+                f"CAST({text} AS {self.type_name(column.type)}) AS {column.name}" for text, column in cells
+            )
+
+        return f"SELECT * FROM UNNEST([{', '.join(f'STRUCT({struct(row)})' for row in rows)}])"

@@ -1,0 +1,306 @@
+"""The BigQuery engine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import date
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from google.api_core.exceptions import NotFound
+from google.cloud.bigquery import (
+    DEFAULT_RETRY,
+    Client,
+    Dataset,
+    DatasetReference,
+    LoadJobConfig,
+    QueryJob,
+    QueryJobConfig,
+    SchemaField,
+    Table,
+    TableReference,
+)
+from google.cloud.bigquery.table import RowIterator
+
+from dayfold.engines.base import Access, Row, Session
+from dayfold.engines.bigquery import catalog
+from dayfold.engines.bigquery.dialect import BigQueryDialect, schema_of
+from dayfold.engines.bigquery.project import Project, translated
+from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.cloud import CloudWarehouse, batches, protected
+from dayfold.engines.publication import Matching, Publication, Whole
+from dayfold.engines.remote import RemoteFiles
+from dayfold.engines.warehouse import SCRATCH_PREFIX
+from dayfold.model.errors import EngineError, UsageError
+from dayfold.model.names import TableName
+from dayfold.model.types import Column, Kind, Schema
+from dayfold.sql import Sql, as_, name, sql, verbatim
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+_RETRY = DEFAULT_RETRY.with_timeout(60)  # of one request, which the client makes safe to repeat
+_MOST_URIS = 10_000
+_MOST_CLUSTER_COLUMNS = 4
+_CLUSTERABLE = (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.TEXT)
+
+
+class BigQuery(CloudWarehouse):
+    def __init__(self, url: str, session: Session) -> None:
+        super().__init__(session)
+        self.dialect = BigQueryDialect()
+        self._project = Project.parse(url)
+        self._location = self._project.location
+        self._datasets: dict[tuple[str | None, str | None], Dataset] = {}
+
+    def _translated(self) -> AbstractContextManager[None]:
+        return translated()
+
+    @cached_property
+    def _client(self) -> Client:
+        client = self._project.connect()
+        self._closing.callback(client.close)
+        return client
+
+    def _config(self, **settings: object) -> QueryJobConfig:
+        if self._project.dataset:
+            settings["default_dataset"] = DatasetReference(self._client.project, self._project.dataset)
+        return QueryJobConfig(**settings)
+
+    def _query(self, text: str, **settings: object) -> RowIterator:
+        """The client would run a failed job again by itself, even a script whose first half took effect."""
+        return self._client.query_and_wait(
+            text,
+            job_config=self._config(**settings),
+            location=self._location,
+            retry=_RETRY,
+            job_retry=None,  # type: ignore[arg-type]
+        )
+
+    def _planned(self, query: Sql) -> QueryJob:
+        """A dry run on the service, which is free."""
+        text = self.dialect.render(query)
+        return self._called(
+            lambda: self._client.query(text, self._config(dry_run=True), location=self._location, retry=_RETRY)
+        )
+
+    def _send(self, statement: str) -> list[Row]:
+        return [row.values() for row in self._query(statement)]
+
+    def _send_for_arrow(self, query: str) -> pa.Table:
+        return self._query(query).to_arrow(create_bqstorage_client=False)
+
+    def columns_of(self, query: Sql) -> Schema:
+        return schema_of(self._planned(query).schema or ())
+
+    def resolve(self, table: TableName) -> TableName:
+        dataset = table.schema or self._project.dataset
+        if not dataset:
+            raise UsageError(f"{table} has no dataset. Write DATASET.{table}, or use bigquery://PROJECT/DATASET.")
+        if re.search(r"[`\\\n]", f"{table.catalog}{dataset}{table.name}"):
+            raise UsageError(f"{str(table)!r} is not a name that BigQuery allows.")
+        home = self._project.name or (None if self.session.offline else self._called(lambda: self._client.project))
+        resolved = TableName(table.name, dataset, None if table.catalog == home else table.catalog)
+        # A query cannot span locations, so new datasets go where the first one that we meet is.
+        for known in (TableName("", self._project.dataset), resolved):
+            if self._location is None and known.schema and (found := self._dataset(known)):
+                self._location = found.location
+        return resolved
+
+    def _reference(self, table: TableName) -> TableReference:
+        return TableReference(DatasetReference(table.catalog or self._client.project, table.schema or ""), table.name)
+
+    def _found(self, get: Callable[[], T]) -> T | None:
+        def attempt() -> T | None:
+            try:
+                return get()
+            except NotFound:
+                return None
+
+        return None if self.session.offline else self._called(attempt)
+
+    def _dataset(self, table: TableName) -> Dataset | None:
+        key = table.catalog, table.schema
+        found = self._datasets.get(key) or self._found(
+            lambda: self._client.get_dataset(f"{table.catalog or self._client.project}.{table.schema}", retry=_RETRY)
+        )
+        return found and self._datasets.setdefault(key, found)
+
+    def _table(self, table: TableName) -> Table | None:
+        return self._found(lambda: self._client.get_table(self._reference(table), retry=_RETRY))
+
+    def _create_schema_of(self, table: TableName) -> None:
+        """Even IF NOT EXISTS takes the permission to create."""
+        if not self._dataset(table):
+            super()._create_schema_of(table)
+
+    def describe(self, table: TableName) -> Schema | None:
+        found = self._table(table)
+        return schema_of(found.schema) if found else None
+
+    def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
+        """Most shards are alike, so one table of each shape is asked for its nested fields."""
+        if not tables or not self._dataset(tables[0]):
+            return {}
+        shapes: dict[str, str] = {}
+        for batch in batches(tables, catalog.TABLES_A_QUERY):
+            shapes.update(self.fetch(catalog.shapes(self.dialect, batch)))
+        present = [table for table in tables if table.name in shapes]
+        samples, describe = {shapes[table.name]: table for table in present}, cache(self.describe)
+        return {table: schema for table in present if (schema := describe(samples[shapes[table.name]]))}
+
+    def tables(self, prefix: TableName) -> list[Entry]:
+        listed = self.fetch(catalog.listing(prefix)) if self._dataset(prefix) else []
+        return [
+            Entry(
+                replace(prefix, name=table),
+                Content(f"{modified}/{rows}", size) if kind == catalog.STORED_TABLE else Content(),
+            )
+            for table, kind, modified, rows, size in listed
+        ]
+
+    def partitions(self, table: TableName, column: Column) -> Mapping[date, Content] | None:
+        found = self._table(table)
+        layout = found.time_partitioning if found and not found.streaming_buffer else None
+        if not layout or layout.type_ not in ("DAY", "HOUR") or (layout.field or "").lower() != column.name.lower():
+            return None
+        return catalog.days_of(self.fetch(catalog.partition_listing(self.dialect, table)))
+
+    def scratch(self, query: Sql) -> TableName:
+        table = super().scratch(query)
+        self._note_cost(query)
+        return table
+
+    def _note_cost(self, *queries: Sql) -> None:
+        """Put above a dry run's latest statement what BigQuery would bill for the queries in it."""
+        if self.session.access is not Access.DRY_RUN or self.session.offline:
+            return
+        known = [query for query in queries if SCRATCH_PREFIX not in self.dialect.render(query)]
+        try:
+            size = sum(self._planned(query).total_bytes_processed or 0 for query in known)
+            note = f"Would bill {size:,} bytes" + ("" if len(known) == len(queries) else ", plus the scratch it reads")
+        except EngineError:  # it reads a table that this run has yet to make
+            note = "The bytes billed are not known beforehand"
+        self.script[-1] = f"-- {note}.\n{self.script[-1]}"
+
+    def _publish(self, publication: Publication) -> None:
+        target, slice_ = publication.target, publication.replaces
+        typed = [as_(self._cast(name(column.name), column.type), name(column.name)) for column in publication.schema]
+        rows = sql("select :typed from :rows as dayfold_rows", typed=typed, rows=publication.rows)
+        present = self._table(target) if isinstance(slice_, Whole) else None
+        if isinstance(slice_, Whole) and not present:
+            self.create_schema_of(target)
+            self._ensure(self._creation(publication, rows))
+        elif present and not self._same_columns(schema_of(present.schema), publication.schema):
+            self._rebuild(publication, rows, present)
+        else:
+            self._ensure(";\n".join(self._replacement(publication, rows)))
+            scanned = slice_.condition() if isinstance(slice_, Matching) else not isinstance(slice_, Whole)
+            self._note_cost(rows, sql("select * from :target where :scanned", target=target, scanned=scanned))
+            return
+        self._note_cost(rows)
+
+    def _creation(self, publication: Publication, rows: Sql) -> str:
+        kinds = {column.name: column.type.kind for column in publication.schema}
+        cluster = [column for column in publication.cluster_by if kinds[column] in _CLUSTERABLE]
+        layout = f" PARTITION BY {self.dialect.quote(publication.partition_by)}" if publication.partition_by else ""
+        if cluster:
+            layout += f" CLUSTER BY {', '.join(map(self.dialect.quote, cluster[:_MOST_CLUSTER_COLUMNS]))}"
+        return f"CREATE OR REPLACE TABLE {self.dialect.table(publication.target)}{layout} AS {self._printed(rows)}"
+
+    def _rebuild(self, publication: Publication, rows: Sql, present: Table) -> None:
+        """CREATE OR REPLACE would drop the table's grants. A job that overwrites it is as atomic, and keeps them."""
+        target = publication.target
+        statistics = self._planned(sql("select 1 from :target", target=target))._properties.get("statistics", {})
+        if statistics.get("rowLevelSecurityStatistics") or any(field.policy_tags for field in present.schema):
+            raise protected(target, "policy tags or row access policies")
+        if self.session.access is Access.DRY_RUN:
+            self.execute(f"-- Run as a job that overwrites the table.\n{self._creation(publication, rows)}")
+            return
+        text = self._announced(rows)
+        layout = {"time_partitioning": present.time_partitioning, "clustering_fields": present.clustering_fields}
+        self._called(lambda: self._query(text, destination=present, write_disposition="WRITE_TRUNCATE", **layout))
+
+    def _load(self, parquet: Path, schema: Schema) -> TableName:
+        from pyarrow.parquet import read_metadata
+
+        table, rows = self._new_scratch(), read_metadata(parquet).num_rows
+        if not rows or self.session.access is Access.DRY_RUN:
+            self.create(table, schema)
+            if rows:
+                self.script[-1] = f"-- A load job, which is free, fills this with {rows:,} rows.\n{self.script[-1]}"
+            return table
+        fields = [SchemaField(column.name, self.dialect.type_name(column.type)) for column in schema]
+        config = LoadJobConfig(source_format="PARQUET", schema=fields, write_disposition="WRITE_TRUNCATE")
+
+        def upload() -> int:
+            with parquet.open("rb") as file:
+                job = self._client.load_table_from_file(
+                    file,
+                    self._reference(table),
+                    size=parquet.stat().st_size,
+                    location=self._location,
+                    job_config=config,
+                )
+            job.result(retry=_RETRY)
+            return int(job.output_rows or 0)
+
+        if (loaded := self._called(upload)) != rows:
+            raise EngineError(f"BigQuery loaded {loaded} of {rows} rows. Nothing was published. Run this again.")
+        return table
+
+    def _load_remote(self, files: RemoteFiles) -> TableName | None:
+        urls = [re.sub("^gcs://", "gs://", url) for url in files.urls]
+        reachable = len(urls) <= _MOST_URIS and all(url.startswith("gs://") and "*" not in url for url in urls)
+        # Parquet loads take only the classic column names.
+        if not reachable or not all(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", column.name) for column in files.schema):
+            return None
+        table, config = self._new_scratch(), _remote_config(files)
+        statement = verbatim(self._load_data(table, urls, files))
+        if self.session.access is Access.DRY_RUN:
+            self.execute(statement)
+            return table
+
+        def load() -> int:
+            job = self._client.load_table_from_uri(
+                urls, self._reference(table), location=self._location, job_config=config, retry=_RETRY
+            )
+            job.result(retry=_RETRY)
+            return int(job.input_files or 0)
+
+        return table if self._called(load) == len(urls) else None
+
+    def _load_data(self, table: TableName, urls: Sequence[str], files: RemoteFiles) -> str:
+        """A load job, spelled as SQL."""
+        text, csv = self.dialect.literal, files.csv
+        columns, options = "", "format = 'PARQUET', decimal_target_types = ['NUMERIC', 'BIGNUMERIC']"
+        if csv:
+            columns = f" ({self.dialect.column_list(files.schema)})"
+            options = (
+                f"format = 'CSV', field_delimiter = {text(csv.delimiter)}, quote = {text(csv.quote)}, "
+                f"skip_leading_rows = {csv.header_rows}, allow_quoted_newlines = TRUE"
+            )
+        uris = ", ".join(map(text, urls))
+        return f"LOAD DATA OVERWRITE {self.dialect.table(table)}{columns} FROM FILES ({options}, uris = [{uris}])"
+
+
+def _remote_config(files: RemoteFiles) -> LoadJobConfig:
+    if files.csv is None:
+        return LoadJobConfig(
+            source_format="PARQUET", decimal_target_types=["NUMERIC", "BIGNUMERIC"], write_disposition="WRITE_TRUNCATE"
+        )
+    return LoadJobConfig(
+        source_format="CSV",
+        schema=[SchemaField(column.name, "STRING") for column in files.schema],
+        field_delimiter=files.csv.delimiter,
+        quote_character=files.csv.quote,
+        skip_leading_rows=files.csv.header_rows,
+        allow_quoted_newlines=True,
+        write_disposition="WRITE_TRUNCATE",
+    )

@@ -1,0 +1,79 @@
+"""From a bigquery:// URL to a client, and from the client's errors to ours."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from google.api_core.client_options import ClientOptions
+from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, RetryError, ServerError, TooManyRequests
+from google.auth.credentials import AnonymousCredentials
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.cloud.bigquery import Client, ConnectionProperty, QueryJobConfig
+from google.oauth2.service_account import Credentials
+
+from dayfold.engines.retry import RejectedError, TransientError
+from dayfold.model.errors import EngineError, UsageError
+
+_LIMITED = {"rateLimitExceeded", "jobRateLimitExceeded"}
+_CONFLICTS = ("due to concurrent update", "Could not serialize access")
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str | None = None  # None for the one that goes with the credentials
+    dataset: str | None = None
+    location: str | None = None
+    credentials_path: str | None = None
+    maximum_bytes_billed: str | None = None
+    endpoint: str | None = None
+
+    @classmethod
+    def parse(cls, url: str) -> "Project":
+        parts = urlsplit(url)
+        options, known = dict(parse_qsl(parts.query)), [field.name for field in fields(cls)][2:]
+        dataset = unquote(parts.path.strip("/"))
+        malformed = "@" in parts.netloc or "/" in dataset or not options.get("maximum_bytes_billed", "0").isdecimal()
+        if malformed or options.keys() - known:
+            raise UsageError(
+                f"A BigQuery URL looks like bigquery://PROJECT/DATASET?location=EU. Its options are {', '.join(known)}."
+            )
+        return cls(unquote(parts.netloc) or None, dataset or None, **options)
+
+    def connect(self) -> Client:
+        queries = QueryJobConfig(connection_properties=[ConnectionProperty("time_zone", "UTC")])
+        if self.maximum_bytes_billed:
+            queries.maximum_bytes_billed = int(self.maximum_bytes_billed)
+        options = ClientOptions(api_endpoint=self.endpoint)
+        return Client(self.name, self._credentials(), client_options=options, default_query_job_config=queries)
+
+    def _credentials(self) -> Any:
+        """None for Application Default Credentials. Those never go over plain HTTP, which only an emulator speaks."""
+        if (self.endpoint or "").lower().startswith("http:"):
+            return AnonymousCredentials()  # type: ignore[no-untyped-call]
+        try:
+            path = self.credentials_path
+            return path and Credentials.from_service_account_file(path)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError):
+            raise EngineError("BigQuery: credentials_path does not name a service account's JSON key file.") from None
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except (GoogleAPIError, GoogleAuthError, OSError) as error:
+        cause = error.cause if isinstance(error, RetryError) else error
+        details = (
+            [each for each in cause.errors if isinstance(each, dict)] if isinstance(cause, GoogleAPICallError) else []
+        )
+        message = "; ".join(dict.fromkeys(each.get("message", "") for each in details)) or str(cause)
+        reasons = {each.get("reason") for each in details}
+        raise _severity(cause, reasons, message)(f"BigQuery: {message}") from None
+
+
+def _severity(error: Exception, reasons: set[str | None], message: str) -> type[EngineError]:
+    if reasons & _LIMITED or isinstance(error, TooManyRequests) or any(words in message for words in _CONFLICTS):
+        return RejectedError
+    return TransientError if isinstance(error, ServerError | TransportError | OSError) else EngineError

@@ -1,0 +1,154 @@
+"""How files and records reach BigQuery and Snowflake, whose loaders take flat columns and round what does not fit."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from dayfold.engines.base import Access
+from dayfold.engines.publication import Publication, Whole
+from dayfold.engines.remote import CsvLayout, RemoteFiles
+from dayfold.engines.retry import TransientError
+from dayfold.engines.warehouse import Warehouse
+from dayfold.model.errors import EngineError
+from dayfold.model.names import TableName
+from dayfold.model.types import NESTED, TEXT, Column, Kind, Schema, Type
+from dayfold.sql import Sql, any_of, as_, convert, name, own, phrase, sql, values, verbatim
+from dayfold.sql.build import Value
+
+T = TypeVar("T")
+
+# Both services stop at a statement of 1 MB, and a character may take several bytes.
+_MOST_STATEMENT_BYTES = 500_000
+_MOST_LITERAL_ROWS = 2_000
+
+_AS_TEXT = (*NESTED, Kind.NULL, Kind.OTHER)
+_DATE = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+_TIME = "[0-9][0-9]:[0-9][0-9]:[0-9][0-9]([.][0-9]{1,6})?"
+_PLAIN_SPELLINGS = {
+    Kind.BOOLEAN: "true|false|TRUE|FALSE|True|False",
+    Kind.INTEGER: "-?[0-9]{1,18}",
+    Kind.FLOAT: "-?[0-9]+([.][0-9]+)?([eE][-+]?[0-9]+)?",
+    Kind.DATE: _DATE,
+    Kind.TIME: _TIME,
+    Kind.TIMESTAMP: f"{_DATE}[ T]{_TIME}",
+    Kind.TIMESTAMPTZ: f"{_DATE}[ T]{_TIME}(Z|[-+][0-9][0-9]:[0-9][0-9])",
+}
+
+
+class CloudWarehouse(Warehouse):
+    """The dialect also needs the phrases `parse_json` and `matches` (text, and a pattern for the whole of it)."""
+
+    @abstractmethod
+    def _load_remote(self, files: RemoteFiles) -> TableName | None:
+        """The files as a scratch table of about their schema, or None if they are out of reach."""
+
+    def take(self, rows: TableName, schema: Schema) -> TableName:
+        if not any(column.type.kind in _AS_TEXT for column in schema):
+            return super().take(rows, schema)
+        flat = tuple(replace(column, type=TEXT) if column.type.kind in _AS_TEXT else column for column in schema)
+        spelled = [as_(_spelled(column), own(column.name)) for column in schema]
+        flattened = self.workbench.scratch(sql("select :spelled from :rows", spelled=spelled, rows=rows))
+        loaded = super().take(flattened, flat)
+        self.workbench.drop(flattened)
+        if not any(column.type.kind in NESTED for column in schema):
+            return loaded
+        parsed = [phrase("parse_json", own(c.name)) if c.type.kind in NESTED else own(c.name) for c in schema]
+        return self._reshaped(loaded, parsed, schema)
+
+    def append(self, table: TableName, schema: Schema, rows: Sequence[Sequence[Value]]) -> None:
+        self._check_leases()
+        literals = values(schema, rows)
+        if len(rows) <= _MOST_LITERAL_ROWS and len(self.dialect.render(literals).encode()) <= _MOST_STATEMENT_BYTES:
+            super().append(table, schema, rows)
+        else:
+            loaded = self.take(self.workbench.scratch(literals), schema)
+            self.execute(sql("insert into :table select * from :loaded", table=table, loaded=loaded))
+
+    def read_remote(self, files: RemoteFiles) -> TableName | None:
+        if any(column.type.kind in (*_AS_TEXT, Kind.BINARY) for column in files.schema):
+            return None
+        try:
+            return self._read_csv(files, files.csv) if files.csv else self._read_parquet(files)
+        except TransientError:
+            raise
+        except EngineError:
+            # The workbench has other credentials, and says better what is wrong with a file.
+            return None
+
+    def _read_parquet(self, files: RemoteFiles) -> TableName | None:
+        loaded = self._load_remote(files)
+        typed = [self._cast(name(column.name), column.type) for column in self.dialect.stored(files.schema)]
+        return loaded and self._reshaped(loaded, typed, files.schema)
+
+    def _read_csv(self, files: RemoteFiles, layout: CsvLayout) -> TableName | None:
+        """Cells are loaded as text, and cast only if all are spelled so that no engine could round or misread them."""
+        texts = tuple(Column(f"c{index}", TEXT) for index in range(len(files.schema)))
+        loaded = self._load_remote(replace(files, schema=texts))
+        if loaded is None:
+            return None
+        cell = "case when :text in (:nulls) then null else :text end"
+        cells = [(sql(cell, text=own(text.name), nulls=["", *layout.nulls])) for text in texts]
+        doubts = [
+            sql("not :plain", plain=phrase("matches", value, _plain_spelling(column.type)))
+            for value, column in zip(cells, files.schema, strict=True)
+            if column.type.kind is not Kind.TEXT
+        ]
+        doubtful = sql("select 1 from :loaded where :doubts limit 1", loaded=loaded, doubts=any_of(doubts))
+        if self.fills_scratch and self.fetch(doubtful):
+            self.drop(loaded)
+            return None
+        typed = [convert(value, TEXT, column.type) for value, column in zip(cells, files.schema, strict=True)]
+        return self._reshaped(loaded, typed, files.schema)
+
+    def _reshaped(self, loaded: TableName, cells: Sequence[Sql], schema: Schema) -> TableName:
+        named = [as_(cell, name(column.name)) for cell, column in zip(cells, self.dialect.stored(schema), strict=True)]
+        reshaped = self.scratch(sql("select :named from :loaded", named=named, loaded=loaded))
+        self.drop(loaded)
+        return reshaped
+
+    def _cast(self, value: Sql, type_: Type) -> Sql:
+        return verbatim(f"CAST({self.dialect.render(value)} AS {self.dialect.type_name(type_)})")
+
+    def _same_columns(self, first: Schema, second: Schema) -> bool:
+        return self.dialect.column_list(first) == self.dialect.column_list(second)
+
+    def _replacement(self, publication: Publication, rows: Sql) -> list[str]:
+        """The transaction that replaces a slice of a table whose columns stay."""
+        target, slice_ = publication.target, publication.replaces
+        replaced = True if isinstance(slice_, Whole) else slice_.condition()
+        return [
+            "BEGIN TRANSACTION",
+            self._printed(sql("delete from :target where :replaced", target=target, replaced=replaced)),
+            f"INSERT INTO {self.dialect.table(target)} {self._printed(rows)}",
+            "COMMIT",
+        ]
+
+    def _printed(self, statement: Sql) -> str:
+        return self.dialect.render(statement, pretty=self.session.access is Access.DRY_RUN)
+
+
+def protected(table: TableName, by: str) -> EngineError:
+    return EngineError(
+        f"The columns of {table} have to change, and rebuilding it would remove its {by}. The table is unchanged. "
+        "Take them off, run this again and put them back, or attach them to a view instead."
+    )
+
+
+def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _spelled(column: Column) -> Sql:
+    value = own(column.name)
+    if column.type.kind not in _AS_TEXT:
+        return value
+    return sql("cast(:value as text)", value=phrase("to_json", value) if column.type.kind in NESTED else value)
+
+
+def _plain_spelling(type_: Type) -> str:
+    if type_.kind is Kind.DECIMAL:
+        return f"-?0*[0-9]{{0,{type_.digits}}}([.][0-9]{{0,{type_.scale}}}0*)?"
+    return _PLAIN_SPELLINGS[type_.kind]

@@ -1,0 +1,5 @@
+"""Snowflake, through snowflake-connector-python."""
+
+from dayfold.engines.snowflake.engine import Snowflake
+
+__all__ = ["Snowflake"]

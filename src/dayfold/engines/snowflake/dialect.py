@@ -1,0 +1,108 @@
+"""Snowflake's types and spellings."""
+
+import re
+
+from dayfold.model import types
+from dayfold.model.types import Kind, Type
+from dayfold.sql import Dialect
+from dayfold.sql.build import Value
+
+_SIMPLE = {
+    "BOOLEAN": types.BOOLEAN,
+    "FLOAT": types.FLOAT,
+    "REAL": types.FLOAT,
+    "DATE": types.DATE,
+    "TIME": types.TIME,
+    "TIMESTAMP_NTZ": types.TIMESTAMP,
+    "TIMESTAMP_TZ": types.TIMESTAMPTZ,
+    "TIMESTAMP_LTZ": Type(Kind.TIMESTAMPTZ, native="TIMESTAMP_LTZ"),
+    "TEXT": types.TEXT,
+    "BINARY": types.BINARY,
+    "VARIANT": types.JSON,
+    "OBJECT": types.JSON,
+    "ARRAY": types.JSON,
+    "MAP": types.JSON,
+}
+_SHAPES = ("GEOGRAPHY", "GEOMETRY")
+# By default a time prints without its fraction, or with three digits of it.
+_TIME_FORMATS = {
+    Kind.TIME: "HH24:MI:SS.FF9",
+    Kind.TIMESTAMP: "YYYY-MM-DD HH24:MI:SS.FF9",
+    Kind.TIMESTAMPTZ: "YYYY-MM-DD HH24:MI:SS.FF9",
+}
+
+
+def type_of(word: str, precision: int | None, scale: int | None) -> Type:
+    """Our type for one as the information schema or the driver names it."""
+    if word not in ("NUMBER", "FIXED"):
+        return _SIMPLE.get(word) or Type(Kind.OTHER, native=word)
+    digits = precision or types.MOST_DIGITS
+    # Every integer type is another name for NUMBER(38, 0).
+    if not scale and not types.INTEGER.digits < digits < types.MOST_DIGITS:
+        return Type(Kind.INTEGER, min(digits, types.INTEGER.digits))
+    return types.decimal(digits, scale or 0)
+
+
+def folded(identifier: str) -> str:
+    """What an identifier means when it is written without quotes, if it can be."""
+    return identifier.upper() if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_$]*", identifier) else identifier
+
+
+class SnowflakeDialect(Dialect):
+    grammar = "snowflake"
+    type_names = {
+        **Dialect.type_names,
+        Kind.NULL: "VARCHAR",
+        Kind.INTEGER: "NUMBER(38, 0)",
+        Kind.DECIMAL: "NUMBER({precision}, {scale})",
+        Kind.FLOAT: "DOUBLE",
+        Kind.TIMESTAMP: "TIMESTAMP_NTZ",
+        Kind.TIMESTAMPTZ: "TIMESTAMP_TZ",
+        Kind.TEXT: "VARCHAR",
+        Kind.BINARY: "BINARY",
+        Kind.JSON: "VARIANT",
+    }
+    phrases = {
+        **Dialect.phrases,
+        "bit_or": "BITOR_AGG({0})",
+        "bit_and": "BITAND({0}, {1})",
+        "bit_not": "BITNOT({0})",
+        "shift_left": "BITSHIFTLEFT({0}, {1})",
+        "shift_right": "BITSHIFTRIGHT({0}, {1})",
+        "dbt_text": "CAST({0} AS VARCHAR)",
+        # A plain cast drops a float's last digits.
+        "shortest_float": (
+            "IFF(CAST(CAST({0} AS VARCHAR) AS DOUBLE) = {0}, REGEXP_REPLACE(CAST({0} AS VARCHAR), '[.]0$', ''), "
+            "TRIM(TO_VARCHAR({0}, '9.0000000000000000EE')))"
+        ),
+        "to_json": "TO_JSON(CAST({0} AS VARIANT))",
+        "parse_json": "PARSE_JSON({0})",
+        "to_micros": "DATE_PART(EPOCH_MICROSECOND, {0})",
+        "from_micros": "TO_TIMESTAMP_NTZ({0}, 6)",
+        "matches": "REGEXP_LIKE({0}, {1})",
+        "epoch_now": "DATE_PART(EPOCH_SECOND, CURRENT_TIMESTAMP())",
+    }
+
+    def column_name(self, spelled: str) -> str:
+        return folded(spelled)
+
+    def groupable(self, type_: Type) -> Type:
+        return types.TEXT if type_.native in _SHAPES else type_
+
+    def literal(self, value: Value) -> str:
+        return f"CAST('{value!r}' AS DOUBLE)" if isinstance(value, float) else super().literal(value)
+
+    def convert(self, value: str, old: Type, new: Type) -> str:
+        if old.kind is Kind.TIMESTAMPTZ and new.kind is not Kind.TIMESTAMPTZ:
+            # Each value keeps its own offset, whatever the session's time zone.
+            value = f"CONVERT_TIMEZONE('UTC', {value})"
+        if new.kind is not Kind.TEXT:
+            return super().convert(value, old, new)
+        if old.kind in types.NESTED:
+            return self.say("to_json", value)
+        if old.native in _SHAPES:
+            return f"ST_ASEWKT({value})"
+        if old.kind in _TIME_FORMATS:
+            text = f"RTRIM(RTRIM(TO_VARCHAR({value}, '{_TIME_FORMATS[old.kind]}'), '0'), '.')"
+            return f"({text} || '+00')" if old.kind is Kind.TIMESTAMPTZ else text
+        return super().convert(value, old, new)

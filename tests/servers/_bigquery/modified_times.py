@@ -1,0 +1,41 @@
+"""The emulator does not record when rows change, as BigQuery does. This tells by looking at them."""
+
+from local_bigquery.catalog import metadata, tables
+from local_bigquery.engine import database
+from local_bigquery.sql.rules import information_schema as views
+
+_seen = {}
+
+
+def _parts(table, partition_id="''"):
+    """Each partition's id, the time at which its rows were first seen as they are, and their number."""
+    name = tables.name(*views._identity(table))
+    query = f"SELECT {partition_id}, sum(hash(whole_row)), count(*) FROM {name} AS whole_row GROUP BY 1"
+    for part, digest, rows in database.fetch(query):
+        if _seen.get((name, part), (None,))[0] != digest:
+            _seen[name, part] = digest, metadata.now()
+        yield part, _seen[name, part][1], rows
+
+
+def _partitions(project, dataset):
+    columns = ["table_name", "partition_id", "last_modified_time TIMESTAMP", "total_rows INT64"]
+    rows = []
+    for table in views._tables(project, dataset):
+        if layout := table.timePartitioning:
+            spelling = views.PARTITION_FORMATS[layout.type]
+            for part, time, count in _parts(table, f"coalesce(strftime(\"{layout.field}\", '{spelling}'), '__NULL__')"):
+                rows.append([table.tableReference.tableId, part, views._timestamp(time), count, 8 * count])
+    return [*columns, "total_logical_bytes INT64"], rows
+
+
+def _tables(project, dataset):
+    columns = ["table_id", "type INT64", "last_modified_time INT64", "row_count INT64", "size_bytes INT64"]
+    rows = []
+    for table in views._tables(project, dataset):
+        _, time, count = next(_parts(table), ("", 0, 0))
+        rows.append([table.tableReference.tableId, 1 if table.type == "TABLE" else 2, int(time), count, 8 * count])
+    return columns, rows
+
+
+def install():
+    views.VIEWS.update({"PARTITIONS": _partitions, "__TABLES__": _tables})

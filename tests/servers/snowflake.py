@@ -1,0 +1,15 @@
+"""fakesnow, an emulator of Snowflake, reached through Snowflake's own driver."""
+
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.servers import free_port
+from tests.servers._process import listening
+
+
+@contextmanager
+def serve(folder):
+    port = free_port()
+    with listening([sys.executable, "-P", Path(__file__).with_name("_fakesnow.py"), port], port, folder):
+        yield f"snowflake://tester:s3cret@emulator/lake/public?host=127.0.0.1&port={port}&protocol=http"
