@@ -12,6 +12,12 @@ class SourceSpec:
 
     address: str
     day_column: str | None = None
+    # For files, where they have more than one reading:
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None  # . or ,
+    date_order: str | None = None  # dmy, mdy or ymd
+    sheet: str | None = None
 
 
 def open_source(spec: SourceSpec, engine: Engine, reading: Reading = Reading()) -> DatedSource:

@@ -1,0 +1,102 @@
+"""Dumps after their one scan."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from dayfold.engines import Engine
+from dayfold.model import types
+from dayfold.model.errors import DayfoldError
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import Column, Kind, Schema, Type
+from dayfold.sources.files import casts
+from dayfold.sources.files.columns import Typed
+from dayfold.sources.files.layouts import DIALECT
+from dayfold.sources.files.scans import Scan
+from dayfold.sources.piles import condensed
+from dayfold.sql import verbatim
+
+_SURE_DIGITS = 15  # a float gives back any number of no more
+
+
+@dataclass(frozen=True)
+class FileBatch:
+    engine: Engine
+    moments: Sequence[datetime]
+    scans: Sequence[Scan]
+    columns: Mapping[int, Mapping[str, Typed]]  # of each sound dump, by its number
+    problems: Mapping[datetime, str]
+
+    @cached_property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        return {self.moments[n]: tuple(t.column for t in typed.values()) for n, typed in self.columns.items()}
+
+    def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
+        numbers = [number for number in self.columns if self.moments[number] in only]
+        self._check_floats(schema, numbers)
+        recipes = [(scan, *recipe) for scan in self.scans for recipe in self._recipes(scan, schema, numbers).items()]
+        cells = [Column(f"c{index}", column.type) for index, column in enumerate(schema)]
+        if len(recipes) == 1 and self._is_already(*recipes[0]):
+            table = recipes[0][0].table
+        else:
+            selects = [
+                f"select {_named(values)}, seen & {bits} as seen from {scan.spread.rows} where seen & {bits} <> 0"
+                for scan, values, bits in recipes
+            ]
+            nothing = f"select {_named([_null(column.type) for column in schema])}, 0::bigint as seen where false"
+            table = self.engine.workbench.scratch(
+                condensed(verbatim(" union all ".join(selects) or nothing), len(schema))
+            )
+        return self.engine.take(table, (*cells, Column("seen", types.INTEGER)))
+
+    def _recipes(self, scan: Scan, schema: Schema, numbers: Sequence[int]) -> Mapping[tuple[str, ...], int]:
+        """SQL for each column of `schema`, with the dumps that it serves. Most often one recipe serves them all."""
+        keys = [name_key(column.name) for column in schema]
+        known: dict[object, str] = {}
+        recipes: dict[tuple[str, ...], int] = defaultdict(int)
+        for number in (number for number in numbers if scan.bits >> number & 1):
+            values = []
+            for key, column in zip(keys, schema, strict=True):
+                typed = self.columns[number].get(key)
+                origin = next((origin for origin in typed.origins if origin.scan is scan), None) if typed else None
+                if (question := (key, origin, typed and typed.spelling)) not in known:
+                    known[question] = typed.value(origin, column.type) if typed and origin else _null(column.type)
+                values.append(known[question])
+            recipes[tuple(values)] |= 1 << number
+        return recipes
+
+    @staticmethod
+    def _is_already(scan: Scan, values: Sequence[str], bits: int) -> bool:
+        """Whether the scan's own table is the answer, which saves a second aggregate."""
+        raw = [f"c{index}" for index in range(scan.layout.width)]
+        as_stored = scan.spread.rows == DIALECT.table(scan.table) and not scan.files[0][1].scanned.labels
+        is_exact = all(cell.type and cell.type.kind is not Kind.JSON for cell in scan.spread.cells)
+        return as_stored and is_exact and bits == scan.bits and list(values) == raw
+
+    def _check_floats(self, schema: Schema, numbers: Sequence[int]) -> None:
+        """Refuse to round an exact number because its column holds floats in some other dump."""
+        for column in (column for column in schema if column.type.kind is Kind.FLOAT):
+            suspects: dict[tuple[str, str], int] = defaultdict(int)
+            for number in numbers:
+                if typed := self.columns[number].get(name_key(column.name)):
+                    for origin in typed.origins:
+                        if (own := origin.cell.type or typed.spelling.type).digits + own.scale > _SURE_DIGITS:
+                            suspects[origin.scan.spread.rows, typed.value(origin, own)] |= 1 << number
+            for (rows, value), bits in suspects.items():
+                text = f"cast({value} as varchar)"
+                query = f"select {text} from {rows} where case when seen & {bits} <> 0 then not {casts.is_float(text)} end limit 1"
+                for (lost,) in self.engine.workbench.fetch(verbatim(query)):
+                    raise DayfoldError(
+                        f"{column.name} holds floats in some dumps, and a float would round its value {lost} in another. "
+                        f"Nothing was written. Declare a type that holds both, such as --type '{column.name}=text'."
+                    )
+
+
+def _null(type_: Type) -> str:
+    return DIALECT.convert("NULL", types.NULL, type_)
+
+
+def _named(values: Sequence[str]) -> str:
+    return ", ".join(f"{value} as c{index}" for index, value in enumerate(values))

@@ -1,0 +1,155 @@
+"""One dump's columns: their names, their types, and the cells that they come from."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from dayfold.engines.duckdb import DuckDB
+from dayfold.model import types
+from dayfold.model.names import name_key
+from dayfold.model.types import Column, Kind, Type, widen
+from dayfold.sources.base import Reading
+from dayfold.sources.files import casts, inference
+from dayfold.sources.files.forms import Form, form_of, survey
+from dayfold.sources.files.inference import AmbiguousError, Habits, Spelling
+from dayfold.sources.files.layouts import Cell
+from dayfold.sources.files.limits import UnreadableError
+from dayfold.sources.files.scans import Scan
+from dayfold.sql import verbatim
+
+
+class BadDumpError(Exception):
+    """The message is the dump's problem, with its place."""
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """One cell of one scan, with the forms that it takes in each dump."""
+
+    scan: Scan
+    cell: Cell
+    key: str  # the `name_key` of its final name
+    forms: Mapping[Form, int]
+
+    def forms_in(self, number: int) -> frozenset[Form]:
+        return frozenset(form for form, bits in self.forms.items() if bits >> number & 1)
+
+
+@dataclass(frozen=True)
+class Typed:
+    """One column of one dump."""
+
+    column: Column
+    origins: Sequence[Origin]
+    spelling: Spelling  # of those that are text
+
+    def value(self, origin: Origin, wanted: Type) -> str:
+        cell = origin.cell
+        if cell.type:
+            return casts.converted(cell.value, cell.type, wanted)
+        return casts.parsed(cell.value, self.spelling, wanted)
+
+
+def origins_of(bench: DuckDB, scan: Scan, reading: Reading) -> list[Origin]:
+    cells = [_as_declared(cell, reading) for cell in scan.spread.cells]
+    samples = list(dict.fromkeys(cell.sample or cell.value for cell in cells if not cell.type))
+    forms = dict(zip(samples, survey(bench, scan.spread.rows, samples), strict=True))
+    return [
+        Origin(scan, cell, name_key(reading.renamed(cell.name)), forms.get(cell.sample or cell.value, {}))
+        for cell in cells
+    ]
+
+
+def _as_declared(cell: Cell, reading: Reading) -> Cell:
+    """A value that is to have another type than its own is judged by its spelling, as any text is."""
+    wanted = reading.types.get(name_key(reading.renamed(cell.name)))
+    if not wanted or cell.type == wanted:
+        return cell
+    return Cell(cell.name, casts.converted(cell.value, cell.type or types.TEXT, types.TEXT), bits=cell.bits)
+
+
+@dataclass
+class Typist:
+    """Types the dumps of one batch. Dumps tend to be alike, so each question is answered once."""
+
+    bench: DuckDB
+    reading: Reading
+    habits: Habits
+    origins: Sequence[Sequence[Origin]]  # of each scan
+    _spellings: dict[object, Spelling] = field(default_factory=dict)
+    _misfits: dict[tuple[Origin, Spelling], int] = field(default_factory=dict)
+
+    def columns(self, number: int) -> dict[str, Typed]:
+        """By the `name_key` of their final names. Raises BadDumpError."""
+        named = self._named(number)
+        forms = {key: frozenset().union(*(o.forms_in(number) for o in origins)) for key, origins in named.items()}
+        usual = next((origins[0].scan.layout.mark for origins in named.values()), None)
+        habits = inference.shown_by(forms.values(), replace(self.habits, usual_mark=usual))
+        return {key: self._typed(number, origins, forms[key], habits) for key, origins in named.items()}
+
+    def _named(self, number: int) -> dict[str, list[Origin]]:
+        named: dict[str, list[Origin]] = defaultdict(list)
+        for origins in self.origins:
+            if not origins or not origins[0].scan.bits >> number & 1:
+                continue
+            for place, origin in enumerate(origins, 1):
+                if not origin.cell.bits >> number & 1:
+                    continue
+                if not origin.key:
+                    if not origin.cell.type and not origin.forms_in(number):
+                        continue
+                    name = f"column{place}"
+                    origin = replace(
+                        origin, cell=replace(origin.cell, name=name), key=name_key(self.reading.renamed(name))
+                    )
+                if twin := next((other for other in named[origin.key] if other.scan is origin.scan), None):
+                    place_ = next(file.written.place for n, file in origin.scan.files if n == number)
+                    raise BadDumpError(
+                        f"{place_}: the columns {twin.cell.name!r} and {origin.cell.name!r} are both named "
+                        f"{self.reading.renamed(origin.cell.name)}. Give each its own name."
+                    )
+                named[origin.key].append(origin)
+        return named
+
+    def _typed(self, number: int, origins: Sequence[Origin], forms: frozenset[Form], habits: Habits) -> Typed:
+        key = origins[0].key
+        wanted, is_key = self.reading.types.get(key), key in self.reading.keys
+        if (question := (forms, habits, wanted, is_key)) not in self._spellings:
+            try:
+                self._spellings[question] = (
+                    inference.declared(wanted, forms, habits)
+                    if wanted
+                    else inference.spelling_of(forms, habits, is_key=is_key)
+                )
+            except AmbiguousError as error:
+                origin = next(o for o in origins if any(form.name in error.forms for form in o.forms_in(number)))
+                unclear = f"{form_of(f'trim({origin.cell.value})')} in (select unnest({error.forms}))"
+                raise self._blame(number, origin, unclear, f"{error} Or declare the column text with --type.") from None
+        spelling = self._spellings[question]
+        for origin in origins if wanted and wanted.kind is not Kind.TEXT else ():
+            self._check(number, origin, spelling)
+        type_ = wanted or reduce(widen, (origin.cell.type or spelling.type for origin in origins))
+        return Typed(Column(origins[0].cell.name.strip(), type_), origins, spelling)
+
+    def _check(self, number: int, origin: Origin, spelling: Spelling) -> None:
+        if origin.cell.type:
+            return
+        misfit = f"{origin.cell.value} is not null and ({casts.fits(origin.cell.value, spelling)}) is not true"
+        if (origin, spelling) not in self._misfits:
+            query = f"select coalesce(bit_or(seen), 0) from {origin.scan.spread.rows} where {misfit}"
+            self._misfits[origin, spelling] = self.bench.fetch(verbatim(query))[0][0]
+        if self._misfits[origin, spelling] >> number & 1:
+            why = f"does not fit its declared type, {spelling.type}. Correct the file, or declare a wider type."
+            raise self._blame(number, origin, misfit, why)
+
+    def _blame(self, number: int, origin: Origin, condition: str, why: str) -> BadDumpError:
+        cell, scan = origin.cell, origin.scan
+        query = f"select min({cell.value}) from {scan.spread.rows} where seen & {1 << number} <> 0 and {condition}"
+        value = self.bench.fetch(verbatim(query))[0][0]
+        files = [file.written for n, file in scan.files if n == number]
+        found = (
+            (file, line) for file in files if (line := file.layout.line_of(self.bench, file.path, cell.name, value))
+        )
+        file, line = next(found, (files[0], None))
+        return BadDumpError(UnreadableError(f"{value[:80]!r} in {cell.name.strip()} {why}", line).at(file.place))

@@ -1,0 +1,161 @@
+"""CSV and its kin. DuckDB reads them with its sniffing off; Python reads their first rows, and those it fails on."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from dayfold.engines.duckdb import DuckDB
+from dayfold.model.errors import counted
+from dayfold.sources.files.layouts import Cell, Layout, Spread, listed, quoted
+from dayfold.sources.files.limits import MOST_ROW_BYTES, UnreadableError, check_columns, row_too_long
+from dayfold.sources.files.text import as_utf8, is_utf8
+
+_SEPARATORS = ",\t;|"
+_FIRST_ROWS = 30
+_VALUE = re.compile(r"[-+]?[0-9][-0-9.,/: ]*")
+
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Delimited(Layout):
+    header: tuple[str, ...]
+    separator: str = ","
+    above: int = 0  # rows before the header
+
+    @property
+    def mark(self) -> str | None:
+        return {",": ".", ";": ","}.get(self.separator)
+
+    @property
+    def width(self) -> int:
+        return len(self.header)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether DuckDB finds the first row. It takes the first line break in a file for the end of every row."""
+        return not self.above and not any("\n" in name or "\r" in name for name in self.header)
+
+    def relation(self, paths: Sequence[Path]) -> str:
+        columns = ", ".join(f"c{index}: 'varchar'" for index in range(self.width))
+        return (
+            f"read_csv({listed(paths)}, auto_detect = false, header = true, columns = {{{columns}}}, "
+            f"delim = {quoted(self.separator)}, quote = '\"', escape = '\"', comment = '', strict_mode = true, "
+            "compression = 'none', hive_partitioning = false, "
+            f"max_line_size = {MOST_ROW_BYTES}, buffer_size = {MOST_ROW_BYTES + 1})"
+        )
+
+    def spread(self, bench: DuckDB, rows: str) -> Spread:
+        cells = [Cell(name, f"c{index}") for index, name in enumerate(self.header)]
+        filled = " ".join(f"when ltrim({cell.value}) <> '' then true" for cell in cells)
+        return Spread(f"(from {rows} where case when c0 >= '!' then true {filled} end)", cells)
+
+    def mended(self, path: Path, spare: Path) -> Path:
+        if not is_utf8(path):
+            path = as_utf8(path, spare.with_suffix(".utf8"))
+        with spare.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter=self.separator)
+            writer.writerow(f"c{index}" for index in range(self.width))
+            writer.writerows(row for _, row in self._body(path))
+        return spare
+
+    def line_of(self, bench: DuckDB, path: Path, name: str, value: str) -> int | None:
+        places = [place for place, known in enumerate(self.header) if known == name]
+        return next((line for line, row in self._body(path) for place in places if row[place] == value), None)
+
+    def _body(self, path: Path) -> Iterator[tuple[int, Row]]:
+        # Empty names at the end of a header come of separators that rows need not repeat.
+        least = _reach(self.header)
+        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            for line, row in islice(_rows(_bounded(file), self.separator), self.above + 1, None):
+                if not (reach := _reach(row)):
+                    continue
+                if len(row) < least or reach > self.width:
+                    raise UnreadableError(
+                        f"the row has {counted(len(row), 'cell')} and the header has {self.width}. Correct the file.",
+                        line,
+                    )
+                yield line, (row + [""] * (self.width - len(row)))[: self.width]
+
+
+def _bounded(file: io.TextIOBase) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MOST_ROW_BYTES), ""), 1):
+        if len(line) > MOST_ROW_BYTES // 4 and len(line.encode()) >= MOST_ROW_BYTES:
+            raise row_too_long(number)
+        yield line
+
+
+def _rows(lines: Iterable[str], separator: str, *, strict: bool = True) -> Iterator[tuple[int, Row]]:
+    """Each row with the line that it starts on."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_BYTES))
+    reader = csv.reader(lines, delimiter=separator, strict=strict)
+    line = 1
+    try:
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "limit" in str(error):
+            raise row_too_long(line) from None
+        raise UnreadableError(
+            "a quoted cell is not closed, or has a lone quote in it. Correct the file.", line
+        ) from None
+
+
+def _reach(row: Sequence[str]) -> int:
+    """How many cells there are up to the last that is not blank."""
+    return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell.strip()), 0)
+
+
+def header_at(rows: Sequence[Row]) -> int | None:
+    """Which of a table's first rows is its header. Titles and notes above it fill far fewer cells than it does."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    most = max(filled, default=0)
+    for index, count in enumerate(filled):
+        below = filled[index + 1 :]
+        set_apart = (
+            count < most
+            and 0 in below[:4]
+            and most in below[below.index(0) :][:3]
+            and most not in below[: below.index(0)]
+        )
+        if count == most > 0 or (count > most / 2 and not (set_apart and _names_follow(rows[index + 1 :], most))):
+            return index
+        if count and not _names_follow(rows[index + 1 :], most):
+            return index
+    return None
+
+
+def _names_follow(rows: Sequence[Row], most: int) -> bool:
+    """Whether the first full row could be a header: one that holds numbers or dates is data."""
+    full = next(cells for row in rows if len(cells := [cell.strip() for cell in row if cell.strip()]) > most / 2)
+    return not _VALUE.fullmatch(full[0]) and sum(bool(_VALUE.fullmatch(cell)) for cell in full) in (0, *range(3, most))
+
+
+def layout_of(path: Path, separator: str | None) -> Delimited | None:
+    """None for a file with nothing in it."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines = list(islice(_bounded(file), _FIRST_ROWS))
+        while "".join(lines).count('"') % 2 and len(lines) < 1_000 and (more := list(islice(_bounded(file), 97))):
+            lines += more
+    if lines and (named := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
+        separator, lines[0] = separator or named[1], "\n"
+    candidates = [separator] if separator else [s for s in _SEPARATORS if any(s in line for line in lines)] or [","]
+    tables = {s: [row for _, row in islice(_rows(lines, s, strict=False), _FIRST_ROWS)] for s in candidates}
+    separator = max(tables, key=lambda candidate: _evenness(tables[candidate]))
+    rows = tables[separator]
+    if (above := header_at(rows)) is None:
+        return None
+    check_columns(len(rows[above]))
+    return Delimited(tuple(rows[above]), separator, above)
+
+
+def _evenness(rows: Sequence[Row]) -> tuple[bool, int, int]:
+    """How much like a table the rows are: a header that splits, and many rows as wide as it is."""
+    width = len(rows[above]) if (above := header_at(rows)) is not None else 0
+    return width > 1, Counter(map(len, rows))[width] - (above or 0), width

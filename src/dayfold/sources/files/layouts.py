@@ -1,0 +1,86 @@
+"""What the readers of all formats have in common. The SQL here and in them is for the workbench alone."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dayfold.engines.duckdb import DuckDB
+from dayfold.engines.duckdb.dialect import DuckDBDialect
+from dayfold.model.types import Type
+
+DIALECT = DuckDBDialect()
+EVERY_DUMP = -1
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def listed(paths: Iterable[Path]) -> str:
+    """Paths for one of DuckDB's readers, which take each for a glob."""
+    return "[" + ", ".join(quoted(re.sub(r"[*?\[]", r"[\g<0>]", str(path))) for path in paths) + "]"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One column of a layout's rows."""
+
+    name: str  # as the file has it
+    value: str  # SQL
+    type: Type | None = None  # None for text whose type is still to be found
+    sample: str | None = None  # SQL for text to infer from, where the format says more than the value does
+    bits: int = EVERY_DUMP  # the dumps that have this column
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Rows as cells, with `seen` beside them."""
+
+    rows: str  # SQL for a table or subquery
+    cells: Sequence[Cell]
+    faulty: int = 0  # the dumps in which some file needs a closer look
+
+
+class Layout(ABC):
+    """All that a scan must know of a file. Files of equal layouts are read by one statement."""
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark that such files tend to have, if they tend to either."""
+        return "."
+
+    @property
+    @abstractmethod
+    def width(self) -> int: ...
+
+    @abstractmethod
+    def relation(self, paths: Sequence[Path]) -> str:
+        """A table function with the raw columns c0, c1, ... and `file_index`. It fails on a file that is amiss."""
+
+    @abstractmethod
+    def spread(self, bench: DuckDB, rows: str) -> Spread:
+        """The cells of a table that has the raw columns and `seen`."""
+
+    @abstractmethod
+    def mended(self, path: Path, spare: Path) -> Path:
+        """A file that the scan failed on, written so that it will not. Raises UnreadableError if it is truly bad."""
+
+    @abstractmethod
+    def line_of(self, bench: DuckDB, path: Path, name: str, value: str) -> int | None:
+        """The line, or in a file without lines the row, where a column first has a value."""
+
+    def kept(self, index: int) -> str:
+        """A raw column as it is stored."""
+        return f"c{index}"
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A file that is ready to scan."""
+
+    place: str
+    path: Path
+    layout: Layout
+    labels: tuple[tuple[str, str | None], ...] = ()  # columns that its folders give it, as in `country=JP/`

@@ -1,0 +1,121 @@
+"""One scan for all the files of a layout, and the search for the files to blame when it fails."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from dayfold.engines.duckdb import DuckDB
+from dayfold.model.errors import EngineError
+from dayfold.model.names import TableName, name_key
+from dayfold.sources.files.layouts import DIALECT, Cell, Layout, Spread, quoted
+from dayfold.sources.files.limits import UnreadableError
+from dayfold.sources.files.opening import Ready
+from dayfold.sources.piles import mask
+from dayfold.sql import verbatim
+
+# What says nothing about a file. It must fail the run rather than be held against a dump.
+_MACHINE_FAULT = re.compile("Out of Memory|No space left|Too many open files|INTERRUPT|Could not write", re.I)
+
+Files = Sequence[tuple[int, Ready]]  # each with the number of its dump
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The distinct raw rows of the files that share a layout."""
+
+    layout: Layout
+    files: Files
+    table: TableName
+    spread: Spread
+
+    @property
+    def bits(self) -> int:
+        return mask({number for number, _ in self.files})
+
+
+def raw_rows(files: Files) -> str:
+    """SQL for every row of files that share a layout: c0, c1, ..., then l0, l1, ... for their labels, and `seen`."""
+    opened = [file.scanned for _, file in files]
+    layout = opened[0].layout
+    columns = [f"c{index}" for index in range(layout.width)]
+    for index in range(len(opened[0].labels)):
+        values = ("null" if (value := file.labels[index][1]) is None else quoted(value) for file in opened)
+        columns.append(f"([{', '.join(values)}]::varchar[])[file_index::bigint + 1] as l{index}")
+    numbers = [number for number, _ in files]
+    in_step = numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    number = f"(file_index::bigint + {numbers[0]})" if in_step else f"{numbers}[file_index::bigint + 1]"
+    relation = layout.relation([file.path for file in opened])
+    return f"select {', '.join(columns)}, 1::bigint << {number} as seen from {relation}"
+
+
+@dataclass
+class Scanner:
+    bench: DuckDB
+    folder: Path
+    problems: dict[int, str] = field(default_factory=dict)
+
+    def scans(self, files: Files) -> Iterator[Scan]:
+        groups: dict[object, list[tuple[int, Ready]]] = defaultdict(list)
+        for number, file in files:
+            groups[file.scanned.layout, tuple(name for name, _ in file.scanned.labels)].append((number, file))
+        for group in groups.values():
+            try:
+                scan = self._scan(group)
+            except EngineError as error:
+                if _MACHINE_FAULT.search(str(error).splitlines()[0]):
+                    raise
+                if not (sound := self._sound(group)):
+                    continue
+                scan = self._scan(sound)
+            for number, file in scan.files:
+                if scan.spread.faulty >> number & 1:
+                    self._mended(number, file)
+            for number, file in scan.files:
+                if scan.spread.faulty >> number & 1:
+                    self.problems.setdefault(number, f"{file.written.place}: its rows cannot be taken apart.")
+            yield scan
+
+    def _scan(self, files: Files) -> Scan:
+        first = files[0][1].scanned
+        layout, labels = first.layout, [f"l{index}" for index in range(len(first.labels))]
+        raw = ", ".join([f"c{index}" for index in range(layout.width)] + labels)
+        kept = ", ".join([f"{layout.kept(index)} as c{index}" for index in range(layout.width)] + labels)
+        piled = f"select {raw}, bit_or(seen) as seen from ({raw_rows(files)}) group by {raw}"
+        table = self.bench.scratch(verbatim(f"select {kept}, seen from ({piled})"))
+        spread = layout.spread(self.bench, DIALECT.table(table))
+        inside = {name_key(cell.name) for cell in spread.cells}
+        extra = [Cell(name, label) for (name, _), label in zip(first.labels, labels, strict=True)]
+        cells = [*spread.cells, *(cell for cell in extra if name_key(cell.name) not in inside)]
+        return Scan(layout, files, table, replace(spread, cells=cells))
+
+    def _sound(self, files: Files) -> Files:
+        """The files that can be scanned, mended where need be. The others' dumps get their problems."""
+        sound = []
+        for number, file in files:
+            if number not in self.problems and self._failure(file) and (mended := self._mended(number, file)):
+                file = mended
+                if failure := self._failure(file):
+                    self.problems[number] = f"{file.written.place}: it cannot be parsed ({failure})."
+            sound.append((number, file))
+        return [(number, file) for number, file in sound if number not in self.problems]
+
+    def _failure(self, file: Ready) -> str | None:
+        try:
+            self.bench.fetch(verbatim(f"select max(hash(columns(*))) from ({raw_rows([(0, file)])})"))
+        except EngineError as error:
+            if _MACHINE_FAULT.search(said := str(error).splitlines()[0]):
+                raise
+            return said
+        return None
+
+    def _mended(self, number: int, file: Ready) -> Ready | None:
+        spare = self.folder / f"mended-{sum(1 for _ in self.folder.iterdir())}"
+        try:
+            return replace(
+                file, scanned=replace(file.scanned, path=file.written.layout.mended(file.written.path, spare))
+            )
+        except UnreadableError as error:
+            self.problems.setdefault(number, error.at(file.written.place))
+            return None

@@ -1,0 +1,163 @@
+"""Dated files as a dated source."""
+
+import hashlib
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from functools import reduce
+from pathlib import Path
+
+from dayfold.engines import Engine
+from dayfold.model.errors import UsageError
+from dayfold.model.names import TableName
+from dayfold.model.types import Column, Kind, Schema, widen, widen_schemas
+from dayfold.sources.base import CHUNK, Dump, Reading
+from dayfold.sources.files.batch import FileBatch
+from dayfold.sources.files.columns import BadDumpError, Typed, Typist, origins_of
+from dayfold.sources.files.forms import ORDERS
+from dayfold.sources.files.inference import Habits
+from dayfold.sources.files.limits import UnreadableError
+from dayfold.sources.files.listing import Listing
+from dayfold.sources.files.opening import Opener, Ready
+from dayfold.sources.files.parquet import Parquet
+from dayfold.sources.files.records import nested_types
+from dayfold.sources.files.scans import Files, Scanner
+from dayfold.sources.open import SourceSpec
+
+
+class FileSource:
+    def __init__(self, spec: SourceSpec, engine: Engine) -> None:
+        _check(spec)
+        self._spec = spec
+        self._engine = engine
+        self._listing = Listing.of(spec.address)
+
+    @property
+    def address(self) -> str:
+        return self._listing.address
+
+    @property
+    def name(self) -> str:
+        """The last word of the address that is no date, extension or wildcard."""
+        undated = re.sub(r"\{date[^}]*\}", "*", self.address)
+        for segment in reversed(undated.split("/")):
+            stem = re.sub(r"(\.[A-Za-z]\w*)+$|^\w+=.*|^part\b.*|\[.*?\]|[0-9][-_.0-9T]{3,}|^[0-9]+$", "", segment)
+            if word := "_".join(re.findall(r"[^\W_]+", stem)):
+                return word
+        return "files"
+
+    def includes(self, table: TableName) -> bool:
+        return False
+
+    def dumps(self) -> list[Dump]:
+        return self._listing.dumps()
+
+    def digest(self, dump: Dump) -> str:
+        digests = []
+        with _spare_folder() as folder:
+            for part in dump.parts:
+                try:
+                    with self._listing.store.local(part.name, folder / "part").open("rb") as file:
+                        digests.append(hashlib.file_digest(file, "sha256").digest())
+                except OSError:
+                    return dump.fingerprint
+        return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]
+
+    def read(self, dumps: Sequence[Dump], reading: Reading) -> FileBatch:
+        with _spare_folder() as folder:
+            return self._read(dumps, *self._open(dumps, folder), reading, folder)
+
+    def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
+        described: dict[datetime, Schema | str] = {}
+        for start in range(0, len(dumps), CHUNK):
+            described |= self._describe(dumps[start : start + CHUNK])
+        return described
+
+    def _describe(self, dumps: Sequence[Dump]) -> dict[datetime, Schema | str]:
+        with _spare_folder() as folder:
+            files, problems = self._open(dumps, folder)
+            # Only Parquet says what it holds without being read.
+            unread = {n for n, file in files if not isinstance(file.scanned.layout, Parquet) or file.scanned.labels}
+            batch = self._read(dumps, [pair for pair in files if pair[0] in unread], problems, Reading(), folder)
+        described: dict[datetime, Schema | str] = dict(batch.problems)
+        for number, columns in batch.columns.items():
+            layouts = [file.scanned.layout for n, file in files if n == number]
+            schemas = list(dict.fromkeys(layout.schema for layout in layouts if isinstance(layout, Parquet)))
+            if number in unread:
+                schemas = [tuple(self._with_fields(typed, number) for typed in columns.values())]
+            described[dumps[number].moment] = schemas[0] if len(schemas) == 1 else widen_schemas(schemas)
+        for scan in batch.scans:
+            self._engine.workbench.drop(scan.table)
+        return dict(sorted(described.items()))
+
+    def _with_fields(self, typed: Typed, number: int) -> Column:
+        if typed.column.type.kind is not Kind.JSON:
+            return typed.column
+        found = [
+            type_
+            for origin in typed.origins
+            if origin.cell.sample
+            for type_ in nested_types(self._engine.workbench, origin.scan.spread.rows, origin.cell, 1 << number)
+        ]
+        return replace(typed.column, type=reduce(widen, found, typed.column.type))
+
+    def _open(self, dumps: Sequence[Dump], folder: Path) -> tuple[Files, dict[int, str]]:
+        parts = [(number, part) for number, dump in enumerate(dumps) for part in dump.parts]
+        opened = Opener(self._listing, self._spec, folder).open(self._engine.workbench, [part for _, part in parts])
+        problems: dict[int, str] = {}
+        for number, part in parts:
+            if isinstance(error := opened[part.name], UnreadableError):
+                problems.setdefault(number, error.at(self._listing.place(part.name)))
+        files = [(n, file) for n, part in parts if n not in problems and isinstance(file := opened[part.name], Ready)]
+        return files, problems
+
+    def _read(
+        self, dumps: Sequence[Dump], files: Files, problems: dict[int, str], reading: Reading, folder: Path
+    ) -> FileBatch:
+        bench = self._engine.workbench
+        scans = list(Scanner(bench, folder, problems).scans(files))
+        problems |= self._changed(dumps)
+        habits = Habits(self._spec.decimal, self._spec.date_order)
+        typist = Typist(bench, reading, habits, [origins_of(bench, scan, reading) for scan in scans])
+        columns = {}
+        for number in range(len(dumps)):
+            try:
+                if number not in problems:
+                    columns[number] = typist.columns(number)
+            except BadDumpError as error:
+                problems[number] = str(error)
+        moments = [dump.moment for dump in dumps]
+        return FileBatch(self._engine, moments, scans, columns, {moments[n]: problems[n] for n in sorted(problems)})
+
+    def _changed(self, dumps: Sequence[Dump]) -> dict[int, str]:
+        parts = [(number, part) for number, dump in enumerate(dumps) for part in dump.parts if part.stamp]
+        stamps = self._listing.store.stamps([part.name for _, part in parts])
+        return {
+            number: f"{self._listing.place(part.name)}: it changed while it was read. Run this again once it is whole."
+            for (number, part), stamp in zip(parts, stamps, strict=True)
+            if stamp != part.stamp
+        }
+
+
+@contextmanager
+def _spare_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
+        yield Path(folder)
+
+
+def _check(spec: SourceSpec) -> None:
+    if spec.day_column:
+        raise UsageError("--day-column is for a table: source. Files take their days from their names.")
+    if spec.decimal not in (None, ".", ","):
+        raise UsageError(f"--decimal takes . or , and not {spec.decimal!r}.")
+    if spec.date_order not in (None, *ORDERS):
+        raise UsageError(f"--date-order takes one of {', '.join(ORDERS)}, and not {spec.date_order!r}.")
+    if spec.separator is not None and not re.fullmatch(r'[^"\r\n\0]|\\t', spec.separator):
+        raise UsageError(f"--separator takes one character or \\t, and not {spec.separator!r}.")
+    try:
+        b" ".decode(spec.encoding or "utf-8", errors="ignore")
+    except (LookupError, ValueError):
+        raise UsageError(f"{spec.encoding!r} is not an encoding. Try cp932, big5, gb18030 or cp1252.") from None
