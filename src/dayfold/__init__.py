@@ -1,0 +1,29 @@
+"""Fold dated dumps of a table into type-2 history. Each command is a function here, of the same name and options."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from dayfold.model.errors import BusyError as BusyError
+from dayfold.model.errors import DayfoldError as DayfoldError
+from dayfold.model.errors import EngineError as EngineError
+from dayfold.model.errors import NotYetError as NotYetError
+from dayfold.model.errors import UsageError as UsageError
+
+if TYPE_CHECKING:
+    from dayfold.api.demo import *  # noqa: F403
+    from dayfold.api.history import *  # noqa: F403
+else:
+    # A module is imported when one of its names is first used, so that each command pays only for itself.
+    _MODULES = {
+        "demo": "demo",
+        "history": "fold retract asof diff trace verify FoldResult VerifyResult BadDumpsError NewestHeldError",
+    }
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                return getattr(import_module(f"dayfold.api.{module}"), name)
+        raise AttributeError(f"module 'dayfold' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *" ".join(_MODULES.values()).split()]

@@ -1,0 +1,3 @@
+from dayfold.cli import main
+
+main()

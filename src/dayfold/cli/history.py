@@ -1,0 +1,126 @@
+"""The commands on histories."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import dayfold
+from dayfold.cli import options
+from dayfold.cli.output import print_result, print_sql, print_table, say
+from dayfold.cli.progress import progress_bar
+from dayfold.cli.summary import fold_figures, fold_summary, verify_summary
+
+
+@click.command()
+@click.argument("source")
+@click.option("--key", metavar="A[,B]", help="The columns that identify a row.")
+@click.option("--into", metavar="TABLE", help="The history table (default: the source's name plus _history).")
+@click.option("--check-cols", metavar="A,B|all", help="Only a change in these columns starts a version.")
+@click.option("--ignore-cols", metavar="A,B", help="A change in these columns starts no version.")
+@click.option("--updated-at", metavar="COL", help="Date versions by this column instead of by the dumps.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["check", "timestamp"]),
+    help="What starts a version: changed values, or a later --updated-at (the default with --updated-at alone).",
+)
+@click.option(
+    "--hard-deletes",
+    type=click.Choice(["invalidate", "ignore", "new_record"]),
+    help="What a key's absence does: end its version (the default), nothing, or also add a deletion row.",
+)
+@click.option("--valid-to-current", metavar="SQL", help="What dbt_valid_to holds in open versions, in place of NULL.")
+@options.pairs("--meta-name", "meta_names", "META=NAME", "Another name for a dbt_ column.")
+@options.pairs("--rename", "rename", "OLD=NEW", "Read a column under another name.")
+@options.pairs("--type", "types", "COL=TYPE", "Declare a column's type. A value that does not fit makes its dump bad.")
+@click.option("--keep-latest-by", metavar="COL", help="Of several rows for a key in a dump, keep the greatest COL.")
+@click.option("--skip-bad", is_flag=True, help="Fold the good dumps and hold the bad ones as gaps.")
+@click.option("--accept", metavar="DAY", multiple=True, help="Take an empty, shrunken or retracted dump at its word.")
+@options.day_range
+@options.source_options
+@click.option("--rebuild", is_flag=True, help="Fold every dump again, as changed options need. Keeps a backup.")
+@click.option("--moved", is_flag=True, help="SOURCE is the new place of the dumps that the table was folded from.")
+@options.together(options.dry_run, options.db, options.output_format)
+def fold(format_: str, **given: Any) -> None:
+    """Fold a source's new and changed dumps into a type-2 history.
+
+    SOURCE is a folder, glob, pattern or object-store URL with dates in its names, or table:SCHEMA.NAME. Options are
+    remembered with the table.
+    """
+    try:
+        with progress_bar() as listener:
+            result = dayfold.fold(**given, listener=listener)
+    except dayfold.NewestHeldError as error:
+        print_fold(error.result, format_)
+        raise
+    print_fold(result, format_)
+
+
+@click.command()
+@click.argument("table")
+@click.argument("day")
+@options.together(options.dry_run, options.db, options.output_format)
+def retract(format_: str, **given: Any) -> None:
+    """Take a wrong dump out of a history, keeping a backup."""
+    with progress_bar() as listener:
+        result = dayfold.retract(**given, listener=listener)
+    print_fold(result, format_)
+
+
+@click.command()
+@click.argument("table")
+@click.argument("day")
+@options.together(options.db, options.output_format)
+def asof(format_: str, **given: Any) -> None:
+    """Print the source table as it was on a day."""
+    rows = dayfold.asof(**given)
+    print_table(rows, format_)
+    if not rows.num_rows:
+        say(f"{given['table']} has no rows as of {given['day']}. Is that before its first dump?")
+
+
+@click.command()
+@click.argument("table")
+@click.argument("first", metavar="DAY")
+@click.argument("second", metavar="DAY")
+@options.together(options.db, options.output_format)
+def diff(format_: str, **given: Any) -> None:
+    """Print the rows added, removed and changed between two days."""
+    print_table(dayfold.diff(**given), format_)
+
+
+@click.command()
+@click.argument("table")
+@click.argument("key", nargs=-1, required=True)
+@options.together(options.db, options.output_format)
+def trace(table: str, key: tuple[str, ...], db: str, format_: str) -> None:
+    """Print one key's versions.
+
+    Give a value for each part of the key, and '' for a part that is NULL.
+    """
+    print_table(dayfold.trace(table, *key, db=db), format_)
+
+
+@click.command()
+@click.argument("table")
+@options.together(options.db, options.output_format)
+def verify(format_: str, **given: Any) -> None:
+    """Check a history's invariants, and the dumps against it."""
+    with progress_bar() as listener:
+        result = dayfold.verify(**given, listener=listener)
+    figures = {"table": result.table, "versions": result.versions, "problems": len(result.problems)}
+    print_result(result, format_, figures, verify_summary(result))
+    if not result.ok:
+        raise SystemExit(1)
+
+
+def print_fold(result: dayfold.FoldResult, format_: str) -> None:
+    if result.versions is None and format_ == "table":
+        say(fold_summary(result))
+        print_sql(result.sql)
+    else:
+        print_result(result, format_, fold_figures(result), fold_summary(result))
+
+
+COMMANDS = (fold, asof, diff, trace, verify, retract)

@@ -1,0 +1,56 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+db = click.option(
+    "--db",
+    default="dayfold.duckdb",
+    envvar="DAYFOLD_DB",
+    metavar="FILE|URL",
+    help="A DuckDB file (default: dayfold.duckdb), or a postgresql://, spark://, sc://, bigquery:// or snowflake:// "
+    "URL. Also read from DAYFOLD_DB.",
+)
+output_format = click.option(
+    "--format", "format_", type=click.Choice(["table", "csv", "json"]), default="table", help="How to print results."
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Print the plan and the SQL, and write nothing.")
+
+
+def together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+day_range = together(
+    click.option("--from", "from_", metavar="DAY", help="Start at this day."),
+    click.option("--to", metavar="DAY", help="Stop after this day."),
+)
+source_options = together(
+    click.option("--day-column", metavar="COL", help="The column that says which dump a table's row belongs to."),
+    click.option("--encoding", metavar="NAME", help="The encoding of text files, where it is not found."),
+    click.option("--separator", metavar="CHAR", help="The separator of text files, where it is not found."),
+    click.option("--decimal", metavar=".|,", help="The decimal mark, where 1,234 could be either."),
+    click.option("--date-order", metavar="dmy|mdy|ymd", help="The order in values such as 03/04/2024."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
+)
+
+
+def pairs(flag: str, name: str, metavar: str, help: str) -> Decorator:
+    """A repeatable LEFT=RIGHT option, which arrives as a mapping or None."""
+
+    def parse(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+        split = [text.rpartition("=") for text in given]
+        if not all(left.strip() and right.strip() for left, _, right in split):
+            raise click.BadParameter(f"write {metavar}.")
+        return {left.strip(): right.strip() for left, _, right in split} or None
+
+    return click.option(flag, name, metavar=metavar, multiple=True, callback=parse, help=help)

@@ -1,0 +1,1 @@
+"""Type-2 history from dumps: folding it, repairing it, asking it and checking it."""

@@ -1,0 +1,147 @@
+"""How a history lies in its table, and the way between that and the numbered columns that our queries use.
+
+Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestamps, with NULL for open.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
+from dayfold.model.errors import DayfoldError
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import INSTANTS, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position
+from dayfold.sources.piles import cells, numbered
+from dayfold.sql import Dialect, Sql, all_of, as_, convert, literal, name, null, own, phrase, sql, verbatim
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: HistorySpec
+    schema: Schema  # the source's columns, in their first spelling
+    dialect: Dialect
+
+    @cached_property
+    def key(self) -> list[int]:
+        return [self.index(column) for column in self.spec.key]
+
+    @cached_property
+    def compared(self) -> list[int]:
+        """The tracked columns that are no part of the key."""
+        return [n for n, column in enumerate(self.schema) if n not in self.key and self.spec.tracks(column.name)]
+
+    @property
+    def tracks_all(self) -> bool:
+        return len(self.key) + len(self.compared) == len(self.schema)
+
+    @property
+    def is_lossless(self) -> bool:
+        """Whether the table and the ledger reproduce each dump's values."""
+        return self.tracks_all and self.records_deletes and not self.spec.updated_at
+
+    @property
+    def records_deletes(self) -> bool:
+        return self.spec.hard_deletes is not HardDeletes.IGNORE
+
+    @property
+    def has_deletion_rows(self) -> bool:
+        return self.spec.hard_deletes is HardDeletes.NEW_RECORD
+
+    @cached_property
+    def time_type(self) -> Type:
+        declared = self.schema[self.index(self.spec.updated_at)].type if self.spec.updated_at else None
+        return declared if declared and declared.kind is not Kind.NULL else self.dialect.instant
+
+    def index(self, column: str) -> int:
+        found = position(self.schema, column)
+        assert found is not None, "a layout has every column that its spec names"
+        return found
+
+    def cells(self, of: str | None = None) -> list[Sql]:
+        return cells(len(self.schema), of)
+
+    def key_cells(self, of: str | None = None) -> list[Sql]:
+        return [own(f"c{index}", of) for index in self.key]
+
+    def same_key(self, left: str, right: str) -> Sql:
+        """A join on the key. Only a composite key can have a NULL part."""
+        pairs = list(zip(self.key_cells(left), self.key_cells(right), strict=True))
+        if len(pairs) == 1:
+            return sql(":a = :b", a=pairs[0][0], b=pairs[0][1])
+        return all_of(phrase("same_key", *pair) for pair in pairs)
+
+    def meta_name(self, meta: str) -> str:
+        return self.dialect.column_name(self.spec.meta_names.get(meta, meta))
+
+    @cached_property
+    def stored_schema(self) -> Schema:
+        types = (TEXT, self.time_type, self.time_type, self.time_type, TEXT)
+        metas = [Column(self.meta_name(meta), type_) for meta, type_ in zip(META_COLUMNS, types, strict=True)]
+        return (*self.dialect.stored(self.schema), *metas[: None if self.has_deletion_rows else -1])
+
+    def is_stored_like(self, other: "Layout") -> bool:
+        def shape(layout: Layout) -> list[object]:
+            return [(c.name, c.type.kind, self.dialect.type_name(c.type)) for c in layout.stored_schema]
+
+        return shape(self) == shape(other)
+
+    def check(self, node: str) -> None:
+        """Refuse columns that this table could not hold."""
+        names = [name_key(column.name) for column in self.stored_schema]
+        if len(set(names)) < len(names):
+            twice = next(column for column in names if names.count(column) > 1)
+            raise DayfoldError(
+                f"{node}: two columns would both be stored as {twice}. Nothing was written. Give one a --rename."
+            )
+        if self.time_type.kind not in INSTANTS:
+            raise DayfoldError(
+                f"{node}: --updated-at needs dates or timestamps, but {self.spec.updated_at} holds {self.time_type}. "
+                f"Nothing was written. Add --type '{self.spec.updated_at}=timestamp' to see the values that are not."
+            )
+
+    def stored_rows(self, table: TableName) -> Sql:
+        """The table's rows, with `scd_id`, and `is_deleted` for the rows that only mark a deletion."""
+        valid_to = name(self.meta_name("dbt_valid_to"))
+        if self.spec.valid_to_current:
+            valid_to = sql("nullif(:valid_to, :current)", valid_to=valid_to, current=self._current())
+        deleted = sql("coalesce(:flag, '') = 'True'", flag=name(self.meta_name("dbt_is_deleted")))
+        return sql(
+            """select :cells, :since as valid_from, :until as valid_to, :id as scd_id, :deleted as is_deleted
+               from :table as dayfold_history""",
+            cells=numbered([name(column.name) for column in self.dialect.stored(self.schema)]),
+            since=convert(name(self.meta_name("dbt_valid_from")), self.time_type, TIMESTAMP),
+            until=convert(valid_to, self.time_type, TIMESTAMP),
+            id=name(self.meta_name("dbt_scd_id")),
+            deleted=deleted if self.has_deletion_rows else literal(False),
+            table=table,
+        )
+
+    def live_rows(self, table: TableName) -> Sql:
+        return sql("select * from :rows as s where not is_deleted", rows=self.stored_rows(table))
+
+    def cells_from(self, old: "Layout", of: str | None = None) -> list[Sql]:
+        """The cells of another layout, as this one's."""
+
+        def value(column: Column) -> Sql:
+            index = position(old.schema, column.name)
+            if index is None:
+                return null(column.type)
+            return convert(own(f"c{index}", of), old.schema[index].type, column.type)
+
+        return numbered([value(column) for column in self.schema])
+
+    def retyped(self, types: dict[str, Type]) -> "Layout":
+        schema = tuple(replace(column, type=types.get(name_key(column.name), column.type)) for column in self.schema)
+        return replace(self, schema=schema)
+
+    def published(self, rows: Sql) -> Sql:
+        """Rows with `scd_id` and `is_deleted`, as the table stores them."""
+        since, until = (convert(own(time), TIMESTAMP, self.time_type) for time in ("valid_from", "valid_to"))
+        if self.spec.valid_to_current:
+            until = sql("coalesce(:until, :current)", until=until, current=self._current())
+        deleted = sql("case when is_deleted then 'True' else 'False' end")
+        values = (*self.cells(), own("scd_id"), since, since, until, deleted)
+        columns = [as_(value, name(column.name)) for column, value in zip(self.stored_schema, values, strict=False)]
+        return sql("select :columns from :rows as r", columns=columns, rows=rows)
+
+    def _current(self) -> Sql:
+        return verbatim(f"CAST({self.spec.valid_to_current} AS {self.dialect.type_name(self.time_type)})")

@@ -1,0 +1,103 @@
+"""Pieces: stretches of time over which a row stood, from new dumps and from the stored history alike.
+
+A piece is c0, c1, ..., `valid_from`, `valid_to`. One key's pieces never overlap, but may touch and be the same.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from itertools import groupby
+
+from dayfold.history.chunk import Chunk
+from dayfold.history.layout import Layout
+from dayfold.model.names import TableName
+from dayfold.model.types import TIMESTAMP, Column
+from dayfold.sql import Sql, own, phrase, sql, union_all, values
+
+Segment = tuple[datetime, datetime, datetime | None]
+
+
+def runs(layout: Layout, chunk: Chunk, rows: Sql | TableName, following: Mapping[datetime, datetime]) -> Sql:
+    """Each run of set bits as a piece. Few patterns of bits are distinct, so runs are worked out once for each."""
+    seen, links = own("seen"), chunk.links(following)
+    continued = phrase("shift_left", phrase("bit_and", seen, links), 1)
+    continuing = phrase("bit_and", phrase("shift_right", seen, 1), links)
+    edges = sql(
+        "select seen, :firsts as firsts, :lasts as lasts from (select distinct seen from :rows as r) as d",
+        firsts=phrase("bit_and", seen, phrase("bit_not", continued)),
+        lasts=phrase("bit_and", seen, phrase("bit_not", continuing)),
+        rows=rows,
+    )
+    starts = sql(
+        "select e.seen, s.valid_from, :later as later from :edges as e cross join :slots as s where :starts_here <> 0",
+        later=phrase("bit_and", sql("e.lasts"), sql("0 - s.flag")),
+        starts_here=phrase("bit_and", sql("e.firsts"), sql("s.flag")),
+        edges=edges,
+        slots=chunk.slots(following),
+    )
+    return sql(
+        """select :cells, t.valid_from, t.valid_to
+           from :rows as p
+           join (select a.seen, a.valid_from, z.valid_to from :starts as a join :slots as z on z.flag = :lowest) as t
+             on p.seen = t.seen""",
+        cells=layout.cells("p"),
+        rows=rows,
+        starts=starts,
+        slots=chunk.slots(following),
+        lowest=phrase("bit_and", sql("a.later"), sql("0 - a.later")),
+    )
+
+
+def kept_segments(
+    before: Collection[datetime], timeline: Sequence[datetime], read: Collection[datetime]
+) -> list[Segment]:
+    """The unbroken stretches of dumps that only the stored history speaks for: first, last and the dump after."""
+    following = dict(zip(timeline, [*timeline[1:], None], strict=True))
+    stretches = groupby(sorted({*before, *timeline}), lambda moment: moment in following and moment not in read)
+    kept = (list(moments) for is_kept, moments in stretches if is_kept)
+    return [(moments[0], moments[-1], following[moments[-1]]) for moments in kept]
+
+
+def clipped(layout: Layout, old: Layout, stored: Sql, segments: Sequence[Segment]) -> Sql:
+    """Stored versions cut down to the segments."""
+    columns = tuple(Column(name, TIMESTAMP) for name in ("first_dump", "last_dump", "next_dump"))
+    return sql(
+        """select :cells, greatest(s.valid_from, g.first_dump) as valid_from,
+                  case when s.valid_to <= g.last_dump then s.valid_to else g.next_dump end as valid_to
+           from :stored as s cross join :segments as g
+           where s.valid_from <= g.last_dump and (s.valid_to is null or s.valid_to > g.first_dump)""",
+        cells=layout.cells_from(old, "s"),
+        stored=stored,
+        segments=values(columns, segments),
+    )
+
+
+def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
+    """The keys on which a chunk and the stored versions disagree, with the dumps concerned in `seen`."""
+    moments = list(chunk.flags)
+    tracked = [own(f"c{index}") for index in (*layout.key, *layout.compared)]
+    claimed = sql(":a - :b", a=chunk.flags_from(own("valid_from")), b=chunk.flags_from(own("valid_to")))
+    both = union_all(
+        [
+            sql("select :tracked, seen, 0 as claimed from :pile as p", tracked=tracked, pile=chunk.table),
+            sql(
+                """select :tracked, 0 as seen, :claimed as claimed from :stored as s
+                   where valid_from <= :last and (valid_to is null or valid_to > :first)""",
+                tracked=tracked,
+                claimed=claimed,
+                stored=stored,
+                first=moments[0],
+                last=moments[-1],
+            ),
+        ]
+    )
+    seen, claimed = phrase("bit_or", own("seen", "b")), phrase("bit_or", own("claimed", "b"))
+    differing = phrase("bit_and", seen, phrase("bit_not", claimed))
+    if layout.records_deletes:
+        differing = sql(":new + :gone", new=differing, gone=phrase("bit_and", claimed, phrase("bit_not", seen)))
+    return sql(
+        """select * from (select :key, :differing as seen from :both as b group by :tracked) as g where seen <> 0""",
+        key=layout.key_cells(),
+        differing=differing,
+        both=both,
+        tracked=tracked,
+    )

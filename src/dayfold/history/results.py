@@ -1,0 +1,66 @@
+"""What folding and retracting give back, and how they refuse."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from dayfold.history.intake import BadDump
+from dayfold.model.days import Gap, label
+from dayfold.model.errors import DayfoldError, counted
+from dayfold.schemas import SchemaChange
+
+
+@dataclass(frozen=True)
+class FoldResult:
+    """What one run did, then how the history stands after it."""
+
+    table: str
+    folded: Sequence[datetime]
+    retracted: Sequence[datetime]
+    dumps_read: int
+    rows_read: int
+    backup: str | None
+
+    dumps: Sequence[datetime]
+    gaps: Sequence[Gap]
+    held: Sequence[BadDump]
+    incomplete: Sequence[datetime]  # folded dumps that have since lost files, and stand as they were
+    schema_changes: Sequence[SchemaChange]
+    rows_in_dumps: int
+    versions: int | None  # None in a dry run
+    open_versions: int | None
+    lossless: bool  # the dumps may be deleted: a repair needs none of them
+
+    sql: Sequence[str] = ()  # in a dry run, what would have been run
+
+
+class BadDumpsError(DayfoldError):
+    """Dumps were bad, and nothing was written."""
+
+    def __init__(self, node: str, bad: Sequence[BadDump]) -> None:
+        self.bad = bad
+        remedies = [remedy for dump in bad if (remedy := dump.remedy)]
+        by_kind = {remedy.partition(" --accept ")[0]: remedy for remedy in reversed(remedies)}
+        steps = ", ".join(reversed(by_kind.values())) or "correct it"
+        days = "the day" if len(bad) == 1 else f"these {counted(len(bad), 'day')}"
+        super().__init__(
+            "".join(_named(node, dump) for dump in bad)
+            + f"Nothing was written. {steps[0].upper()}{steps[1:]}, or leave {days} out with --skip-bad."
+        )
+
+
+class NewestHeldError(DayfoldError):
+    """The other dumps are folded, but the newest is bad, so the history is behind its source."""
+
+    def __init__(self, node: str, newest: BadDump, result: FoldResult) -> None:
+        self.result = result
+        super().__init__(
+            _named(node, newest)
+            + "This is the newest dump, so the history is behind; all other good dumps are folded. "
+            + f"Correct it{f', {newest.remedy},' if newest.remedy else ''} or wait for the next dump."
+        )
+
+
+def _named(node: str, dump: BadDump) -> str:
+    where = "" if dump.place in dump.reason else f"  in {dump.place}\n"
+    return f"{node}, {label(dump.day)}: {dump.reason}\n{where}"

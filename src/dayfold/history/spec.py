@@ -1,0 +1,138 @@
+"""The options that give a history its meaning. They are remembered with the table."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from dayfold.model.errors import UsageError
+from dayfold.model.names import name_key
+from dayfold.model.types import Schema, parse_type, position, widen_schemas
+from dayfold.sources import Reading
+
+
+class HardDeletes(StrEnum):
+    INVALIDATE = "invalidate"
+    IGNORE = "ignore"
+    NEW_RECORD = "new_record"
+
+
+class Strategy(StrEnum):
+    CHECK = "check"
+    TIMESTAMP = "timestamp"
+
+
+META_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted")
+
+
+@dataclass(frozen=True)
+class HistorySpec:
+    key: tuple[str, ...] = ()
+    strategy: Strategy = Strategy.CHECK
+    check_cols: tuple[str, ...] = ()  # none means all
+    ignore_cols: tuple[str, ...] = ()
+    updated_at: str | None = None
+    hard_deletes: HardDeletes = HardDeletes.INVALIDATE
+    keep_latest_by: str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    types: Mapping[str, str] = field(default_factory=dict)
+    valid_to_current: str | None = None  # a SQL expression
+    meta_names: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.strategy is Strategy.TIMESTAMP and not self.updated_at:
+            raise UsageError("The timestamp strategy needs --updated-at COL.")
+        if self.strategy is Strategy.TIMESTAMP and (self.check_cols or self.ignore_cols):
+            raise UsageError("The timestamp strategy compares no columns. Drop them, or give --strategy check.")
+        if len(_keys(self.key)) < len(self.key):
+            raise UsageError(f"--key names a column twice: {', '.join(self.key)}.")
+        if both := _keys(self.ignore_cols) & _keys((*self.key, *self.check_cols)):
+            raise UsageError(f"--ignore-cols names {', '.join(sorted(both))}, which --key or --check-cols names too.")
+        if unknown := set(self.meta_names) - set(META_COLUMNS):
+            raise UsageError(f"{', '.join(sorted(unknown))} is none of the meta columns: {', '.join(META_COLUMNS)}.")
+        for declared in self.types.values():
+            parse_type(declared)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "HistorySpec":
+        return cls().amended(stored)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def amended(self, given: Mapping[str, Any]) -> "HistorySpec":
+        """With the given options in place of these. Renames and types add up; OLD=OLD and COL=auto take one back."""
+        options: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
+        if options.get("updated_at") and "strategy" not in options and not self.updated_at:
+            compares = options.keys() & {"check_cols", "ignore_cols"}
+            options["strategy"] = Strategy.CHECK if compares else Strategy.TIMESTAMP
+        if options.get("check_cols") == ("all",):
+            options["check_cols"] = ()
+        for name, choices in (("strategy", Strategy), ("hard_deletes", HardDeletes)):
+            if name in options:
+                if options[name] not in list(choices):
+                    raise UsageError(f"{name} is one of {', '.join(choices)}, not {options[name]!r}.")
+                options[name] = choices(options[name])
+        renames = _merged(self.rename, options.get("rename", {}))
+        options["rename"] = {old: new.strip() for old, new in renames.items() if old != new}
+        types = _merged(self.types, options.get("types", {}))
+        options["types"] = {column: declared for column, declared in types.items() if declared != "auto"}
+        return replace(self, **options)
+
+    @cached_property
+    def reading(self) -> Reading:
+        renames = {name_key(old): new for old, new in self.rename.items()}
+        types = {name_key(column): parse_type(declared) for column, declared in self.types.items()}
+        return Reading(renames, types, frozenset(_keys(self.key)))
+
+    def tracks(self, column: str) -> bool:
+        """Whether a change in the column can start a version."""
+        key = name_key(column)
+        return key in self.reading.keys or (
+            key not in _keys(self.ignore_cols) and (not self.check_cols or key in _keys(self.check_cols))
+        )
+
+    def named_columns(self) -> list[tuple[str, str]]:
+        """Each option with a column that it names, as called after renaming."""
+        named: dict[str, Collection[str | None]] = {
+            "--key": self.key,
+            "--check-cols": self.check_cols,
+            "--ignore-cols": self.ignore_cols,
+            "--updated-at": [self.updated_at],
+            "--keep-latest-by": [self.keep_latest_by],
+            "--type": self.types,
+        }
+        return [(option, column) for option, columns in named.items() for column in columns if column]
+
+    def conflicts(self, stored: "HistorySpec", dumps: Collection[Schema]) -> list[str]:
+        """The options by which this would have folded dumps with these columns otherwise than `stored` did."""
+        theirs, ours = stored._meaning(dumps), self._meaning(dumps)
+        if not stored.keep_latest_by:
+            # No folded dump had two rows for a key, so a new rule for that changes none of them.
+            del ours["--keep-latest-by"]
+        return [option for option, meaning in ours.items() if meaning != theirs[option]]
+
+    def _meaning(self, dumps: Collection[Schema]) -> dict[str, object]:
+        renamed = [self.reading.applied(schema) for schema in dumps]
+        columns = widen_schemas(renamed)
+        return {
+            "--key": [name_key(column) for column in self.key],
+            "--strategy": self.strategy,
+            "--check-cols or --ignore-cols": {name_key(c.name) for c in columns if not self.tracks(c.name)},
+            "--updated-at": name_key(self.updated_at or ""),
+            "--hard-deletes": self.hard_deletes,
+            "--keep-latest-by": name_key(self.keep_latest_by or ""),
+            "--rename": [[name_key(column.name) for column in schema] for schema in renamed],
+            "--type": {key: type_ for key, type_ in self.reading.types.items() if position(columns, key) is not None},
+            "--valid-to-current": self.valid_to_current,
+            "--meta-name": {meta: name_key(self.meta_names.get(meta, meta)) for meta in META_COLUMNS},
+        }
+
+
+def _keys(columns: Collection[str]) -> set[str]:
+    return {name_key(column) for column in columns}
+
+
+def _merged(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    return dict({name_key(column): (column, value) for column, value in (*old.items(), *new.items())}.values())

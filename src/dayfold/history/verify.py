@@ -1,0 +1,134 @@
+"""Checking a history against its invariants, its ledger and the dumps that are still there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from dayfold.engines import Engine
+from dayfold.history.chunk import Chunk
+from dayfold.history.intake import Intake
+from dayfold.history.invariants import Problem, broken_invariants, example_keys
+from dayfold.history.layout import Layout
+from dayfold.history.pieces import disagreements
+from dayfold.history.plan import Wanted, plan
+from dayfold.history.rewrite import Rewrite
+from dayfold.history.stored import History, count_versions
+from dayfold.history.widths import columns_for
+from dayfold.model.days import label
+from dayfold.model.types import Schema, widen_schemas
+from dayfold.sources import open_source
+from dayfold.sql import Sql, own, phrase, sql, union_all
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    table: str
+    versions: int
+    problems: Sequence[Problem]
+    dumps_checked: int = 0
+    dumps_unchecked: int = 0  # gone, incomplete, or replaced by a dump that is held
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def verify(engine: Engine, history: History) -> VerifyResult:
+    layout, standing = history.layout, history.record.standing
+    problems = broken_invariants(engine, layout, history.table, is_ours=True)
+    if not layout.spec.updated_at:
+        problems += _against_ledger(engine, history)
+
+    source = open_source(history.source, engine, layout.spec.reading)
+    todo = plan(source.dumps(), history.record, Wanted(), source.digest)
+    dumps = [*todo.unchanged.values(), *(dump for dump in todo.arrivals if dump.moment in standing)]
+    if layout.spec.updated_at and len(dumps) < len(standing):
+        dumps = []
+    intake = Intake(engine, source, layout.spec, history.table.name)
+    intake.read(dumps)
+    for moment, schema in intake.good.items():
+        if schema != standing[moment].columns and not _holds(layout, schema):
+            intake.condemn(moment, "its columns are not those that were folded; run fold.")
+    problems += [Problem(f"{label(bad.day)}: {bad.reason.rstrip('.')}", 1) for bad in intake.bad.values()]
+    if chunks := intake.chunks(layout):
+        problems += (_against_refold if layout.spec.updated_at else _against_dumps)(engine, history, chunks)
+    versions, _ = count_versions(engine, layout, history.table)
+    return VerifyResult(str(history.table), versions, problems, len(dumps), len(standing) - len(dumps))
+
+
+def _holds(layout: Layout, dump: Schema) -> bool:
+    wider = widen_schemas([layout.schema, columns_for(layout.spec, {datetime.min: dump})])
+    return Layout(layout.spec, wider, layout.dialect).is_stored_like(layout)
+
+
+def _against_ledger(engine: Engine, history: History) -> Iterator[Problem]:
+    """Versions start and end at dumps, and as many stand at each dump as it had rows. This needs no dump."""
+    rows = history.layout.live_rows(history.table)
+    events = [
+        sql("select valid_from as moment, 1 as step from :rows as s", rows=rows),
+        sql("select valid_to as moment, -1 as step from :rows as s where valid_to is not null", rows=rows),
+    ]
+    query = sql("select moment, sum(step) from :events as e group by moment", events=union_all(events))
+    steps = {moment: step for moment, step in engine.fetch(query)}
+    standing = history.record.standing
+    if strays := sorted(moment for moment in steps if moment and moment not in standing):
+        yield Problem("times at which no dump was folded", len(strays), tuple(map(label, strays[:5])))
+    wrong, count = [], 0
+    for moment in sorted({*standing, *strays}):
+        count += steps.get(moment, 0)
+        if moment in standing and count != standing[moment].rows and history.layout.records_deletes:
+            wrong.append(label(moment))
+    if wrong:
+        yield Problem("dumps whose number of rows the history does not give back", len(wrong), tuple(wrong[:5]))
+
+
+def _against_dumps(engine: Engine, history: History, chunks: Sequence[Chunk]) -> Iterator[Problem]:
+    layout = history.layout
+    stored = layout.live_rows(history.table)
+    for chunk in chunks:
+        found = [disagreements(layout, chunk, stored)]
+        if not layout.tracks_all:
+            found.append(_wrong_first_values(layout, chunk, stored))
+        by_dump = chunk.by_dump(engine.scratch(union_all(found)))
+        keys = sql("select distinct flag, :key from :rows as d", key=layout.key_cells(), rows=by_dump)
+        for flag, count in sorted(engine.fetch(sql("select flag, count(*) from :keys as k group by flag", keys=keys))):
+            examples = example_keys(engine, layout, sql("select * from :keys as k where flag = :f", keys=keys, f=flag))
+            yield Problem(f"keys that differ from the dump of {label(chunk.moment_of(flag))}", count, examples)
+
+
+def _wrong_first_values(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
+    """A version's untracked values are those of the dump that started it."""
+    both = [
+        sql("select :cells, seen, 0 as started from :pile as p", cells=layout.cells(), pile=chunk.table),
+        sql(
+            """select :cells, 0 as seen, t.flag as started
+               from :stored as s join :slots as t on s.valid_from = t.valid_from""",
+            cells=layout.cells(),
+            stored=stored,
+            slots=chunk.slots({}),
+        ),
+    ]
+    seen, started = (phrase("bit_or", own(column, "b")) for column in ("seen", "started"))
+    return sql(
+        "select * from (select :key, :wrong as seen from :both as b group by :cells) as g where seen <> 0",
+        key=layout.key_cells(),
+        wrong=phrase("bit_and", started, phrase("bit_not", seen)),
+        both=union_all(both),
+        cells=layout.cells(),
+    )
+
+
+def _against_refold(engine: Engine, history: History, chunks: Sequence[Chunk]) -> Iterator[Problem]:
+    """Versions dated by `updated_at` cannot be matched to single dumps, so all are folded again."""
+    layout = history.layout
+    again = Rewrite(history.table, layout, chunks, list(history.record.standing)).rows(engine)
+    columns = [*layout.cells(), own("valid_from"), own("valid_to"), own("scd_id")]
+    both = union_all(
+        sql("select :columns, :side as side from :rows as r", columns=columns, side=side, rows=rows)
+        for side, rows in ((1, again), (-1, layout.stored_rows(history.table)))
+    )
+    query = "select :key from :both as b group by :columns having sum(side) <> 0"
+    odd = engine.scratch(sql(query, key=layout.key_cells(), both=both, columns=columns))
+    [(count,)] = engine.fetch(sql("select count(*) from :odd", odd=odd))
+    if count:
+        yield Problem("versions that differ from a fresh fold of the dumps", count, example_keys(engine, layout, odd))

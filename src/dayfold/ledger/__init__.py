@@ -1,0 +1,6 @@
+"""The record of work, kept in the user's database: per node and day, what was read, what came of it, and why."""
+
+from dayfold.ledger.record import Entry, Record, Status
+from dayfold.ledger.store import Change, Ledger
+
+__all__ = ["Change", "Entry", "Ledger", "Record", "Status"]

@@ -1,0 +1,72 @@
+"""A commit written down before it is made, for engines that cannot commit data and ledger together."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from datetime import date, datetime
+from typing import Any
+
+from dayfold.engines import Engine, Listed, Matching, Publication, Whole
+from dayfold.ledger.rows import LedgerRow, to_json
+from dayfold.model.names import TableName
+from dayfold.model.types import schema_from_json, schema_to_json
+
+
+@dataclass(frozen=True)
+class Intent:
+    publications: Sequence[Publication]  # their rows are in tables that outlive this process
+    rows: Sequence[LedgerRow]
+
+    @classmethod
+    def staged(cls, engine: Engine, publications: Sequence[Publication], rows: Sequence[LedgerRow]) -> "Intent":
+        def kept(publication: Publication) -> Publication:
+            content, slice_ = publication.rows, publication.replaces
+            table = engine.keep(content if isinstance(content, TableName) else engine.scratch(content))
+            if isinstance(slice_, Listed):
+                slice_ = replace(slice_, among=engine.keep(slice_.among))
+            return replace(publication, rows=table, replaces=slice_)
+
+        return cls([kept(publication) for publication in publications], rows)
+
+    @property
+    def tables(self) -> list[TableName]:
+        contents = [p.rows for p in self.publications if isinstance(p.rows, TableName)]
+        return contents + [p.replaces.among for p in self.publications if isinstance(p.replaces, Listed)]
+
+    def to_json(self) -> str:
+        return to_json({"publications": [_described(p) for p in self.publications], "rows": self.rows})
+
+    @classmethod
+    def from_json(cls, text: str) -> "Intent":
+        stored = json.loads(text)
+        rows = [LedgerRow(*row) for row in stored["rows"]]
+        return cls(
+            [_publication(**facts) for facts in stored["publications"]],
+            [row._replace(day=row.day and datetime.fromisoformat(str(row.day))) for row in rows],
+        )
+
+
+def _described(publication: Publication) -> dict[str, Any]:
+    assert isinstance(publication.rows, TableName)
+    return {
+        "target": astuple(publication.target),
+        "schema": schema_to_json(publication.schema),
+        "rows": astuple(publication.rows),
+        "replaces": [type(publication.replaces).__name__, *astuple(publication.replaces)],
+        "partition_by": publication.partition_by,
+        "cluster_by": publication.cluster_by,
+    }
+
+
+def _publication(
+    target: list[str], schema: Any, rows: list[str], replaces: Any, partition_by: str | None, cluster_by: list[str]
+) -> Publication:
+    slice_: Whole | Matching | Listed = Whole()
+    match replaces:
+        case ["Matching", column, days]:
+            slice_ = Matching(column, tuple(map(date.fromisoformat, days)))
+        case ["Listed", column, among]:
+            slice_ = Listed(column, TableName(*among))
+    return Publication(
+        TableName(*target), schema_from_json(schema), TableName(*rows), slice_, partition_by, tuple(cluster_by)
+    )

@@ -1,0 +1,52 @@
+"""What the ledger knows of one node."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from dayfold.model.types import Schema
+
+
+class Status(StrEnum):
+    DONE = "done"
+    HELD = "held"  # the input is bad; an earlier DONE for the day still stands
+    RETRACTED = "retracted"  # taken out on request, until the input changes
+    DROPPED = "dropped"  # no longer in the table, which was made anew
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One outcome for one day."""
+
+    day: datetime
+    status: Status
+    fingerprint: str = ""
+    rows: int = 0
+    size: int = 0
+    reason: str = ""
+    columns: Schema = ()
+    detail: Mapping[str, Any] = field(default_factory=dict)  # plain JSON values
+    recorded_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    node: str
+    kind: str = ""  # empty for a node that the ledger has never heard of
+    settings: Mapping[str, Any] = field(default_factory=dict)  # plain JSON values, the feature's own
+    entries: tuple[Entry, ...] = ()  # in the order written
+    last_seq: int = 0
+
+    @cached_property
+    def latest(self) -> dict[datetime, Entry]:
+        return dict(sorted({entry.day: entry for entry in self.entries}.items()))
+
+    @cached_property
+    def standing(self) -> dict[datetime, Entry]:
+        """The days that the node's table holds, oldest first."""
+        deciding = (Status.DONE, Status.RETRACTED, Status.DROPPED)
+        last = {entry.day: entry for entry in self.entries if entry.status in deciding}
+        return {day: entry for day, entry in sorted(last.items()) if entry.status is Status.DONE}

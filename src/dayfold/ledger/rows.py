@@ -1,0 +1,81 @@
+"""The stored form of the ledger: one table that is only ever added to, which every engine can do atomically.
+
+Users keep this for years. Whatever a release wrote must open in every later one; docs/ledger.md describes it.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from dayfold.ledger.record import Entry, Record, Status
+from dayfold.model.errors import DayfoldError
+from dayfold.model.types import INTEGER, TEXT, TIMESTAMP, Column, Schema, schema_from_json, schema_to_json
+
+FORMAT_VERSION = 1
+
+
+class LedgerRow(NamedTuple):
+    node: str
+    seq: int
+    subject: str  # "node", "day", "schema" or "intent"
+    day: datetime | None = None
+    status: str | None = None
+    fingerprint: str | None = None
+    row_count: int | None = None
+    byte_count: int | None = None
+    reason: str | None = None
+    schema_id: str | None = None
+    detail: str | None = None
+    recorded_at: datetime | None = None
+    format_version: int = FORMAT_VERSION
+
+
+_TYPES = {
+    **dict.fromkeys(("seq", "row_count", "byte_count", "format_version"), INTEGER),
+    **dict.fromkeys(("day", "recorded_at"), TIMESTAMP),
+}
+COLUMNS: Schema = tuple(Column(name, _TYPES.get(name, TEXT)) for name in LedgerRow._fields)
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str)
+
+
+def encode(record: Record, kind: str, settings: Mapping[str, Any], entries: Sequence[Entry]) -> list[LedgerRow]:
+    """The rows that add to `record`, not yet numbered or dated. A schema is written once, however many days have it."""
+    rows = []
+    if (kind, json.loads(to_json(settings))) != (record.kind, record.settings):
+        rows.append(LedgerRow(record.node, 0, "node", status=kind, detail=to_json(settings)))
+    written = {id(entry.columns): entry.columns for entry in record.entries}.values()
+    ids: dict[Schema, str] = {}
+    for entry in entries:
+        if entry.columns and entry.columns not in ids:
+            text = to_json(schema_to_json(entry.columns))
+            ids[entry.columns] = hashlib.sha256(text.encode()).hexdigest()[:32]
+            if entry.columns not in written:
+                rows.append(LedgerRow(record.node, 0, "schema", schema_id=ids[entry.columns], detail=text))
+        facts = (entry.status.value, entry.fingerprint, entry.rows, entry.size, entry.reason or None)
+        rows.append(LedgerRow(record.node, 0, "day", entry.day, *facts, ids.get(entry.columns), to_json(entry.detail)))
+    return rows
+
+
+def decode(node: str, rows: Iterable[LedgerRow]) -> Record:
+    """A node's record from its rows in the order written."""
+    kind, settings, last_seq = "", "{}", 0
+    schemas: dict[str | None, Schema] = {None: ()}
+    entries = []
+    for row in rows:
+        if row.format_version > FORMAT_VERSION:
+            raise DayfoldError(f"{node} was written by a newer dayfold. Nothing was written. Upgrade dayfold.")
+        last_seq = row.seq
+        if row.subject == "node":
+            kind, settings = row.status or "", row.detail or "{}"
+        elif row.subject == "schema":
+            schemas[row.schema_id] = schema_from_json(json.loads(row.detail or "[]"))
+        elif row.subject == "day" and row.day and row.status:
+            facts = (row.fingerprint or "", row.row_count or 0, row.byte_count or 0, row.reason or "")
+            detail = json.loads(row.detail or "{}")
+            entries.append(Entry(row.day, Status(row.status), *facts, schemas[row.schema_id], detail, row.recorded_at))
+    return Record(node, kind, json.loads(settings), tuple(entries), last_seq)

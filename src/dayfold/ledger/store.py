@@ -1,0 +1,108 @@
+"""Reading the ledger, and committing to it together with the data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from dayfold.engines import Access, Engine, Publication, Transactional
+from dayfold.engines.base import OWN_SCHEMA
+from dayfold.ledger.intent import Intent
+from dayfold.ledger.record import Entry, Record
+from dayfold.ledger.rows import COLUMNS, LedgerRow, decode, encode
+from dayfold.model.days import utc_now
+from dayfold.model.names import TableName
+from dayfold.sql import Sql, literal, own, sql
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one run has to add for one node."""
+
+    kind: str
+    settings: Mapping[str, Any]
+    entries: Sequence[Entry] = ()
+    publications: Sequence[Publication] = ()
+
+
+class Ledger:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._table = engine.resolve(TableName("ledger", OWN_SCHEMA))
+        self._is_there = False
+
+    def node_of(self, table: TableName) -> str:
+        """A node is known by the table that it builds."""
+        return str(self._engine.resolve(table)).lower()
+
+    def record(self, node: str) -> Record:
+        return decode(node, self._rows_of(node))
+
+    def records(self) -> dict[str, Record]:
+        return {node: decode(node, rows) for node, rows in groupby(self._rows(literal(True)), lambda row: row.node)}
+
+    @contextmanager
+    def writing(self, node: str) -> Iterator[Record]:
+        """Be the node's only writer, having finished any commit that a killed run left half made."""
+        with self._engine.lock(node):
+            rows = self._rows_of(node)
+            if rows and rows[-1].subject == "intent":
+                intent = Intent.from_json(rows[-1].detail or "")
+                # Without its tables an intent cannot be met; its days stay wanted and are read again.
+                if all(self._engine.describe(table) is not None for table in intent.tables):
+                    rows += self._finish(intent)
+            yield decode(node, rows)
+
+    def commit(self, record: Record, change: Change) -> Record:
+        """Publish the data and record it, both or neither, within `writing`. Returns the record as it then is."""
+        engine = self._engine
+        needs_intent = bool(change.publications) and not isinstance(engine, Transactional)
+        unnumbered = encode(record, change.kind, change.settings, change.entries)
+        rows = [row._replace(seq=seq) for seq, row in enumerate(unnumbered, record.last_seq + 1 + needs_intent)]
+        if not rows and not change.publications:
+            return record
+        if not self._exists():
+            engine.create(self._table, engine.dialect.stored(COLUMNS))
+        if isinstance(engine, Transactional):
+            with engine.transaction():
+                self._apply(change.publications, rows)
+        elif needs_intent and rows and engine.session.access is Access.WRITE:
+            intent = Intent.staged(engine, change.publications, rows)
+            self._apply([], [LedgerRow(record.node, record.last_seq + 1, "intent", detail=intent.to_json())])
+            self._finish(intent)
+        else:
+            self._apply(change.publications, rows)
+        entries = (*record.entries, *(replace(entry, recorded_at=utc_now()) for entry in change.entries))
+        return Record(record.node, change.kind, change.settings, entries, rows[-1].seq if rows else record.last_seq)
+
+    def _finish(self, intent: Intent) -> Sequence[LedgerRow]:
+        self._apply(intent.publications, intent.rows)
+        for table in intent.tables:
+            self._engine.drop(table)
+        return intent.rows
+
+    def _apply(self, publications: Sequence[Publication], rows: Sequence[LedgerRow]) -> None:
+        for publication in publications:
+            self._engine.publish(publication)
+        if rows:
+            now = utc_now()
+            self._engine.append(self._table, COLUMNS, [row._replace(recorded_at=now) for row in rows])
+
+    def _exists(self) -> bool:
+        self._is_there = self._is_there or self._engine.describe(self._table) is not None
+        return self._is_there
+
+    def _rows_of(self, node: str) -> list[LedgerRow]:
+        return self._rows(sql("node = :node", node=node))
+
+    def _rows(self, wanted: Sql) -> list[LedgerRow]:
+        if not self._exists():
+            return []
+        query = sql(
+            "select :columns from :ledger where :wanted",
+            columns=[own(column.name) for column in COLUMNS],
+            ledger=self._table,
+            wanted=wanted,
+        )
+        return sorted(map(LedgerRow._make, self._engine.fetch(query)), key=lambda row: row[:2])
