@@ -94,6 +94,10 @@ class Engine(ABC):
         """
         return None
 
+    def write_sum(self, table: TableName) -> Sql | None:
+        """For a described table, an aggregate that any write to its rows changes, if one beats a checksum."""
+        return None
+
     @abstractmethod
     def fetch(self, query: Sql) -> list[Row]:
         """A few rows, for dayfold to decide on."""

@@ -47,6 +47,9 @@ _TYPES = f"""
         END, typtype
     FROM (VALUES {{}}) AS wanted (id, modifier) JOIN pg_type t ON t.oid = id::oid"""
 
+_IS_STORED_HERE = """relkind IN ('r', 'p', 'm') AND NOT (
+    relhassubclass AND EXISTS (SELECT FROM pg_inherits JOIN pg_foreign_table ON ftrelid = inhrelid))"""
+
 _RELATIONS = "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f')"
 
 
@@ -54,6 +57,7 @@ class Catalog:
     def __init__(self, fetch: Callable[[Sql], list[Row]], dialect: PostgresDialect) -> None:
         self._fetch: Callable[[str], list[Row]] = lambda text: fetch(verbatim(text))
         self._literal = dialect.literal
+        self.stored_here: set[TableName] = set()  # those described that are no views and have no remote parts
         self._types: dict[TypeId, Type] = {}
 
     def _in_schema_of(self, table: TableName) -> str:
@@ -80,15 +84,17 @@ class Catalog:
             return {}
         # Most shards are alike, so each shape is fetched and parsed once.
         shapes = self._fetch(
-            f"SELECT {_FIELDS.format('c.oid')}::jsonb, array_agg(relname::text) {self._in_schema_of(tables[0])} "
-            f"AND relname IN ({', '.join(self._literal(table.name) for table in tables)}) GROUP BY 1"
+            f"SELECT {_FIELDS.format('c.oid')}::jsonb, {_IS_STORED_HERE}, array_agg(relname::text) "
+            f"{self._in_schema_of(tables[0])} "
+            f"AND relname IN ({', '.join(self._literal(table.name) for table in tables)}) GROUP BY 1, 2"
         )
-        schemas = self.schemas([_fields(shape) for shape, _ in shapes])
-        return {
-            replace(tables[0], name=name): schema
-            for schema, (_, names) in zip(schemas, shapes, strict=True)
-            for name in names
-        }
+        schemas = self.schemas([_fields(shape) for shape, _, _ in shapes])
+        described: dict[TableName, Schema] = {}
+        for schema, (_, is_stored_here, names) in zip(schemas, shapes, strict=True):
+            alike = [replace(tables[0], name=name) for name in names]
+            described |= dict.fromkeys(alike, schema)
+            self.stored_here.update(alike if is_stored_here else ())
+        return described
 
     def schemas(self, shapes: Sequence[Sequence[Field]]) -> list[Schema]:
         self._learn({type_id for shape in shapes for _, type_id, _ in shape} - self._types.keys())

@@ -94,6 +94,10 @@ class PostgreSQL(Transactional):
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         return self._catalog.describe(tables)
 
+    def write_sum(self, table: TableName) -> Sql | None:
+        """Each stored row bears the number of the transaction that wrote it."""
+        return verbatim("SUM(HASH_RECORD_EXTENDED(ROW(xmin), 0))") if table in self._catalog.stored_here else None
+
     def columns_of(self, query: Sql) -> Schema:
         cursor = self._sent(self._announced(sql("select * from :query as q limit 0", query=query)))
         result = cursor.pgresult

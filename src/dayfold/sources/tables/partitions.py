@@ -13,7 +13,7 @@ from dayfold.sources.base import Dump, Part, Reading
 from dayfold.sources.piles import cells, numbered
 from dayfold.sources.tables.batch import Scan
 from dayfold.sources.tables.day_column import DayColumn, Slice, plain, whole_day
-from dayfold.sources.tables.source import TableSource, checksum, flag_value, stamp
+from dayfold.sources.tables.source import TableSource, flag_value, stamp
 from dayfold.sql import Sql, case, literal, name, sql
 
 
@@ -92,7 +92,7 @@ class Partitions(TableSource):
         known = self._engine.partitions(self._table, day.column)
         if known is not None and day.column.type.kind is Kind.DATE:
             return {day.moment_of(value): Partition((value,), (_part(value, known[value]),)) for value in known}
-        total = checksum(self._data, self._engine.dialect) if stamped and known is None else literal(0)
+        total = self._total(self._table, self._data) if stamped and known is None else literal(0)
         listing = sql(
             "select :day, :earliest, :latest, count(*), :total from :table where :near group by 1",
             day=day.day,
@@ -147,7 +147,7 @@ class Partitions(TableSource):
         listing = sql(
             "select :value, count(*), :total from :table where :wanted group by 1",
             value=day.value,
-            total=checksum(self._data, self._engine.dialect),
+            total=self._total(self._table, self._data),
             table=self._table,
             wanted=day.among(spans),
         )

@@ -14,7 +14,7 @@ from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
 from dayfold.sources.base import CHUNK, Dump, Part
 from dayfold.sources.tables.batch import Scan
-from dayfold.sources.tables.source import TableSource, checksum, flag_value, stamp
+from dayfold.sources.tables.source import TableSource, flag_value, stamp
 from dayfold.sql import Sql, as_, convert, name, null, sql, union_all
 
 _MONTH = re.compile(r"((?:19|2[01])[0-9]{2})[-_]?([0-9]{2})")
@@ -53,7 +53,7 @@ class Shards(TableSource):
 
     def dumps(self, within: Span = Span()) -> list[Dump]:
         entries = {moment: entry for moment, entry in self.entries.items() if moment in within}
-        stamps = self._checksums([entry.table for entry in entries.values() if entry.content.stamp is None])
+        stamps = self._stamps([entry.table for entry in entries.values() if entry.content.stamp is None])
         return [
             Dump(moment, (Part(e.table.name, e.content.stamp or stamps[e.table], e.content.size),), str(e.table))
             for moment, e in entries.items()
@@ -105,16 +105,16 @@ class Shards(TableSource):
             self._schemas |= {t: tuple(c for c in s if name_key(c.name) != day) for t, s in described.items()}
         return self._schemas
 
-    def _checksums(self, tables: Sequence[TableName]) -> dict[TableName, str]:
+    def _stamps(self, tables: Sequence[TableName]) -> dict[TableName, str]:
         schemas = self._described(tables)
-        stamps: dict[TableName, str] = {}
-        totals = {schema: checksum(schema, self._engine.dialect) for schema in {schemas[table] for table in tables}}
-        for start in range(0, len(tables), CHUNK):
-            query = union_all(
-                sql("select :n as n, count(*) as size, :total as total from :t", n=n, total=totals[schemas[t]], t=t)
-                for n, t in enumerate(tables[start : start + CHUNK], start)
-            )
-            stamps |= {
-                tables[n]: stamp(schemas[tables[n]], size, total) for n, size, total in self._engine.fetch(query)
-            }
-        return stamps
+
+        def counted(index: int, shard: TableName) -> Sql:
+            total = self._total(shard, schemas[shard])
+            return sql("select :n as n, count(*) as size, :total as total from :t", n=index, total=total, t=shard)
+
+        queries = [counted(index, shard) for index, shard in enumerate(tables)]
+        return {
+            tables[index]: stamp(schemas[tables[index]], size, total)
+            for start in range(0, len(queries), CHUNK)
+            for index, size, total in self._engine.fetch(union_all(queries[start : start + CHUNK]))
+        }

@@ -11,7 +11,7 @@ from dayfold.model.names import TableName
 from dayfold.model.types import Schema
 from dayfold.sources.base import Dump, Reading
 from dayfold.sources.tables.batch import Scan, TableBatch
-from dayfold.sql import Dialect, Sql, name, phrase, sql, verbatim
+from dayfold.sql import Sql, name, phrase, sql, verbatim
 
 
 class TableSource(ABC):
@@ -20,6 +20,7 @@ class TableSource(ABC):
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._checksums: dict[Schema, Sql] = {}
 
     @abstractmethod
     def dumps(self, within: Span = Span()) -> list[Dump]:
@@ -41,16 +42,24 @@ class TableSource(ABC):
         return TableBatch(self._engine, self.scans, flags, reading)
 
     def digest(self, dump: Dump) -> str:
-        return dump.fingerprint
+        [scan] = self.scans({dump.moment: 1})
+        query = sql("select count(*), :total from :rows as s", total=self._checksum(scan.schema), rows=scan.relation)
+        return stamp(scan.schema, *self._engine.fetch(query)[0])
+
+    def _total(self, table: TableName, schema: Schema) -> Sql:
+        """An aggregate that changes whenever the rows do."""
+        return self._engine.write_sum(table) or self._checksum(schema)
+
+    def _checksum(self, schema: Schema) -> Sql:
+        """Printed once, since a thousand shards may share it."""
+        if schema not in self._checksums:
+            checksum = phrase("checksum", *(name(column.name) for column in schema))
+            self._checksums[schema] = verbatim(self._engine.dialect.render(checksum))
+        return self._checksums[schema]
 
 
 def flag_value(flag: int) -> Sql:
     return sql("cast(:flag as bigint)", flag=flag)
-
-
-def checksum(schema: Schema, dialect: Dialect) -> Sql:
-    """Printed at once, since a thousand shards may share it."""
-    return verbatim(dialect.render(phrase("checksum", *(name(column.name) for column in schema))))
 
 
 def stamp(schema: Schema, rows: int, total: object) -> str:
