@@ -7,6 +7,7 @@ from dayfold.engines import Publication, Session, Whole, connect
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, parse_type
 from dayfold.sql import as_, name, own, sql, values
+from tests import model
 
 
 class Lake:
@@ -57,6 +58,11 @@ class Lake:
         """A table's rows, as a Counter of tuples of the columns named, or of all."""
         with self.engine() as engine:
             return bag(engine.arrow(sql("select * from :table", table=self.table(engine, table))), *columns)
+
+    def history(self, table):
+        """In the form that `model.expected` gives."""
+        with self.engine() as engine:
+            return model.actual(engine.arrow(sql("select * from :table", table=self.table(engine, table))).to_pylist())
 
     def tables(self):
         with self.engine() as engine:

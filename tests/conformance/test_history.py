@@ -1,0 +1,189 @@
+"""Every history command, against the model. Each test tells one long story, since some engines are slow to start one."""
+
+import csv
+import random
+import re
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+import dayfold
+from dayfold.engines import Access
+from dayfold.engines.base import OWN_SCHEMA
+from dayfold.ledger import Ledger
+from dayfold.model.days import utc_now
+from dayfold.model.events import Statement
+from dayfold.model.names import TableName
+from tests.lake import bag
+from tests.model import expected
+
+
+def day(number):
+    return datetime(2024, 1, 1) + timedelta(number - 1)
+
+
+def dumps_of(columns, rows_by_day):
+    return {day(n): [dict(zip(columns, row, strict=True)) for row in rows] for n, rows in rows_by_day.items()}
+
+
+def make_shards(lake, columns, rows_by_day):
+    lake.make(columns, **{f"m_{day(n):%Y%m%d}": rows for n, rows in rows_by_day.items()})
+    return dumps_of(columns, rows_by_day)
+
+
+def make_dated(lake, columns, rows_by_day):
+    rows = [(day(n).date(), *row) for n, rows in rows_by_day.items() for row in rows]
+    lake.make({"dt": "date", **columns}, m=rows)
+    return dumps_of(columns, rows_by_day)
+
+
+def hearing(statements):
+    return lambda event: statements.append(event.text) if isinstance(event, Statement) else None
+
+
+def test_shards_through_a_late_day_a_correction_and_a_retraction(db, lake):
+    def fold(**options):
+        return dayfold.fold(f"table:{lake['m_*']}", "id", db=db, into=lake["h"], **options)
+
+    columns = {"id": "integer", "plan": "text"}
+    dumps = make_shards(lake, columns, {1: [(1, "a"), (2, None), (3, "c")], 4: [(1, "a"), (2, "b"), (3, "c")]})
+    lake.make(columns, m_intraday_20240102=[(9, "x")])
+    assert fold().folded == [day(1), day(4)]
+    assert lake.history("h") == expected(dumps, ["id"])
+
+    # One day comes late with its columns in another order, and another is corrected in place.
+    dumps |= make_shards(lake, {"PLAN": "text", "id": "integer"}, {2: [("b", 1), (None, 2), (None, 2)]})
+    lake.run("update :table set plan = null where id = 3", "m_20240104")
+    dumps[day(2)] = dumps_of(columns, {2: [(1, "b"), (2, None)]})[day(2)]
+    dumps[day(4)][2]["plan"] = None
+    assert fold().folded == [day(2), day(4)]
+    assert lake.history("h") == expected(dumps, ["id"])
+
+    assert dayfold.asof(lake["h"], day(3).date(), db=db).to_pylist() == dumps[day(2)]
+    changes = dayfold.diff(lake["h"], "2024-01-01", "2024-01-02", db=db)
+    assert list(bag(changes)) == [("changed", 1, "b", "plan", "plan=a"), ("removed", 3, "c", None, None)]
+    assert dayfold.trace(lake["h"], 1, db=db)["plan"].to_pylist() == ["a", "b", "a"]
+
+    before = lake.history("h")
+    backup = dayfold.retract(lake["h"], "2024-01-02", db=db).backup
+    del dumps[day(2)]
+    assert lake.history(TableName.parse(backup).name) == before
+    assert fold().folded == []
+    assert lake.history("h") == expected(dumps, ["id"])
+
+    lake.run("update :table set plan = 'tampered' where id = 1", "h")
+    problems = dayfold.verify(lake["h"], db=db).problems
+    assert [problem.count for problem in problems] == [1, 1]
+
+
+def test_columns_arrive_and_widen_across_shards(db, lake):
+    def fold():
+        return dayfold.fold(f"table:{lake['m_*']}", "id", db=db, into=lake["h"], rename={"old": "code"})
+
+    make_shards(
+        lake, {"id": "integer", "n": "integer", "old": "decimal(6,2)"}, {1: [(1, 1, 100), (2, 2, Decimal("1.5"))]}
+    )
+    fold()
+    wider = {"id": "integer", "n": "decimal(6,2)", "code": "text", "new": "boolean"}
+    rows = {2: [(1, 1, "100", None), (2, Decimal("2.25"), "007", True)]}
+    dumps = dumps_of(["id", "n", "code"], {1: [(1, 1, "100"), (2, 2, "1.5")]}) | make_shards(lake, wider, rows)
+    assert fold().versions == 3
+    assert lake.history("h") == expected(dumps, ["id"])
+
+
+@pytest.mark.parametrize(
+    ("options", "meaning"),
+    [
+        ({"hard_deletes": "new_record"}, {"hard_deletes": "new_record"}),
+        ({"hard_deletes": "ignore", "check_cols": "plan"}, {"hard_deletes": "ignore", "tracked": ["plan"]}),
+        ({"updated_at": "seen_at"}, {"updated_at": "seen_at", "by_timestamp": True}),
+    ],
+    ids=["new_record", "ignore", "timestamp"],
+)
+def test_a_day_column_with_a_composite_key(db, lake, options, meaning):
+    def fold(**more):
+        source = f"table:{lake['m']}"
+        return dayfold.fold(source, "a,b", db=db, into=lake["h"], day_column="DT", **options, **more)
+
+    chance = random.Random(3)
+    keys = [("x", 1), ("x", None), (None, 1), ("", 1), ("x|1", None), ("X", 1)]
+    rows = {
+        n: [
+            (*key, chance.choice(["free", "free", None]), day(n - n % 2) + timedelta(hours=5, microseconds=250))
+            for key in chance.sample(keys, 4)
+        ]
+        for n in range(1, 8)
+    }
+    dumps = make_dated(lake, {"a": "text", "b": "integer", "plan": "text", "seen_at": "timestamp"}, rows)
+    assert len(fold(to="2024-01-05").folded) == 5
+    assert fold().folded == [day(6), day(7)]
+    assert lake.history("h") == expected(dumps, ["a", "b"], **meaning)
+
+
+def test_files_with_awkward_names_and_values(db, lake, tmp_path):
+    columns = ["Select", "unit price", "c0", "seen", "名前", "when"]
+    odd = 'it\'s "q", \\N\n:table %s ? {0} $1 -- 😀'
+    rows = {
+        1: [
+            ("007", Decimal("1.50"), odd, True, "日本", date(2024, 2, 29)),
+            ("NA", None, " ", False, None, None),
+        ],
+        2: [("007", Decimal("1.5"), odd, True, "日本", date(2024, 2, 29)), ("NA", 2, " ", False, None, None)],
+        3: [("007", 1, *[None] * 4), ("007", 2, *[None] * 4)],
+        4: [("NA", 2, " ", False, None, None)],
+    }
+    for n, dump in rows.items():
+        with (tmp_path / f"m_{day(n):%Y%m%d}.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([columns, *dump])
+    result = dayfold.fold(tmp_path, "select", db=db, into=lake["order"], skip_bad=True)
+    [held] = result.held
+    assert (held.day, "007" in held.reason) == (day(3), True)
+    assert result.versions == 4
+    assert dayfold.asof(lake["order"], "2024-01-03", db=db).to_pylist() == dumps_of(columns, rows)[day(2)]
+    assert dayfold.verify(lake["order"], db=db).ok
+
+
+def test_statements_follow_chunks_and_leave_nothing_behind(db, lake):
+    def fold(**options):
+        statements = []
+        source, listener = f"table:{lake['m']}", hearing(statements)
+        return dayfold.fold(
+            source, "id", db=db, into=lake["h"], day_column="dt", listener=listener, **options
+        ), statements
+
+    rows = {n: [(1, n // 40), *([(2, 0)] if n % 62 else [])] for n in range(1, 125)}
+    dumps = make_dated(lake, {"id": "integer", "n": "integer"}, rows)
+    planned, _ = fold(dry_run=True)
+    assert len(planned.folded) == 124
+    assert lake.schema in "".join(planned.sql).lower()
+    assert lake.tables() == ["m"]
+
+    result, statements = fold()
+    assert result.folded == list(dumps)
+    assert len(statements) < 45
+    assert lake.history("h") == expected(dumps, ["id"])
+    assert lake.tables() == ["h", "m"]
+    made = set(re.findall(r"dayfold_scratch_\w+", " ".join(statements).lower()))
+    with lake.engine(access=Access.READ) as engine:
+        left = engine.tables(engine.resolve(TableName("dayfold_scratch_", OWN_SCHEMA)))
+    assert made
+    assert not made & {entry.table.name.lower() for entry in left}
+
+
+def test_a_live_table_is_one_dump_and_a_second_writer_is_refused(db, lake):
+    columns = {"id": "integer", "n": "integer", "v": "integer"}
+    lake.make(columns, m=[(1, 1, 1), (1, 2, 2), (2, 5, 1)])
+    refusals = []
+
+    def intrude(event):
+        if isinstance(event, Statement) and "group by" in event.text.lower() and not refusals:
+            with lake.engine(patience=0.1) as other, pytest.raises(dayfold.BusyError) as refusal:
+                other.lock(Ledger(other).node_of(lake.table(other, "h"))).__enter__()
+            refusals.append(refusal)
+
+    result = dayfold.fold(f"table:{lake['m']}", "id", db=db, into=lake["h"], keep_latest_by="v", listener=intrude)
+    [now] = result.folded
+    assert abs(now - utc_now()) < timedelta(minutes=10)
+    assert refusals
+    assert lake.history("h") == expected({now: [{"id": 1, "n": 2, "v": 2}, {"id": 2, "n": 5, "v": 1}]}, ["id"])

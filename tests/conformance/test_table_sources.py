@@ -1,0 +1,81 @@
+"""Listing and reading the dumps that lie in an engine's tables."""
+
+from collections import Counter
+from datetime import date, datetime
+from decimal import Decimal
+
+from dayfold.engines import Access
+from dayfold.model.days import span_of
+from dayfold.model.types import parse_type, widen_schemas
+from dayfold.sources import Reading, SourceSpec, open_source
+from dayfold.sql import sql
+
+KEYED = Reading(keys=frozenset({"id"}))
+DAY1, DAY2, DAY3 = (datetime(2024, 1, n) for n in (1, 2, 3))
+
+
+def pile(engine, source, dumps, reading=KEYED):
+    batch = source.read(dumps, reading)
+    rows = batch.distinct_rows(widen_schemas(batch.schemas.values()), list(batch.schemas))
+    return Counter(engine.fetch(sql("select * from :rows", rows=rows))), batch.problems
+
+
+def test_a_day_column_of_each_type(lake):
+    days = {
+        "as_date": [date(2024, 1, 1), date(2024, 1, 2), date(2024, 1, 2), date(2024, 1, 3)],
+        "as_text": ["20240101", "20240102", "2024-01-02", "20240103"],
+        "as_integer": [20240101, 20240102, 20240102, 20240103],
+        "as_timestamptz": [DAY1, DAY2, DAY2.replace(hour=23, minute=59, second=59, microsecond=999999), DAY3],
+    }
+    for table, spelled in days.items():
+        lake.make({"dt": table[3:], "id": "integer"}, **{table: list(zip(spelled, [1, 1, 2, 2], strict=True))})
+    with lake.engine(access=Access.READ) as engine:
+        for table in days:
+            source = open_source(SourceSpec(f"table:{lake[table]}", day_column="dt"), engine, KEYED)
+            dumps = source.dumps()
+            assert [dump.moment for dump in dumps] == [DAY1, DAY2, DAY3], table
+            assert pile(engine, source, dumps[1:])[0] == Counter([(1, 0b01), (2, 0b11)]), table
+        assert source.days(span_of("2024-01-02")) == [date(2024, 1, 2)]
+        assert len(engine.fetch(source.rows([DAY2]))) == 2
+
+
+def test_copies_within_a_day_are_told_from_the_pieces_of_one(lake):
+    pieces = [(DAY1.replace(hour=3), 1), (DAY1.replace(hour=4), 2)]
+    copies = [(DAY2.replace(hour=hour), id_) for hour, id_ in [(3, 1), (3, 2), (15, 1)]]
+    lake.make({"loaded": "timestamp", "id": "integer"}, m=pieces + copies)
+
+    def listed():
+        with lake.engine(access=Access.READ) as engine:
+            source = open_source(SourceSpec(f"table:{lake['m']}", day_column="loaded"), engine, KEYED)
+            dumps = source.dumps()
+            return {dump.moment: dump.fingerprint for dump in dumps}, pile(engine, source, dumps)[0]
+
+    before, rows = listed()
+    assert list(before) == [DAY1.replace(hour=3), DAY2.replace(hour=3), DAY2.replace(hour=15)]
+    assert rows == Counter([(1, 0b111), (2, 0b011)])
+    lake.run("update :table set id = 5 where id = 2 and loaded < cast('2024-01-02' as date)", "m")
+    after, _ = listed()
+    assert [moment for moment in before if before[moment] != after[moment]] == [DAY1.replace(hour=3)]
+
+
+def test_declared_types_round_nothing(lake):
+    good = ("1.0", " 1.50", "2024-02-29 00:00:00")
+    bad = [
+        ("1.5", *good[1:]),
+        ("x", *good[1:]),
+        ("9223372036854775808", *good[1:]),
+        (good[0], "1.505", good[2]),
+        (good[0], "1000", good[2]),
+        (*good[:2], "2024-02-29 00:00:01"),
+        (*good[:2], "2023-02-29"),
+    ]
+    rows = [(date(2024, 1, n), *row) for n, row in enumerate([good, (None,) * 3, *bad], 1)]
+    lake.make({"dt": "date", "n": "text", "price": "text", "born": "text"}, m=rows)
+    declared = {"n": "integer", "price": "decimal(5,2)", "born": "date"}
+    reading = Reading(types={column: parse_type(type_) for column, type_ in declared.items()})
+    with lake.engine(access=Access.READ) as engine:
+        source = open_source(SourceSpec(f"table:{lake['m']}", day_column="dt"), engine)
+        piled, problems = pile(engine, source, source.dumps(), reading)
+    assert piled == Counter([(1, Decimal("1.5"), date(2024, 2, 29), 1), (None, None, None, 2)])
+    assert sorted(moment.day for moment in problems) == list(range(3, 10))
+    assert "'1.505'" in problems[datetime(2024, 1, 6)]
