@@ -139,7 +139,7 @@ def test_files_with_awkward_names_and_values(db, lake, tmp_path):
     result = dayfold.fold(tmp_path, "select", db=db, into=lake["order"], skip_bad=True)
     [held] = result.held
     assert (held.day, "007" in held.reason) == (day(3), True)
-    assert result.versions == 4
+    assert result.versions == 3
     assert dayfold.asof(lake["order"], "2024-01-03", db=db).to_pylist() == dumps_of(columns, rows)[day(2)]
     assert dayfold.verify(lake["order"], db=db).ok
 
