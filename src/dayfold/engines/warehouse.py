@@ -162,7 +162,7 @@ class Warehouse(Engine):
         with lease.held(self.session.patience):
             if lease.dead_runs or not self._swept:
                 with suppress(DayfoldError):  # another role's tables may not be ours to drop
-                    self._sweep(lease.dead_runs)
+                    self._sweep(lease.dead_runs - {self._token})
                     lease.forget_old()
             self._leases.append(lease)
             try:

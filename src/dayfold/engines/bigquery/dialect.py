@@ -66,6 +66,7 @@ def _type_of(field: SchemaField) -> Type:
 
 class BigQueryDialect(Dialect):
     grammar = "bigquery"
+    instant = types.TIMESTAMPTZ
     type_names = {
         **Dialect.type_names,
         Kind.NULL: "STRING",

@@ -70,6 +70,7 @@ class SnowflakeDialect(Dialect):
         "shift_left": "BITSHIFTLEFT({0}, {1})",
         "shift_right": "BITSHIFTRIGHT({0}, {1})",
         "dbt_text": "CAST({0} AS VARCHAR)",
+        "shortest_decimal": "REGEXP_REPLACE(CAST({0} AS VARCHAR), '[.]?0*$', '')",
         # A plain cast drops a float's last digits.
         "shortest_float": (
             "IFF(CAST(CAST({0} AS VARCHAR) AS DOUBLE) = {0}, REGEXP_REPLACE(CAST({0} AS VARCHAR), '[.]0$', ''), "
@@ -103,6 +104,6 @@ class SnowflakeDialect(Dialect):
         if old.native in _SHAPES:
             return f"ST_ASEWKT({value})"
         if old.kind in _TIME_FORMATS:
-            text = f"RTRIM(RTRIM(TO_VARCHAR({value}, '{_TIME_FORMATS[old.kind]}'), '0'), '.')"
+            text = self.say("shortest_decimal", f"TO_VARCHAR({value}, '{_TIME_FORMATS[old.kind]}')")
             return f"({text} || '+00')" if old.kind is Kind.TIMESTAMPTZ else text
         return super().convert(value, old, new)
