@@ -13,11 +13,12 @@ from dayfold.engines.duckdb import DuckDB
 from dayfold.model.errors import counted
 from dayfold.sources.files.layouts import Cell, Layout, Spread, listed, quoted
 from dayfold.sources.files.limits import MOST_ROW_BYTES, UnreadableError, check_columns, row_too_long
-from dayfold.sources.files.text import as_utf8, is_utf8
+from dayfold.sources.files.text import as_utf8, head_of, is_utf8
 
 _SEPARATORS = ",\t;|"
 _FIRST_ROWS = 30
 _VALUE = re.compile(r"[-+]?[0-9][-0-9.,/: ]*")
+_NOTE = re.compile(r"#.+|.*[:：]|.*[0-9][-/.:年][0-9].*")
 
 Row = list[str]
 
@@ -42,13 +43,26 @@ class Delimited(Layout):
         return not self.above and not any("\n" in name or "\r" in name for name in self.header)
 
     def relation(self, paths: Sequence[Path]) -> str:
-        columns = ", ".join(f"c{index}: 'varchar'" for index in range(self.width))
-        return (
-            f"read_csv({listed(paths)}, auto_detect = false, header = true, columns = {{{columns}}}, "
-            f"delim = {quoted(self.separator)}, quote = '\"', escape = '\"', comment = '', strict_mode = true, "
-            "compression = 'none', hive_partitioning = false, "
-            f"max_line_size = {MOST_ROW_BYTES}, buffer_size = {MOST_ROW_BYTES + 1})"
-        )
+        return _read_csv(paths, self.width, self.separator, '"')
+
+    def shortcut(self, paths: Sequence[Path], seen: str) -> str | None:
+        """Pile up whole lines and split only the distinct ones, which takes under half the time."""
+        if any(line.count(b'"') % 2 for line in head_of(paths[0]).splitlines()[:-1]):
+            return None
+        separator, code = quoted(self.separator), f"\\x{{{ord(self.separator):x}}}"
+        cell = f'(?:"(?:[^"]|"")*"|(?: *[^" {code}][^{code}]*| *)){code}'
+        ended = f"line || {separator}"
+        bare = f"""if(prefix(cell, '"'), replace(cell[2:-3], '""', '"'), cell[:-2])"""
+        cells = ", ".join(f"nullif(cells[{index + 1}], '') as c{index}" for index in range(self.width))
+        return f"""
+            with lines as (select c0 as line, bit_or({seen}) as seen from {_read_csv(paths, 1, "", "")} group by c0),
+            split as (
+                select seen, case when not contains(line, '"') then string_split(line, {separator})
+                    when regexp_full_match({ended}, '(?:{cell})+')
+                    then list_transform(regexp_extract_all({ended}, '{cell}'), lambda cell: {bare}) end as cells
+                from lines where line is not null
+            )
+            select {cells}, if(len(cells) = {self.width}, seen, error('a line is not one row')) as seen from split"""
 
     def spread(self, bench: DuckDB, rows: str) -> Spread:
         cells = [Cell(name, f"c{index}") for index, name in enumerate(self.header)]
@@ -83,6 +97,16 @@ class Delimited(Layout):
                 yield line, (row + [""] * (self.width - len(row)))[: self.width]
 
 
+def _read_csv(paths: Sequence[Path], width: int, separator: str, quote: str) -> str:
+    columns = ", ".join(f"c{index}: 'varchar'" for index in range(width))
+    return (
+        f"read_csv({listed(paths)}, auto_detect = false, header = true, columns = {{{columns}}}, "
+        f"delim = {quoted(separator)}, quote = '{quote}', escape = '{quote}', comment = '', strict_mode = true, "
+        "compression = 'none', hive_partitioning = false, "
+        f"max_line_size = {MOST_ROW_BYTES}, buffer_size = {MOST_ROW_BYTES + 1})"
+    )
+
+
 def _bounded(file: io.TextIOBase) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MOST_ROW_BYTES), ""), 1):
         if len(line) > MOST_ROW_BYTES // 4 and len(line.encode()) >= MOST_ROW_BYTES:
@@ -113,28 +137,16 @@ def _reach(row: Sequence[str]) -> int:
 
 
 def header_at(rows: Sequence[Row]) -> int | None:
-    """Which of a table's first rows is its header. Titles and notes above it fill far fewer cells than it does."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    most = max(filled, default=0)
-    for index, count in enumerate(filled):
-        below = filled[index + 1 :]
-        set_apart = (
-            count < most
-            and 0 in below[:4]
-            and most in below[below.index(0) :][:3]
-            and most not in below[: below.index(0)]
-        )
-        if count == most > 0 or (count > most / 2 and not (set_apart and _names_follow(rows[index + 1 :], most))):
-            return index
-        if count and not _names_follow(rows[index + 1 :], most):
-            return index
+    """Which of a table's first rows is its header: the first that is mostly filled and is no note."""
+    filled = {index: cells for index, row in enumerate(rows) if (cells := [c.strip() for c in row if c.strip()])}
+    most = max(map(len, filled.values()), default=0)
+    for index, cells in filled.items():
+        stands_apart = index + 1 not in filled and any(len(filled.get(index + n, ())) == most for n in (2, 3, 4))
+        is_note = len(cells) < most and (stands_apart or any(map(_NOTE.fullmatch, cells)))
+        if len(cells) > most / 2 and not is_note:
+            # If this row is data already, what stood above it was no title.
+            return min(filled) if _VALUE.fullmatch(cells[0]) else index
     return None
-
-
-def _names_follow(rows: Sequence[Row], most: int) -> bool:
-    """Whether the first full row could be a header: one that holds numbers or dates is data."""
-    full = next(cells for row in rows if len(cells := [cell.strip() for cell in row if cell.strip()]) > most / 2)
-    return not _VALUE.fullmatch(full[0]) and sum(bool(_VALUE.fullmatch(cell)) for cell in full) in (0, *range(3, most))
 
 
 def layout_of(path: Path, separator: str | None) -> Delimited | None:

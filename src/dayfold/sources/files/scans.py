@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from dayfold.sql import verbatim
 
 # What says nothing about a file. It must fail the run rather than be held against a dump.
 _MACHINE_FAULT = re.compile("Out of Memory|No space left|Too many open files|INTERRUPT|Could not write", re.I)
+_FEWEST_FOR_SHORTCUT = 3  # dumps; in fewer, too few rows repeat
 
 Files = Sequence[tuple[int, Ready]]  # each with the number of its dump
 
@@ -43,11 +45,14 @@ def raw_rows(files: Files) -> str:
     for index in range(len(opened[0].labels)):
         values = ("null" if (value := file.labels[index][1]) is None else quoted(value) for file in opened)
         columns.append(f"([{', '.join(values)}]::varchar[])[file_index::bigint + 1] as l{index}")
+    return f"select {', '.join(columns)}, {_seen(files)} as seen from {layout.relation([f.path for f in opened])}"
+
+
+def _seen(files: Files) -> str:
     numbers = [number for number, _ in files]
-    in_step = numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-    number = f"(file_index::bigint + {numbers[0]})" if in_step else f"{numbers}[file_index::bigint + 1]"
-    relation = layout.relation([file.path for file in opened])
-    return f"select {', '.join(columns)}, 1::bigint << {number} as seen from {relation}"
+    if numbers == list(range(numbers[0], numbers[0] + len(numbers))):
+        return f"1::bigint << (file_index::bigint + {numbers[0]})"
+    return f"1::bigint << {numbers}[file_index::bigint + 1]"
 
 
 @dataclass
@@ -69,24 +74,31 @@ class Scanner:
                 if not (sound := self._sound(group)):
                     continue
                 scan = self._scan(sound)
-            for number, file in scan.files:
-                if scan.spread.faulty >> number & 1:
-                    self._mended(number, file)
-            for number, file in scan.files:
-                if scan.spread.faulty >> number & 1:
-                    self.problems.setdefault(number, f"{file.written.place}: its rows cannot be taken apart.")
+            faulty = [(number, file) for number, file in scan.files if scan.spread.faulty >> number & 1]
+            for number, file in faulty:
+                self._mended(number, file)
+            for number, file in faulty:
+                self.problems.setdefault(number, f"{file.written.place}: its rows cannot be taken apart.")
             yield scan
 
-    def _scan(self, files: Files) -> Scan:
+    def _pile(self, files: Files) -> TableName:
         first = files[0][1].scanned
         layout, labels = first.layout, [f"l{index}" for index in range(len(first.labels))]
+        repeats = len({number for number, _ in files}) >= _FEWEST_FOR_SHORTCUT
+        if repeats and not labels and (query := layout.shortcut([f.scanned.path for _, f in files], _seen(files))):
+            with suppress(EngineError):
+                return self.bench.scratch(verbatim(query))
         raw = ", ".join([f"c{index}" for index in range(layout.width)] + labels)
         kept = ", ".join([f"{layout.kept(index)} as c{index}" for index in range(layout.width)] + labels)
         piled = f"select {raw}, bit_or(seen) as seen from ({raw_rows(files)}) group by {raw}"
-        table = self.bench.scratch(verbatim(f"select {kept}, seen from ({piled})"))
+        return self.bench.scratch(verbatim(f"select {kept}, seen from ({piled})"))
+
+    def _scan(self, files: Files) -> Scan:
+        first, table = files[0][1].scanned, self._pile(files)
+        layout = first.layout
         spread = layout.spread(self.bench, DIALECT.table(table))
         inside = {name_key(cell.name) for cell in spread.cells}
-        extra = [Cell(name, label) for (name, _), label in zip(first.labels, labels, strict=True)]
+        extra = [Cell(name, f"l{index}") for index, (name, _) in enumerate(first.labels)]
         cells = [*spread.cells, *(cell for cell in extra if name_key(cell.name) not in inside)]
         return Scan(layout, files, table, replace(spread, cells=cells))
 
