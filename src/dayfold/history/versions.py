@@ -3,7 +3,7 @@
 from dayfold.history.layout import Layout
 from dayfold.model.names import TableName
 from dayfold.model.types import NUMBERS, TIMESTAMP
-from dayfold.sql import Sql, all_of, any_of, convert, own, phrase, sql, union_all
+from dayfold.sql import Sql, all_of, any_of, convert, id_text, own, phrase, sql, union_all
 
 
 def joined(layout: Layout, pieces: Sql) -> Sql:
@@ -72,7 +72,7 @@ def with_deletion_rows(layout: Layout, versions: TableName) -> Sql:
 
 def _id(layout: Layout) -> Sql:
     """dbt's formula. Where two keys could give the same text, the lengths of their parts follow it."""
-    parts = [phrase("dbt_text", cell) for cell in layout.key_cells()]
+    parts = [id_text(cell, layout.schema[at].type) for cell, at in zip(layout.key_cells(), layout.key, strict=True)]
     text = _barred([*(sql("coalesce(:part, '')", part=part) for part in parts), _time_text(layout, own("valid_from"))])
     free = [
         part for part, index in zip(parts, layout.key, strict=True) if layout.schema[index].type.kind not in NUMBERS
@@ -89,7 +89,7 @@ def _id(layout: Layout) -> Sql:
 
 
 def _time_text(layout: Layout, time: Sql) -> Sql:
-    return phrase("dbt_text", convert(time, TIMESTAMP, layout.time_type))
+    return id_text(convert(time, TIMESTAMP, layout.time_type), layout.time_type)
 
 
 def _barred(parts: list[Sql]) -> Sql:

@@ -96,6 +96,10 @@ def convert(value: Sql, old: Type, new: Type) -> Sql:
     return Sql(lambda dialect: exp.Var(this=dialect.convert(_operand(value, dialect), old, new)))
 
 
+def id_text(value: Sql, type_: Type) -> Sql:
+    return Sql(lambda dialect: exp.Var(this=dialect.id_text(_operand(value, dialect), type_)))
+
+
 def null(type_: Type) -> Sql:
     return Sql(lambda dialect: exp.Var(this=dialect.convert("NULL", NULL, type_)))
 

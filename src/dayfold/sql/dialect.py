@@ -119,6 +119,10 @@ class Dialect:
             value = self.say("to_json", value)
         return f"CAST({value} AS {self.type_name(new)})"
 
+    def id_text(self, value: str, type_: Type) -> str:
+        """A part of an id. Different values must give different text, whatever the session's settings."""
+        return self.say("dbt_text", value)
+
     def values(self, schema: Schema, rows: Sequence[Sequence[Value]]) -> str:
         """A query for a few literal rows. The columns are dayfold's own, so their names stand bare."""
         tuples = ", ".join(f"({', '.join(map(self.literal, row))})" for row in rows)
