@@ -19,7 +19,7 @@ class Problem:
     examples: tuple[str, ...] = ()  # keys
 
     def __str__(self) -> str:
-        more = ", ..." if self.count > len(self.examples) else ""
+        more = ", ..." if self.count > len(self.examples) >= _EXAMPLES else ""
         return f"{self.check}: {self.count:,}" + (f" ({', '.join(self.examples)}{more})" if self.examples else "")
 
 

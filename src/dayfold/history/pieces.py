@@ -5,7 +5,7 @@ A piece is c0, c1, ..., `valid_from`, `valid_to`. One key's pieces never overlap
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 from dayfold.history.chunk import Chunk
 from dayfold.history.layout import Layout
@@ -51,7 +51,7 @@ def kept_segments(
     before: Collection[datetime], timeline: Sequence[datetime], read: Collection[datetime]
 ) -> list[Segment]:
     """The unbroken stretches of dumps that only the stored history speaks for: first, last and the dump after."""
-    following = dict(zip(timeline, [*timeline[1:], None], strict=True))
+    following = dict(zip_longest(timeline, timeline[1:]))
     stretches = groupby(sorted({*before, *timeline}), lambda moment: moment in following and moment not in read)
     kept = (list(moments) for is_kept, moments in stretches if is_kept)
     return [(moments[0], moments[-1], following[moments[-1]]) for moments in kept]

@@ -69,7 +69,7 @@ def _against_ledger(engine: Engine, history: History) -> Iterator[Problem]:
         sql("select valid_to as moment, -1 as step from :rows as s where valid_to is not null", rows=rows),
     ]
     query = sql("select moment, sum(step) from :events as e group by moment", events=union_all(events))
-    steps = {moment: step for moment, step in engine.fetch(query)}
+    steps = {moment: int(step) for moment, step in engine.fetch(query)}
     standing = history.record.standing
     if strays := sorted(moment for moment in steps if moment and moment not in standing):
         yield Problem("times at which no dump was folded", len(strays), tuple(map(label, strays[:5])))
