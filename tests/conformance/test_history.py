@@ -1,4 +1,4 @@
-"""Every history command, against the model. Each test tells one long story, since some engines are slow to start one."""
+"""Every history command, against the model. Each test tells one long story, since some engines are slow."""
 
 import csv
 import random

@@ -41,7 +41,7 @@ def test_a_day_column_of_each_type(lake):
 
 def test_copies_within_a_day_are_told_from_the_pieces_of_one(lake):
     pieces = [(DAY1.replace(hour=3), 1), (DAY1.replace(hour=4), 2)]
-    copies = [(DAY2.replace(hour=hour), id_) for hour, id_ in [(3, 1), (3, 2), (15, 1)]]
+    copies = [(DAY2.replace(hour=hour), id_) for hour, id_ in [(3, 1), (3, 2), (3, 3), (15, 1), (15, 3)]]
     lake.make({"loaded": "timestamp", "id": "integer"}, m=pieces + copies)
 
     def listed():
@@ -52,7 +52,7 @@ def test_copies_within_a_day_are_told_from_the_pieces_of_one(lake):
 
     before, rows = listed()
     assert list(before) == [DAY1.replace(hour=3), DAY2.replace(hour=3), DAY2.replace(hour=15)]
-    assert rows == Counter([(1, 0b111), (2, 0b011)])
+    assert rows == Counter([(1, 0b111), (2, 0b011), (3, 0b110)])
     lake.run("update :table set id = 5 where id = 2 and loaded < cast('2024-01-02' as date)", "m")
     after, _ = listed()
     assert [moment for moment in before if before[moment] != after[moment]] == [DAY1.replace(hour=3)]

@@ -29,7 +29,7 @@ def fitted(name: str) -> str:
     encoded = name.encode()
     if len(encoded) <= LONGEST_NAME:
         return name
-    mark = "_" + hashlib.sha256(encoded).hexdigest()[:8]
+    mark = "_" + hashlib.sha256(name.lower().encode()).hexdigest()[:8]
     return encoded[: LONGEST_NAME - len(mark)].decode(errors="ignore") + mark
 
 

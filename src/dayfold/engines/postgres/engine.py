@@ -22,7 +22,7 @@ from dayfold.engines.retry import retried
 from dayfold.model.errors import BusyError, DayfoldError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Schema
-from dayfold.sql import Sql, name, sql, verbatim
+from dayfold.sql import Sql, sql, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -77,9 +77,10 @@ class PostgreSQL(Transactional):
         if table.catalog and table.catalog.lower() != self._db.info.dbname.lower():
             raise UsageError(f"{table} is in another database than --db, and PostgreSQL cannot reach across.")
         given = table.schema or self.fetch(sql("select coalesce(current_schema(), 'public')"))[0][0]
-        found = self._catalog.spellings(TableName(table.name, given))
-        schema = self._spelling(given, [schema for schema, _ in found])
-        return TableName(self._spelling(table.name, [name for home, name in found if name and home == schema]), schema)
+        short = TableName(fitted(table.name), fitted(given))
+        found = self._catalog.spellings(short)
+        schema = self._spelling(fitted(given), [schema for schema, _ in found])
+        return TableName(self._spelling(short.name, [name for home, name in found if name and home == schema]), schema)
 
     def _spelling(self, given: str, existing: Sequence[str]) -> str:
         return given if given in existing else max(existing, default=self.dialect.column_name(given))
@@ -147,14 +148,12 @@ class PostgreSQL(Transactional):
     def publish(self, publication: Publication) -> None:
         """Rows are deleted, not truncated or dropped: older snapshots still see them, and views and grants stand."""
         target, slice_ = publication.target, publication.replaces
-        if fitted(target.name) != target.name:
-            raise UsageError(f"{target} is longer than the 63 bytes that PostgreSQL allows. Choose a shorter name.")
         with self.transaction():
             if isinstance(slice_, Whole):
                 self._empty(target, publication.schema)
             else:
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
-            columns = ", ".join(self.dialect.render(name(column.name)) for column in publication.schema)
+            columns = ", ".join(self.dialect.quote(column.name) for column in publication.schema)
             rows = self.dialect.render(sql("select * from :rows as r", rows=publication.rows))
             self.execute(f"INSERT INTO {self.dialect.table(target)} ({columns}) {rows}")
             if isinstance(slice_, Whole):

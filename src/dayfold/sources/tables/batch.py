@@ -91,10 +91,10 @@ class TableBatch:
         return None
 
     def _misfits(self) -> dict[datetime, str]:
-        """One statement, and only if a declared type may not hold a column's values."""
+        """One statement, and only if a declared type may not hold a column's values. A dry run reads no rows."""
         declared = [(scan, self._declaration(column)) for scan in self._scans for column in scan.schema]
         doubtful = [(scan, declaration) for scan, declaration in declared if not declaration.is_safe]
-        if not doubtful:
+        if not doubtful or not self._engine.fills_scratch:
             return {}
         checks = union_all(
             sql(

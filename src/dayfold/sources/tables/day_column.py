@@ -54,10 +54,10 @@ class DayColumn:
         return convert(self.value, TIMESTAMP, DATE) if self.holds_instants else self.value
 
     def moment_of(self, value: object) -> datetime:
-        if isinstance(value, date) and date.min < day_of(value) < date.max:
-            return value if isinstance(value, datetime) else datetime.combine(value, time.min)
         with suppress(UsageError):
-            return span_of(_hour_apart(str(plain(value)))).first
+            moment = span_of(_hour_apart(str(plain(value)))).first
+            if datetime.min.year < moment.year < datetime.max.year:  # those stand for infinity
+                return moment
         # Leaving such rows out would end their keys' versions.
         raise DayfoldError(
             f"{self.table} has rows whose {self.column.name} is {'NULL' if value is None else repr(str(value))}, which "
@@ -103,10 +103,6 @@ class DayColumn:
 
 def whole_day(moment: date) -> Span:
     return Span(datetime.combine(moment, time.min), datetime.combine(moment, time.max))
-
-
-def day_of(moment: date) -> date:
-    return moment.date() if isinstance(moment, datetime) else moment
 
 
 def plain(value: object) -> Stored:

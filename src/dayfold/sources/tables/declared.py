@@ -8,6 +8,7 @@ from dayfold.sql import Dialect, Sql, all_of, convert, name, phrase, sql, verbat
 
 _EXACT = (Kind.INTEGER, Kind.DECIMAL)
 _FLOAT_DIGITS = 15
+_SECOND_PLACES = 6
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,16 @@ class Declaration:
         if kind is Kind.FLOAT:
             whole = types.decimal(MOST_DIGITS, min(self.column.type.scale, 18))
             return [phrase("same", self._tried(spelled, whole), self._tried(printed, whole))]
+        if kind is Kind.TIME:
+            return [self._has_places(_SECOND_PLACES)]
         if kind not in types.INSTANTS:
             return []
         # 01/02/2024 means different days to different engines, and a type without a zone would drop an offset.
         conditions = [
             sql(":text like '____-__-__%'", text=spelled),
+            sql(
+                ":text like '%.%+%' or :text like '%.%-%' or :fits", text=spelled, fits=self._has_places(_SECOND_PLACES)
+            ),
             sql(":a = :b", a=self._tried(spelled, TIMESTAMPTZ), b=convert(parsed, self._parsed_as, TIMESTAMPTZ)),
         ]
         if kind is Kind.DATE:
@@ -85,4 +91,4 @@ class Declaration:
 
     def _has_places(self, most: int) -> Sql:
         """Whether at most so many digits that count follow the point."""
-        return sql("not rtrim(:text, '0') like :longer", text=self._spelled, longer=f"%.{'_' * (most + 1)}%")
+        return sql("not rtrim(:text, '0Z') like :longer", text=self._spelled, longer=f"%.{'_' * (most + 1)}%")

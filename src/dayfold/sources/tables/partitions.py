@@ -8,7 +8,7 @@ from functools import cached_property
 from dayfold.engines import Content, Engine
 from dayfold.model.days import Span, label
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import Kind, Schema
+from dayfold.model.types import Column, Kind, Schema
 from dayfold.sources.base import Dump, Part, Reading
 from dayfold.sources.piles import cells, numbered
 from dayfold.sources.tables.batch import Scan
@@ -115,46 +115,54 @@ class Partitions(TableSource):
         return found
 
     def _copies(self, days: Sequence[Partition]) -> dict[datetime, Partition]:
-        """The instants of those days on which each instant is a dump of its own.
-
-        Only the key tells copies from the pieces of one load, since pieces share no keys. Taking a piece for a copy
-        would end every other key's version, whereas copies taken for pieces are refused as soon as they differ.
-        """
+        """The instants of those days on which each instant is a dump of its own."""
         key = [column for column in self._data if name_key(self._reading.renamed(column.name)) in self._reading.keys]
         if not key:
             return {}
-        day = self._day
-        sightings = sql(
-            "select distinct :day as dt, :value as instant, :key from :table where :wanted",
-            day=day.day,
-            value=day.value,
-            key=numbered([name(column.name) for column in key]),
-            table=self._table,
-            wanted=day.among([each.slice for each in days]),
-        )
-        copied = sql(
-            """select dt from (
-                 select dt, count(*) as size, sum(case when turn > 1 then 1 else 0 end) as repeats
-                 from (select dt, instant, row_number() over (partition by dt, :key order by instant) as turn
-                       from :sightings as s) as t group by dt, instant) as i
-               group by dt having 2 * min(size) >= max(size) and 2 * sum(repeats) >= sum(size) - max(size)""",
-            key=cells(len(key)),
-            sightings=sightings,
-        )
-        spans = [whole_day(value) for (value,) in self._engine.fetch(copied)]
-        if not spans:
+        copied = self._engine.fetch(_days_of_copies(self._day, [day.slice for day in days], key))
+        if not copied:
             return {}
         listing = sql(
             "select :value, count(*), :total from :table where :wanted group by 1",
-            value=day.value,
+            value=self._day.value,
             total=self._total(self._table, self._data),
             table=self._table,
-            wanted=day.among(spans),
+            wanted=self._day.among([whole_day(day) for (day,) in copied]),
         )
         return {
             at: Partition(Span(at, at), (_part(at.date(), Content(stamp(self._data, rows, total))),))
             for at, rows, total in self._engine.fetch(listing)
         }
+
+
+def _days_of_copies(day: DayColumn, among: Sequence[Slice], key: Sequence[Column]) -> Sql:
+    """The days on which most instants have over half of the day's keys, and keys mostly recur.
+
+    The pieces of one load share no keys, so at most one of them has over half. In doubt a day stays whole: a piece
+    taken for a copy would end every other key's version, whereas copies taken for pieces are refused if they differ.
+    """
+    sightings = sql(
+        "select distinct :day as dt, :value as instant, :key from :table where :wanted",
+        day=day.day,
+        value=day.value,
+        key=numbered([name(column.name) for column in key]),
+        table=day.table,
+        wanted=day.among(among),
+    )
+    instants = sql(
+        """select dt, count(*) as held, sum(case when turn = 1 then 1 else 0 end) as fresh
+           from (select dt, instant, row_number() over (partition by dt, :key order by instant) as turn
+                 from :sightings as s) as t group by dt, instant""",
+        key=cells(len(key)),
+        sightings=sightings,
+    )
+    return sql(
+        """select dt from (select dt, held, fresh, sum(fresh) over (partition by dt) as total from :instants as i) as d
+           group by dt
+           having 2 * sum(case when 2 * held > total then 1 else 0 end) > count(*)
+              and 2 * sum(held - fresh) >= sum(held) - max(held)""",
+        instants=instants,
+    )
 
 
 def _part(day: object, content: Content) -> Part:

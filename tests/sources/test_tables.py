@@ -1,0 +1,189 @@
+"""The rules of table sources that no engine has a say in, on DuckDB."""
+
+from datetime import date, datetime
+from decimal import Decimal
+
+import duckdb
+import pytest
+
+import dayfold
+from dayfold.engines import Session, connect
+from dayfold.model.events import Statement
+from dayfold.sources import Reading, SourceSpec, open_source
+
+
+@pytest.fixture
+def made(tmp_path):
+    """Run SQL in the test's database, and give its path."""
+
+    def run(script):
+        with duckdb.connect(tmp_path / "lake.duckdb") as db:
+            db.execute(script)
+        return tmp_path / "lake.duckdb"
+
+    return run
+
+
+def moments(db, address, day_column=None):
+    with connect(db, Session()) as engine:
+        source = open_source(SourceSpec(address, day_column), engine, Reading(keys=frozenset({"id"})))
+        return [str(dump.moment) for dump in source.dumps()]
+
+
+def shards(*names):
+    return "".join(f'create table "{name}" as select 1 as id;' for name in names)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name", "moment"),
+    [
+        ("m_*", "M_20240102", "2024-01-02 00:00:00"),
+        ("m*", "m_2024_01_02", "2024-01-02 00:00:00"),
+        ("m_*", "m_2024-01-02", "2024-01-02 00:00:00"),
+        ("m_*", "m_2024010215", "2024-01-02 15:00:00"),
+        ("m_*", "m_20240102_153007", "2024-01-02 15:30:07"),
+        ("m_*", "m_202402", "2024-02-01 00:00:00"),
+        ("m_2024*", "m_20240102", "2024-01-02 00:00:00"),
+        ("m_v20_*", "m_v20_20240102", "2024-01-02 00:00:00"),
+        ("m_2023*", "m_20240102", None),
+        ("m_*", "m_intraday_20240102", None),
+        ("m_*", "m_20240102_old", None),
+        ("m_*", "m_20240102_01", None),
+        ("m_*", "m_20240230", None),
+        ("m_*", "m_old", None),
+        ("m_*", "mx20240102", None),
+    ],
+)
+def test_only_a_date_may_follow_the_prefix(made, pattern, name, moment):
+    assert moments(made(shards(name)), f"table:{pattern}") == ([moment] if moment else [])
+
+
+def test_a_month_among_days_is_no_shard_and_two_for_a_day_are_refused(made):
+    assert moments(made(shards("m_202401", "m_20240102")), "table:m_*") == ["2024-01-02 00:00:00"]
+    with pytest.raises(dayfold.DayfoldError, match="both the shard for 2024-01-02"):
+        moments(made(shards("m_2024_01_02")), "table:m_*")
+
+
+@pytest.mark.parametrize(
+    ("loads", "hours"),
+    [
+        ({1: (0, 10), 2: (1, 11)}, [1, 2]),
+        ({1: (0, 10), 2: (0, 2), 3: (0, 10)}, [1, 2, 3]),
+        ({1: (0, 5), 2: (5, 10)}, [1]),
+        ({1: (0, 6), 2: (4, 10)}, [1]),
+        ({1: (0, 10), 2: (0, 1)}, [1]),
+        ({1: (0, 5), 2: (5, 10), 3: (0, 5), 4: (5, 10)}, [1]),
+        ({1: (0, 7), 2: (7, 10), 3: (0, 7), 4: (7, 10)}, [1]),
+    ],
+    ids=["copies", "one cut short", "pieces", "overlapping pieces", "a patch", "copies in halves", "copies in pieces"],
+)
+@pytest.mark.parametrize("type_", ["timestamp", "timestamp_ns"])
+def test_which_instants_are_dumps(made, loads, hours, type_):
+    rows = [
+        f"select '2024-01-01 0{hour}:00:00'::{type_} as ts, range as id from range{ids}" for hour, ids in loads.items()
+    ]
+    db = made(f"create table m as {' union all '.join(rows)}")
+    assert moments(db, "table:m", "ts") == [f"2024-01-01 0{hour}:00:00" for hour in hours]
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("null::date", "dt is NULL"),
+        ("null::timestamp", "dt is NULL"),
+        ("'infinity'::date", "no day"),
+        ("'01/02/2024'", "'01/02/2024'"),
+        ("20240101.5", "no day"),
+        ("19723", "no day"),
+        ("1704067200", "no day"),
+        ("true", "holds boolean"),
+    ],
+)
+def test_rows_without_a_day_are_refused(made, value, message):
+    with pytest.raises(dayfold.DayfoldError, match=message):
+        moments(made(f"create table m as select {value} as dt, 1 as id"), "table:m", "dt")
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("table:m", {"day_column": "snapshot_day"}, "Did you mean snapshot_date"),
+        ("table:absent", {"day_column": "dt"}, "no dated dumps"),
+        ("table:m_*_x", {}, "comes last"),
+        ("table:m", {"into": "M"}, "part of the source"),
+        ("table:m_*", {"into": "m_20300101"}, "part of the source"),
+        ("query:select * from h", {"into": "h"}, "part of the source"),
+        ("query:select * from m", {"day_column": "snapshot_date"}, "make it a view"),
+        ("table:m", {"rename": {"snapshot_date": "ID"}}, "would be one column"),
+    ],
+)
+def test_mistakes_are_named(made, source, options, message):
+    db = made("create table m as select current_date as snapshot_date, 1 as id")
+    with pytest.raises(dayfold.DayfoldError, match=message):
+        dayfold.fold(source, "id", db=db, **options)
+
+
+@pytest.mark.parametrize(
+    ("value", "type_", "kept"),
+    [
+        ("2.0::double", "integer", 2),
+        ("2.5::double", "integer", None),
+        ("'1e-3'", "integer", None),
+        ("'1e3'", "integer", 1000),
+        ("'007'", "integer", 7),
+        ("'12345678901234567.1'", "integer", None),
+        ("1.25", "decimal(3,1)", None),
+        ("0.1::double", "decimal(3,1)", Decimal("0.1")),
+        ("9007199254740993", "float", None),
+        ("9007199254740992", "float", 2.0**53),
+        ("'0.1'", "float", 0.1),
+        ("1.50", "text", "1.5"),
+        ("'true'", "boolean", True),
+        ("'maybe'", "boolean", None),
+        ("timestamp '2024-01-02'", "date", date(2024, 1, 2)),
+        ("timestamp '2024-01-02 00:00:01'", "date", None),
+        ("'2024-01-02T03:04:05'", "timestamp", datetime(2024, 1, 2, 3, 4, 5)),
+        ("'2024-01-02 03:04:05+09'", "timestamp", None),
+        ("'2024-01-02 03:04:05.1234567'", "timestamp", None),
+    ],
+)
+def test_a_declared_type_keeps_a_value_or_refuses_it(made, value, type_, kept):
+    db = made(f"create table m_20240101 as select 1 as id, {value} as v")
+    if kept is None:
+        with pytest.raises(dayfold.BadDumpsError, match="v is declared as"):
+            dayfold.fold("table:m_*", "id", db=db, types={"v": type_})
+    else:
+        dayfold.fold("table:m_*", "id", db=db, types={"v": type_})
+        assert dayfold.asof("m_history", "2024-01-01", db=db)["v"].to_pylist() == [kept]
+
+
+def test_native_types_are_kept(made):
+    db = made("create table m as select 1::smallint as id, uuid() as u, [{'a': 1.5::float}] as nested, '{}'::json as j")
+    dayfold.fold("table:m", "id", db=db)
+    with duckdb.connect(db) as lake:
+        assert lake.table("m_history").types[:4] == lake.table("m").types
+
+
+def test_a_query_is_one_dump_a_run(made):
+    query = "query:select id, n from m where id < 3 -- a comment;"
+    db = made("create table m as select range as id, 0 as n from range(5)")
+    dayfold.fold(query, "id", db=db, into="h")
+    made("update m set n = 1 where id in (2, 3)")
+    result = dayfold.fold(query, db=db, into="h")
+    assert (len(result.dumps), result.versions) == (2, 4)
+
+
+def test_a_new_day_is_read_alone_by_a_constant_in_the_columns_type(made):
+    db = made("create table m as select 20240101 as dt, 1 as id")
+    dayfold.fold("table:m", "id", db=db, day_column="dt")
+    made("insert into m values (20240102, 1)")
+    events = []
+    assert dayfold.fold("table:m", db=db, listener=events.append).dumps_read == 1
+    assert any('"dt" IN (20240102)' in event.text for event in events if isinstance(event, Statement))
+
+
+def test_shards_are_read_by_name_as_one_relation(made):
+    db = made("create table m_20240101 as select 1 as a, 2 as b; create table m_20240102 as select 'x' as B, 3 as c")
+    with connect(db, Session()) as engine:
+        source = open_source(SourceSpec("table:m_*"), engine)
+        assert set(engine.fetch(source.rows(list(source.entries)))) == {(1, "2", None), (None, "x", 3)}
