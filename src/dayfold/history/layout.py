@@ -49,7 +49,8 @@ class Layout:
     @cached_property
     def time_type(self) -> Type:
         declared = self.schema[self.index(self.spec.updated_at)].type if self.spec.updated_at else None
-        return declared if declared and declared.kind is not Kind.NULL else self.dialect.instant
+        # A column's own type may round, as timestamp(0) does, and versions can be a microsecond apart.
+        return replace(declared, native=None) if declared and declared.kind is not Kind.NULL else self.dialect.instant
 
     def index(self, column: str) -> int:
         found = position(self.schema, column)
