@@ -86,10 +86,11 @@ class FileBatch:
                             suspects[origin.scan.spread.rows, typed.value(origin, own)] |= 1 << number
             for (rows, value), bits in suspects.items():
                 text = f"cast({value} as varchar)"
-                query = f"select {text} from {rows} where case when seen & {bits} <> 0 then not {casts.is_float(text)} end limit 1"
+                lossy = f"not {casts.is_float(text)}"
+                query = f"select {text} from {rows} where if(seen & {bits} = 0, false, {lossy}) limit 1"
                 for (lost,) in self.engine.workbench.fetch(verbatim(query)):
                     raise DayfoldError(
-                        f"{column.name} holds floats in some dumps, and a float would round its value {lost} in another. "
+                        f"{column.name} holds floats in some dumps, which would round its {lost} in another. "
                         f"Nothing was written. Declare a type that holds both, such as --type '{column.name}=text'."
                     )
 

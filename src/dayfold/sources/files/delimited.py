@@ -28,6 +28,7 @@ class Delimited(Layout):
     header: tuple[str, ...]
     separator: str = ","
     above: int = 0  # rows before the header
+    spaced: bool = False  # every separator has a space after it
 
     @property
     def mark(self) -> str | None:
@@ -39,8 +40,8 @@ class Delimited(Layout):
 
     @property
     def is_plain(self) -> bool:
-        """Whether DuckDB finds the first row. It takes the first line break in a file for the end of every row."""
-        return not self.above and not any("\n" in name or "\r" in name for name in self.header)
+        """Whether DuckDB can read it unmended. DuckDB takes the first line break in a file for the end of every row."""
+        return not (self.above or self.spaced or any("\n" in name or "\r" in name for name in self.header))
 
     def relation(self, paths: Sequence[Path]) -> str:
         return _read_csv(paths, self.width, self.separator, '"')
@@ -52,7 +53,7 @@ class Delimited(Layout):
         separator, code = quoted(self.separator), f"\\x{{{ord(self.separator):x}}}"
         cell = f'(?:"(?:[^"]|"")*"|(?: *[^" {code}][^{code}]*| *)){code}'
         ended = f"line || {separator}"
-        bare = f"""if(prefix(cell, '"'), replace(cell[2:-3], '""', '"'), cell[:-2])"""
+        bare = """if(prefix(cell, '"'), replace(cell[2:-3], '""', '"'), cell[:-2])"""
         cells = ", ".join(f"nullif(cells[{index + 1}], '') as c{index}" for index in range(self.width))
         return f"""
             with lines as (select c0 as line, bit_or({seen}) as seen from {_read_csv(paths, 1, "", "")} group by c0),
@@ -86,7 +87,7 @@ class Delimited(Layout):
         # Empty names at the end of a header come of separators that rows need not repeat.
         least = _reach(self.header)
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            for line, row in islice(_rows(_bounded(file), self.separator), self.above + 1, None):
+            for line, row in islice(_rows(_bounded(file), self.separator, spaced=self.spaced), self.above + 1, None):
                 if not (reach := _reach(row)):
                     continue
                 if len(row) < least or reach > self.width:
@@ -114,10 +115,12 @@ def _bounded(file: io.TextIOBase) -> Iterator[str]:
         yield line
 
 
-def _rows(lines: Iterable[str], separator: str, *, strict: bool = True) -> Iterator[tuple[int, Row]]:
+def _rows(
+    lines: Iterable[str], separator: str, *, strict: bool = True, spaced: bool = False
+) -> Iterator[tuple[int, Row]]:
     """Each row with the line that it starts on."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_BYTES))
-    reader = csv.reader(lines, delimiter=separator, strict=strict)
+    reader = csv.reader(lines, delimiter=separator, strict=strict, skipinitialspace=spaced)
     line = 1
     try:
         for row in reader:
@@ -164,6 +167,10 @@ def layout_of(path: Path, separator: str | None) -> Delimited | None:
     if (above := header_at(rows)) is None:
         return None
     check_columns(len(rows[above]))
+    later = [row[1] for row in rows[above:] if len(row) > 1 and row[1]]
+    if len(later) > 1 and all(cell.startswith(" ") for cell in [*later, *rows[above][1:]]):
+        header = next(islice(_rows(lines, separator, strict=False, spaced=True), above, None))[1]
+        return Delimited(tuple(header), separator, above, spaced=True)
     return Delimited(tuple(rows[above]), separator, above)
 
 

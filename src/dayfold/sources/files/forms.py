@@ -31,7 +31,8 @@ _NUMBERS = {
     "long": "-?[1-9][0-9]*",
     "comma?": f"{_THOUSANDS},[0-9]{{3}}",
     "comma": f"(?:[-+]?{_WHOLE}|{_THOUSANDS}(?:[.{_SPACES}][0-9]{{3}})+),[0-9]+",
-    "point grouped": f"{_THOUSANDS}(?:,[0-9]{{3}})+(?:[.][0-9]+)?",
+    "spaced": f"{_THOUSANDS}(?:[{_SPACES[1:]}][0-9]{{3}})+",
+    "point grouped": f"{_THOUSANDS}(?:[,{_SPACES[1:]}][0-9]{{3}})+(?:[.][0-9]+)?",
     "comma grouped": f"{_THOUSANDS}(?:[.][0-9]{{3}})+",
     "point power": f"-0|-?(?:{_WHOLE}[.][0-9]+[eE][-+]?|{_WHOLE}[eE][-+]|[1-9]e)[0-9]{{1,3}}",
     "comma power": f"-?{_WHOLE},[0-9]+[eE][-+]?[0-9]{{1,3}}",
@@ -52,7 +53,7 @@ def matches(text: str, regex: str) -> str:
 def plain_number(text: str, mark: str) -> str:
     """SQL for a number with a point for its mark and nothing between its thousands."""
     if mark == ".":
-        return f"replace({text}, ',', '')"
+        return f"regexp_replace({text}, '[,{_SPACES}]', '', 'g')"
     return f"replace(regexp_replace({text}, '[.{_SPACES}]', '', 'g'), ',', '.')"
 
 
@@ -117,7 +118,8 @@ def form_of(text: str) -> str:
         when {matches(text, _YEAR_LAST + _TIME_PART)} then {kind} || case
             when {dmy} = {mdy} then ' any_last' when regexp_matches({text}, '^[0-9]+[.]') and {dmy} is not null
             then ' dotted' || {orders} else {orders} end
-        when {matches(text, _SHORT_YEAR + _TIME_PART)} then {kind} || ' short' || {orders} || if({ymd} is null, '', ' ymd')
+        when {matches(text, _SHORT_YEAR + _TIME_PART)}
+            then {kind} || ' short' || {orders} || if({ymd} is null, '', ' ymd')
         when {matches(text, f"(?:[01]?[0-9]|2[0-3]):[0-5][0-9]{_SECONDS}")} then 'time'
         else 'text' end"""
 
@@ -129,14 +131,16 @@ def survey(bench: DuckDB, rows: str, samples: Sequence[str]) -> list[dict[Form, 
     numbers = ", ".join(f"'{name}'" for name in sorted(NUMBER_FORMS))
     query = f"""
         with cells as (
-            select unnest([{", ".join(samples)}]) as cell, unnest({list(range(len(samples)))}) as place, seen from {rows}
+            select unnest([{", ".join(samples)}]) as cell, unnest({list(range(len(samples)))}) as place, seen
+            from {rows}
         ), trimmed as (
             select place, seen, prefix(cell, ' ') or suffix(cell, ' ') as padded, if(padded, trim(cell, ' '), cell) as t
             from cells where cell is not null
         ), formed as (select *, {form_of("t")} as form from trimmed)
         select place, form, padded,
             case when form = 'text' then null when form = 'whole' then strlen(t) * 2 + prefix(t, '-')::int
-                when form in ({numbers}) then strlen(t) * 2 + (t < '.')::int + 4096 * (strpos(t, '.') + 4096::bigint * strpos(t, ','))
+                when form in ({numbers})
+                then strlen(t) * 2 + (t < '.')::int + 4096 * (strpos(t, '.') + 4096::bigint * strpos(t, ','))
             end as shape,
             if(suffix(form, 'power'), regexp_extract(t, '[eE].*'), null) as power,
             any_value(t), bit_or(seen)

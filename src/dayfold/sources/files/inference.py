@@ -124,7 +124,7 @@ def _number(forms: Collection[Form], habits: Habits) -> Spelling | None:
         return None
     is_integer = not scale and (digits < 19 or names == {"whole"})
     size = next((size for size in _SIZES if digits <= size <= MOST_DIGITS - scale), digits)
-    plain = names <= {"whole", "long"} or (mark == "." and not names & {"comma?", "point grouped"})
+    plain = names <= {"whole", "long"} or (mark == "." and not names & {"comma?", "point grouped", "spaced"})
     return Spelling(Type(Kind.INTEGER if is_integer else Kind.DECIMAL, size, scale), None if plain else mark)
 
 

@@ -3,6 +3,7 @@
 MOST_COLUMNS = 10_000
 MOST_ROW_BYTES = 16 * 2**20
 MOST_NESTING = 64
+MOST_SHEET_CELLS = 50_000_000
 # A packed file may always grow to the first, and beyond it to so many times its own size.
 UNPACKED_BYTES = 2**30
 UNPACKED_RATIO = 200

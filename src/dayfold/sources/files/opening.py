@@ -15,10 +15,12 @@ from dayfold.sources.files.layouts import Layout, Opened
 from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.listing import Listing
 from dayfold.sources.files.store import THREADS
-from dayfold.sources.files.text import as_utf8, head_of, looks_utf8, unpacked
+from dayfold.sources.files.text import head_of, in_utf8, unpacked
 from dayfold.sources.open import SourceSpec
 
 _PARQUET = re.compile(r"\.(parquet|pq)$", re.I)
+_JSON = re.compile(r"\.(nd)?jsonl?(\.|$)", re.I)
+_JSON_LINES = re.compile(r"\.(ndjson|jsonl)(\.|$)", re.I)
 _DAY_LABEL = re.compile(r"_?(dt|ds|date|day|dd?|month|mm?|year|y|yyyy|hour|hr|hh?|min|minute)", re.I)
 
 
@@ -68,22 +70,16 @@ class Opener:
             return UnreadableError(f"it cannot be opened ({error.strerror}).")
 
     def _text(self, part: Part, path: Path, spare: Path) -> Ready | None:
-        head, separator = head_of(path), self.spec.separator and self.spec.separator.replace("\\t", "\t")
-        if head.startswith(b"PK\x03\x04"):
+        separator = self.spec.separator and self.spec.separator.replace("\\t", "\t")
+        if head_of(path, 4) == b"PK\x03\x04":
             from dayfold.sources.files.sheets import as_csv
 
             path, separator = as_csv(path, spare.with_suffix(".sheet"), self.spec.sheet), ","
         else:
-            is_json = re.search(r"\.(nd)?jsonl?(\.|$)", part.name, re.I)
-            has_bom = head.startswith(codecs.BOM_UTF8)
-            # A mark or sound UTF-8 beyond ASCII is surer than an option meant for the series' other files.
-            sure = has_bom or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            named = None if sure or (looks_utf8(head) and not head.isascii()) else self.spec.encoding
-            if named or not looks_utf8(head) or (has_bom and is_json):
-                path = as_utf8(path, spare.with_suffix(".text"), named)
-                head = head_of(path)
-            if head.strip() and (is_json or re.match(rb'\s*(\[\s*)?\{\s*"', head)):
-                by_line = bool(is_json and is_json[0].lower().strip(".") != "json")
+            path = in_utf8(path, spare.with_suffix(".text"), self.spec.encoding)
+            head = head_of(path).removeprefix(codecs.BOM_UTF8).lstrip()
+            if head and (_JSON.search(part.name) or re.match(rb'(\[\s*)?\{\s*"', head)):
+                by_line = bool(_JSON_LINES.search(part.name))
                 return self._ready(part, *records.opened(path, spare.with_suffix(".rows"), by_line=by_line))
         if not (layout := delimited.layout_of(path, separator)):
             return None
@@ -91,7 +87,9 @@ class Opener:
         if layout.is_plain:
             return ready
         tidy = replace(
-            ready.scanned, path=layout.mended(path, spare.with_suffix(".rows")), layout=replace(layout, above=0)
+            ready.scanned,
+            path=layout.mended(path, spare.with_suffix(".rows")),
+            layout=delimited.Delimited(layout.header, layout.separator),
         )
         return replace(ready, scanned=tidy)
 

@@ -1,8 +1,9 @@
 """JSON and JSON Lines. A scan yields each record whole, so only distinct records are taken apart."""
 
+import codecs
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -109,8 +110,9 @@ class Records(Layout):
 
 def _keys(bench: DuckDB, rows: str) -> tuple[dict[str, dict[int, int]], int]:
     """For each key, the dumps in which each place is its earliest. Then the dumps with a record that is amiss."""
-    deep = f"regexp_matches(c0, '(?:[\\[{{][^\\[{{]*){{{MOST_NESTING + 1}}}')"
-    steps = f"list_transform(regexp_extract_all(regexp_replace(c0, '{_STRING}', '', 'g'), '[][{{}}]'), lambda b: if(b in ('[', '{{'), 1, -1))"
+    deep = f"strlen(c0) - strlen(replace(replace(c0, '[', ''), '{{', '')) > {MOST_NESTING}"
+    brackets = f"regexp_extract_all(regexp_replace(c0, '{_STRING}', '', 'g'), '[][{{}}]')"
+    steps = f"list_transform({brackets}, lambda bracket: if(bracket in ('[', '{{'), 1, -1))"
     depth = f"list_reduce({steps}, lambda depth, step: if(depth > {MOST_NESTING}, depth, depth + step))"
     sound = f"prefix(c0, '{{') and not if({deep}, {depth} > {MOST_NESTING}, false)"
     query = f"select if({sound}, json_keys(c0), null), bit_or(seen) from {rows} group by all"
@@ -151,8 +153,8 @@ def _cell(key: str, member: str, bits: int) -> Cell:
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record := dict(pairs)) < len(pairs):
-        keys = sorted(key for key, _ in pairs)
-        raise UnreadableError(f"a record has {next(a for a, b in zip(keys, keys[1:]) if a == b)} twice.")  # noqa: B905, RUF007
+        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise UnreadableError(f"a record has {repeated} twice. Correct the file.")
     return record
 
 
@@ -203,6 +205,8 @@ def _check(text: str, record: object) -> None:
 
 def opened(path: Path, spare: Path, *, by_line: bool) -> tuple[Path, Records]:
     """A lone object that wraps one list of records, as in {"data": [...]}, stands for that list."""
+    if head_of(path, 3) == codecs.BOM_UTF8:
+        path = as_utf8(path, spare.with_suffix(".unmarked"), "utf-8")
     head = head_of(path, HEAD).decode("utf-8", errors="ignore").lstrip()
     if head.startswith("["):
         return path, Records("array")

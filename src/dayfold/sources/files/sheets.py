@@ -1,38 +1,34 @@
 """Spreadsheets, written out as CSV row for row and then read like any other."""
 
 import csv
+import posixpath
 import re
 import zipfile
+import zlib
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from xml.etree import ElementTree
 
+from python_calamine import CalamineError, CalamineWorkbook
+
 from dayfold.model.errors import some_of
 from dayfold.model.names import name_key
-from dayfold.sources.files.limits import UnreadableError, check_unpacked
-
+from dayfold.sources.files.limits import MOST_SHEET_CELLS, UnreadableError, check_unpacked
 
 Place = tuple[int, int]
 
 
 def as_csv(path: Path, spare: Path, wanted: str | None) -> Path:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
     try:
         with zipfile.ZipFile(path) as archive, path.open("rb") as file:
             check_unpacked(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
-            book = CalamineWorkbook.from_filelike(file)
-            shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            names = [name for name in book.sheet_names if name_key(name) == name_key(wanted)] if wanted else shown
-            if not names:
-                raise UnreadableError(f"it has no sheet {wanted}, only {some_of(book.sheet_names)}.")
-            filled = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.end]
-            if len(filled) > 1:
-                raise UnreadableError(f"it has the sheets {some_of(s.name for s in filled)}. Choose one with --sheet.")
-            rows = filled[0].to_python(skip_empty_area=False) if filled else []
-            exact = _lost_values(_xml_of(archive, filled[0].name)) if filled else {}
-    except (CalamineError, zipfile.BadZipFile, KeyError, ElementTree.ParseError) as error:
+            name, xml = _chosen(archive, wanted)
+            _check_extent(xml)
+            sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_name(name, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False) if sheet.end else []
+            exact = _lost_values(xml)
+    except (CalamineError, zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError) as error:
         raise UnreadableError(f"it is damaged or is no xlsx workbook ({error}). Unpack a zip archive first.") from None
     with spare.open("w", encoding="utf-8", newline="") as out:
         csv.writer(out).writerows(
@@ -41,25 +37,51 @@ def as_csv(path: Path, spare: Path, wanted: str | None) -> Path:
     return spare
 
 
-def _xml_of(archive: zipfile.ZipFile, name: str) -> bytes:
-    sheet = next(s for s in ElementTree.fromstring(archive.read("xl/workbook.xml")).iter() if s.get("name") == name)
-    link = next(value for key, value in sheet.attrib.items() if key.endswith("}id"))
-    targets = {
-        r.get("Id"): r.attrib["Target"] for r in ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+def _chosen(archive: zipfile.ZipFile, wanted: str | None) -> tuple[str, bytes]:
+    """The name and XML of the wanted sheet, or else of the only visible one that has values."""
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    targets = {link.get("Id"): posixpath.join("/xl", link.attrib["Target"])[1:] for link in links}
+    every = ElementTree.fromstring(archive.read("xl/workbook.xml")).findall(".//{*}sheet")
+    sheets = {
+        sheet.attrib["name"]: archive.read(targets[link])
+        for sheet in every
+        if (
+            name_key(sheet.attrib["name"]) == name_key(wanted) if wanted else sheet.get("state", "visible") == "visible"
+        )
+        for attribute, link in sheet.attrib.items()
+        if attribute.endswith("}id")
     }
-    return archive.read(targets[link][1:] if targets[link].startswith("/") else f"xl/{targets[link]}")
+    if not sheets:
+        raise UnreadableError(f"it has no sheet {wanted}, only {some_of(sheet.get('name') for sheet in every)}.")
+    filled = [name for name, xml in sheets.items() if re.search(rb"</(\w+:)?(v|is)>", xml)] or list(sheets)[:1]
+    if len(filled) > 1:
+        raise UnreadableError(f"it has the sheets {some_of(filled)}. Choose one with --sheet.")
+    return filled[0], sheets[filled[0]]
+
+
+def _check_extent(xml: bytes) -> None:
+    """The library lays out the whole rectangle, however little is in it."""
+    columns = {_column(letters.decode()) for letters in set(re.findall(rb'c r="([A-Z]{1,9})[^>]*[^/>]>', xml))}
+    rows = map(int, set(re.findall(rb'c r="[A-Z]+([0-9]{1,9})[^>]*[^/>]>', xml)))
+    if (cells := (max(columns, default=0) + 1) * max(rows, default=0)) > MOST_SHEET_CELLS:
+        raise UnreadableError(f"its sheet spans {cells:,} cells, and the limit is {MOST_SHEET_CELLS:,}.")
+
+
+def _column(letters: str) -> int:
+    return int(sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(letters)))) - 1
 
 
 def _lost_values(xml: bytes) -> Mapping[Place, str]:
     """What the library does not hand over: it blanks errors such as #N/A, and rounds long whole numbers."""
     lost = {}
-    if re.search(rb't="e"|v>-?[0-9]{16,}<', xml):
+    if re.search(rb't="e"|v>-?[0-9]{16,}<|f>(</|<v ?/>|<v></)', xml):
         for cell in ElementTree.fromstring(xml).iterfind(".//{*}c"):
             value, kind = cell.findtext("{*}v") or "", cell.get("t", "n")
+            if kind == "n" and not value and cell.find("{*}f") is not None:
+                raise UnreadableError(f"the formula in {cell.get('r')} has no result. Open the workbook and save it.")
             place = re.fullmatch("([A-Z]+)([0-9]+)", cell.get("r", ""))
             if place and (kind == "e" or (kind == "n" and re.fullmatch("-?[0-9]{16,}", value))):
-                column = sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(place[1])))
-                lost[int(place[2]) - 1, column - 1] = value
+                lost[int(place[2]) - 1, _column(place[1])] = value
     return lost
 
 

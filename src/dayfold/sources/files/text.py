@@ -4,6 +4,7 @@ import codecs
 import gzip
 import shutil
 import zlib
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,7 +13,9 @@ from dayfold.sources.files.limits import UnreadableError, check_unpacked
 HEAD = 2**16
 _BLOCK = 2**20
 # Left to choose among every encoding there is, detection takes short files for rare ones.
-_ORDINARY = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp932", "cp950", "gb18030", "cp1252"]
+_NARROW = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]  # of two that fit alike, the earlier wins
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
 def head_of(path: Path, size: int = HEAD) -> bytes:
@@ -59,6 +62,15 @@ def looks_utf8(head: bytes) -> bool:
     return b"\0" not in head[:256]
 
 
+def in_utf8(path: Path, spare: Path, given: str | None) -> Path:
+    """The file itself if it starts as UTF-8. Should it go on otherwise, its scan fails and it is mended then."""
+    head = head_of(path)
+    # A mark, or sound UTF-8 beyond ASCII, is surer than an option that may be meant for the series' other files.
+    if head.startswith(_WIDE_MARKS) or (looks_utf8(head) and not head.isascii()):
+        given = None
+    return as_utf8(path, spare, given) if given or not looks_utf8(head) else path
+
+
 def as_utf8(path: Path, spare: Path, encoding: str | None = None) -> Path:
     encoding = encoding or _encoding_of(path)
     try:
@@ -73,24 +85,23 @@ def as_utf8(path: Path, spare: Path, encoding: str | None = None) -> Path:
 def _encoding_of(path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    sample = head_of(path, _BLOCK)
-    if b"\0" not in sample:
+    sample, choices = head_of(path, _BLOCK), _WIDE
+    if b"\0" not in sample[:256] and not sample.startswith(_WIDE_MARKS):
         # Only the lines that are not ASCII tell encodings apart, and they may come late.
         with path.open("rb") as file:
-            telling = (line for line in file if not line.isascii())
-            sample = b"".join(line for line, _ in zip(telling, range(2_000), strict=False))
-    if not (best := from_bytes(sample, cp_isolation=_ORDINARY).best()):
+            telling = list(islice((line for line in file if not line.isascii()), 2_000))
+        if sum(map(looks_utf8, telling)) > len(telling) / 2:
+            return "utf-8"  # and damaged, which any other reading would hide
+        sample, choices = b"".join(telling), _NARROW
+    matches = from_bytes(sample, cp_isolation=choices)
+    if not matches:
         raise UnreadableError("it is neither text in a usual encoding, Parquet nor xlsx. For text, give --encoding.")
-    return best.encoding
-
-
-def lines_of(path: Path) -> IO[str]:
-    return path.open(encoding="utf-8-sig", newline="")
+    return min(matches, key=lambda match: (match.chaos, -match.coherence, choices.index(match.encoding))).encoding
 
 
 def is_utf8(path: Path) -> bool:
     try:
-        with lines_of(path) as file:
+        with path.open(encoding="utf-8") as file:
             while file.read(_BLOCK):
                 pass
     except UnicodeDecodeError:
