@@ -47,6 +47,7 @@ class Session:
     listener: Listener = unheard
     patience: float = 60  # seconds to wait for another writer
     offline: bool = False  # for a dry run on a warehouse: script as if no table were there, and never connect
+    revision: str = ""  # of the code on whose behalf the work is done, for the record
 
 
 class Engine(ABC):

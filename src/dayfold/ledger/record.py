@@ -13,6 +13,8 @@ from dayfold.model.types import Schema
 class Status(StrEnum):
     DONE = "done"
     HELD = "held"  # the input is bad; an earlier DONE for the day still stands
+    FAILED = "failed"  # the work went wrong; an earlier DONE for the day still stands
+    CHECKED = "checked"  # looked at again after its input was rewritten, and left as it was
     RETRACTED = "retracted"  # taken out on request, until the input changes
     DROPPED = "dropped"  # no longer in the table, which was made anew
 
@@ -30,6 +32,9 @@ class Entry:
     columns: Schema = ()
     detail: Mapping[str, Any] = field(default_factory=dict)  # plain JSON values
     recorded_at: datetime | None = None
+    seconds: float | None = None  # if not given, a share of the time since the node's last commit or lock
+    commit: str = ""  # of the project's git repository
+    seq: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,9 @@ class Record:
 
     @cached_property
     def latest(self) -> dict[datetime, Entry]:
-        return dict(sorted({entry.day: entry for entry in self.entries}.items()))
+        """Each day's last verdict on its input. A failure is none: the day is simply tried again."""
+        verdicts = {e.day: e for e in self.entries if e.status not in (Status.FAILED, Status.CHECKED)}
+        return dict(sorted(verdicts.items()))
 
     @cached_property
     def standing(self) -> dict[datetime, Entry]:

@@ -29,11 +29,13 @@ class LedgerRow(NamedTuple):
     schema_id: str | None = None
     detail: str | None = None
     recorded_at: datetime | None = None
+    millis: int | None = None
+    git_commit: str | None = None
     format_version: int = FORMAT_VERSION
 
 
 _TYPES = {
-    **dict.fromkeys(("seq", "row_count", "byte_count", "format_version"), INTEGER),
+    **dict.fromkeys(("seq", "row_count", "byte_count", "millis", "format_version"), INTEGER),
     **dict.fromkeys(("day", "recorded_at"), TIMESTAMP),
 }
 COLUMNS: Schema = tuple(Column(name, _TYPES.get(name, TEXT)) for name in LedgerRow._fields)
@@ -57,7 +59,8 @@ def encode(record: Record, kind: str, settings: Mapping[str, Any], entries: Sequ
             if entry.columns not in written:
                 rows.append(LedgerRow(record.node, 0, "schema", schema_id=ids[entry.columns], detail=text))
         facts = (entry.status.value, entry.fingerprint, entry.rows, entry.size, entry.reason or None)
-        rows.append(LedgerRow(record.node, 0, "day", entry.day, *facts, ids.get(entry.columns), to_json(entry.detail)))
+        row = LedgerRow(record.node, 0, "day", entry.day, *facts, ids.get(entry.columns), to_json(entry.detail))
+        rows.append(row._replace(millis=round((entry.seconds or 0) * 1000), git_commit=entry.commit or None))
     return rows
 
 
@@ -77,5 +80,6 @@ def decode(node: str, rows: Iterable[LedgerRow]) -> Record:
         elif row.subject == "day" and row.day and row.status:
             facts = (row.fingerprint or "", row.row_count or 0, row.byte_count or 0, row.reason or "")
             detail = json.loads(row.detail or "{}")
-            entries.append(Entry(row.day, Status(row.status), *facts, schemas[row.schema_id], detail, row.recorded_at))
+            making = (row.recorded_at, (row.millis or 0) / 1000, row.git_commit or "", row.seq)
+            entries.append(Entry(row.day, Status(row.status), *facts, schemas[row.schema_id], detail, *making))
     return Record(node, kind, json.loads(settings), tuple(entries), last_seq)

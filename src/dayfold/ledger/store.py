@@ -1,5 +1,6 @@
 """Reading the ledger, and committing to it together with the data."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -27,10 +28,12 @@ class Change:
 
 
 class Ledger:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, catalog: str | None = None) -> None:
+        """`catalog` names another database's ledger, to be read only."""
         self._engine = engine
-        self._table = engine.resolve(TableName("ledger", OWN_SCHEMA))
+        self.table = engine.resolve(TableName("ledger", OWN_SCHEMA, catalog))
         self._is_there = False
+        self._since = time.monotonic()
 
     def node_of(self, table: TableName) -> str:
         """A node is known by the table that it builds."""
@@ -52,18 +55,24 @@ class Ledger:
                 # Without its tables an intent cannot be met; its days stay wanted and are read again.
                 if all(self._engine.describe(table) is not None for table in intent.tables):
                     rows += self._finish(intent)
+            self._since = time.monotonic()
             yield decode(node, rows)
+
+    def prepare(self) -> None:
+        """Make the table. Writers that start side by side would conflict in making it."""
+        if not self.exists():
+            self._engine.create(self.table, self._engine.dialect.stored(COLUMNS))
 
     def commit(self, record: Record, change: Change) -> Record:
         """Publish the data and record it, both or neither, within `writing`. Returns the record as it then is."""
         engine = self._engine
         needs_intent = bool(change.publications) and not isinstance(engine, Transactional)
-        unnumbered = encode(record, change.kind, change.settings, change.entries)
+        entries = self._signed(change.entries)
+        unnumbered = encode(record, change.kind, change.settings, entries)
         rows = [row._replace(seq=seq) for seq, row in enumerate(unnumbered, record.last_seq + 1 + needs_intent)]
         if not rows and not change.publications:
             return record
-        if not self._exists():
-            engine.create(self._table, engine.dialect.stored(COLUMNS))
+        self.prepare()
         if isinstance(engine, Transactional):
             with engine.transaction():
                 self._apply(change.publications, rows)
@@ -73,8 +82,15 @@ class Ledger:
             self._finish(intent)
         else:
             self._apply(change.publications, rows)
-        entries = (*record.entries, *(replace(entry, recorded_at=utc_now()) for entry in change.entries))
-        return Record(record.node, change.kind, change.settings, entries, rows[-1].seq if rows else record.last_seq)
+        self._since = time.monotonic()
+        seqs = [row.seq for row in rows if row.subject == "day"]
+        added = (replace(entry, recorded_at=utc_now(), seq=seq) for entry, seq in zip(entries, seqs, strict=True))
+        last_seq = rows[-1].seq if rows else record.last_seq
+        return Record(record.node, change.kind, change.settings, (*record.entries, *added), last_seq)
+
+    def _signed(self, entries: Sequence[Entry]) -> list[Entry]:
+        share, commit = (time.monotonic() - self._since) / max(len(entries), 1), self._engine.session.revision
+        return [replace(e, seconds=share if e.seconds is None else e.seconds, commit=commit) for e in entries]
 
     def _finish(self, intent: Intent) -> Sequence[LedgerRow]:
         self._apply(intent.publications, intent.rows)
@@ -87,22 +103,22 @@ class Ledger:
             self._engine.publish(publication)
         if rows:
             now = utc_now()
-            self._engine.append(self._table, COLUMNS, [row._replace(recorded_at=now) for row in rows])
+            self._engine.append(self.table, COLUMNS, [row._replace(recorded_at=now) for row in rows])
 
-    def _exists(self) -> bool:
-        self._is_there = self._is_there or self._engine.describe(self._table) is not None
+    def exists(self) -> bool:
+        self._is_there = self._is_there or self._engine.describe(self.table) is not None
         return self._is_there
 
     def _rows_of(self, node: str) -> list[LedgerRow]:
         return self._rows(sql("node = :node", node=node))
 
     def _rows(self, wanted: Sql) -> list[LedgerRow]:
-        if not self._exists():
+        if not self.exists():
             return []
         query = sql(
             "select :columns from :ledger where :wanted",
             columns=[own(column.name) for column in COLUMNS],
-            ledger=self._table,
+            ledger=self.table,
             wanted=wanted,
         )
         return sorted(map(LedgerRow._make, self._engine.fetch(query)), key=lambda row: row[:2])
