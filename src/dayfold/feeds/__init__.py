@@ -1,0 +1,1 @@
+"""Loading dated files into a raw table, each day replaced as a whole."""

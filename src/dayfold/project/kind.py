@@ -1,0 +1,95 @@
+"""What a kind of node tells the loader, and what the loader gives it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dayfold.model.errors import UsageError
+from dayfold.model.names import did_you_mean, name_key
+from dayfold.model.nodes import Node
+from dayfold.project.document import Document, read_document
+from dayfold.project.formats import Format
+from dayfold.project.options import NodeOptions
+from dayfold.project.settings import Settings
+from dayfold.sources import SourceSpec
+
+
+class Nodes:
+    """A project's nodes, found by name, by table or, where only one has it, by their file's name."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._all = list(nodes)
+        self._exact = {name_key(str(node.table)): node for node in self._all}
+        self._exact |= {name_key(node.name): node for node in self._all}
+        self._short: dict[str, list[Node]] = defaultdict(list)
+        for node in self._all:
+            self._short[name_key(node.short_name)].append(node)
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def of_kind(self, kind: str) -> "Nodes":
+        return Nodes(node for node in self._all if node.kind == kind)
+
+    def exactly(self, name: str) -> Node | None:
+        """By its name or its table alone."""
+        return self._exact.get(name_key(name))
+
+    def named(self, name: str, noun: str = "node") -> Node:
+        found = [node] if (node := self.exactly(name)) else self._short.get(name_key(name), [])
+        if not found:
+            known = (word for node in self._all for word in (node.name, node.short_name))
+            raise UsageError(f"The project has no {noun} {name}.{did_you_mean(name, known)}")
+        if len(found) > 1:
+            raise UsageError(f"{name} could be {' or '.join(node.name for node in found)}. Write one of those.")
+        return found[0]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a node's conversion may consult. A UsageError raised in it is given the node's file."""
+
+    settings: Settings
+    nodes: Nodes  # all of the project's, still without specs
+    document: Document  # the node's own options over its defaults
+
+    def files(self, address: str, format_: Format) -> SourceSpec:
+        with self.document.blaming("format"):
+            return SourceSpec(address, **self.settings.format(format_).model_dump(exclude_defaults=True))
+
+    def source(self, given: str, format_: Format, day_column: str | None) -> tuple[SourceSpec, Node | None]:
+        """The option `source`: another node, whose days are in `_day`, or what the command line takes as SOURCE."""
+        address = self.document.expanded(given, "source")
+        is_table = address.lower().startswith("table:")
+        if node := self.nodes.exactly(address[len("table:") :] if is_table else address):
+            return SourceSpec(f"table:{node.table}", day_column or "_day"), node
+        if is_table or address.lower().startswith("query:"):
+            return SourceSpec(address, day_column), None
+        if "/" not in address and not Path(self.settings.located(address)).exists() and "*" not in address:
+            with self.document.blaming("source"):
+                node = self.nodes.named(address, "node or folder")
+            return SourceSpec(f"table:{node.table}", day_column or "_day"), node
+        if day_column:
+            raise self.document.error(("day_column",), "day_column is for a table. Files are dated by their names.")
+        is_rooted = address.startswith("{files}/")
+        return self.files(
+            self.settings.files + address.removeprefix("{files}") if is_rooted else self.settings.located(address),
+            format_,
+        ), None
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    folder: str
+    options: type[NodeOptions]
+    convert: Callable[[Node, Any, Context], Node]  # adds the spec, and the nodes that it reads to `depends_on`
+    suffixes: tuple[str, ...] = (".yml", ".yaml", ".json")
+    read: Callable[[Path], Document] = read_document
+    table_suffix: str = ""  # added to the file's name to make those of the node and its table
+    is_raw: bool = False  # named raw.NAME, and built in the target's raw schema

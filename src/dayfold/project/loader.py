@@ -1,0 +1,111 @@
+"""From a project's folder to its nodes."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from dayfold.model.names import TableName, did_you_mean, name_key
+from dayfold.model.nodes import Node
+from dayfold.project.document import Document, SpecError, shown
+from dayfold.project.kind import Context, Kind, Nodes
+from dayfold.project.kinds import KINDS
+from dayfold.project.options import NodeOptions, checked, validated
+from dayfold.project.settings import Settings
+
+
+@dataclass(frozen=True)
+class Project:
+    settings: Settings
+    nodes: Nodes  # each after those that it depends on
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A node that is named, and still to be converted."""
+
+    kind: Kind
+    node: Node
+    options: NodeOptions
+    document: Document
+
+
+def load_project(project: str | os.PathLike[str] | None = None, target: str | None = None) -> Project:
+    settings = Settings.read(project, target)
+    _check_settings(settings)
+    drafts = [_draft(kind, path, settings) for kind in KINDS for path in _files(settings.root / kind.folder, kind)]
+    _check_distinct(drafts)
+    named = Nodes(draft.node for draft in drafts)
+    nodes = {draft.node.name: _converted(draft, Context(settings, named, draft.document)) for draft in drafts}
+    try:
+        order = list(TopologicalSorter({name: node.depends_on for name, node in nodes.items()}).static_order())
+    except CycleError as error:
+        circle = error.args[1]
+        why = f"these nodes depend on each other in a circle: {' <- '.join(reversed(circle))}."
+        raise SpecError(nodes[circle[0]].path, None, why) from None
+    return Project(settings, Nodes(nodes[name] for name in order))
+
+
+def _check_settings(settings: Settings) -> None:
+    document, kinds = settings.document, {kind.folder: kind for kind in KINDS}
+    settings.timezone  # noqa: B018 (reading it checks it)
+    for name, format_ in settings.options.formats.items():
+        with document.blaming("formats", name):
+            settings.format(format_)
+    for folder in settings.options.defaults:
+        kind = kinds.get(folder.partition("/")[0])
+        if not kind or (folder != kind.folder and not (settings.root / folder).is_dir()):
+            inner = (path for top in kinds for path in (settings.root / top).rglob("*") if path.is_dir())
+            known = [*kinds, *(path.relative_to(settings.root).as_posix() for path in inner)]
+            hint = did_you_mean(folder, known) or f" Use {', '.join(known)}."
+            raise document.error(("defaults", folder), f"there is no folder {folder} to give defaults for.{hint}")
+        validated(kind.options, document.part("defaults", folder), partial=True)
+
+
+def _files(folder: Path, kind: Kind) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.name.startswith((".", "~")):
+            continue
+        if path.suffix.lower() in kind.suffixes:
+            yield path
+        elif not path.is_symlink():
+            yield from _files(path, kind)
+
+
+def _draft(kind: Kind, path: Path, settings: Settings) -> _Draft:
+    document = kind.read(path)
+    inside = path.relative_to(settings.root)
+    folders = sorted((f for f in settings.options.defaults if inside.is_relative_to(f)), key=len, reverse=True)
+    layers = [settings.document.part("defaults", folder) for folder in folders]
+    for defaults in layers:
+        document = document.over(defaults)
+    options = checked(kind.options, document)
+    inherited = (checked(NodeOptions, Document(path, {"tags": d.data.get("tags")})).tags for d in reversed(layers))
+    tags = dict.fromkeys(tag for group in (*inherited, options.tags) for tag in group)
+    stem = path.stem.removesuffix(kind.table_suffix) + kind.table_suffix
+    with document.blaming("table"):
+        table = TableName.parse(options.table.replace("{name}", path.stem)) if options.table else TableName(stem)
+    table = replace(table, schema=table.schema or (settings.raw_schema if kind.is_raw else settings.schema))
+    name = f"raw.{stem}" if kind.is_raw else stem
+    node = Node(kind.name, name, path.stem, table, path, tuple(tags), options.owner, options.description)
+    return _Draft(kind, node, options, document)
+
+
+def _check_distinct(drafts: list[_Draft]) -> None:
+    first: dict[tuple[str, str], Node] = {}
+    for draft in drafts:
+        node = draft.node
+        if (other := first.setdefault(("name", name_key(node.name)), node)) is not node:
+            raise SpecError(node.path, None, f"{shown(other.path)} is named {node.name} too. Rename one of the files.")
+        if (other := first.setdefault(("table", name_key(str(node.table))), node)) is not node:
+            why = f"{shown(other.path)} builds {node.table} too. Give one of them another `table`."
+            raise draft.document.error(("table",), why)
+
+
+def _converted(draft: _Draft, context: Context) -> Node:
+    with draft.document.blaming("depends_on"):
+        needed = tuple(context.nodes.named(name).name for name in draft.options.depends_on)
+    with draft.document.blaming():
+        node = draft.kind.convert(replace(draft.node, depends_on=needed), draft.options, context)
+    return replace(node, depends_on=tuple(dict.fromkeys(node.depends_on)))

@@ -1,0 +1,119 @@
+"""The base of every file's options, and pydantic's complaints put in users' words."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from dayfold.model.errors import UsageError
+from dayfold.model.names import did_you_mean
+from dayfold.model.types import parse_type
+from dayfold.project.document import Document, SpecError
+
+_EXPECTED = {
+    "string": "text",
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "tuple": "a list",
+    "list": "a list",
+    **dict.fromkeys(("dict", "model"), "a set of `name: value` lines"),
+}
+
+
+class Options(BaseModel):
+    """Attribute docstrings become the descriptions that editors show."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+def _listed(given: Any) -> Any:
+    return [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given or ()
+
+
+def _known_type(text: str) -> str:
+    try:
+        parse_type(text)
+    except UsageError as error:
+        hint = " Inside { }, quote a type that holds a comma." if text.count("(") > text.count(")") else ""
+        raise ValueError(f"{error}{hint}") from None
+    return text
+
+
+Word = Annotated[str, Field(pattern=r"\S")]
+Names = Annotated[tuple[Word, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+TypeName = Annotated[str, AfterValidator(_known_type)]
+
+
+class NodeOptions(Options):
+    """What every kind of node takes."""
+
+    schema_url: str | None = Field(None, alias="$schema")
+    """For editors of JSON files."""
+    table: Word | None = None
+    """The table to build, as table or schema.table. By default it is named after the file."""
+    description: str | None = None
+    owner: str | None = None
+    tags: Names = ()
+    """Words to select it by. They add to those of the defaults."""
+    depends_on: Names = ()
+    """Nodes to build first, besides those that it reads."""
+
+
+Model = TypeVar("Model", bound=Options)
+
+
+def validated(model: type[Model], document: Document, *, partial: bool = False) -> Model | None:
+    """With `partial`, as for defaults, options may be missing, and the answer is then None."""
+    try:
+        return model.model_validate(document.data)
+    except ValidationError as error:
+        mistakes = [e for e in error.errors() if not (partial and e["type"] == "missing" and len(e["loc"]) == 1)]
+    if not mistakes:
+        return None
+    # A misspelt option is the likely cause of a missing one.
+    raise _explained(model, document, min(mistakes, key=lambda mistake: mistake["type"] == "missing"))
+
+
+def checked(model: type[Model], document: Document) -> Model:
+    options = validated(model, document)
+    assert options is not None
+    return options
+
+
+def _explained(model: type[Options], document: Document, mistake: ErrorDetails) -> SpecError:
+    """Only a value that must be one of a few words is repeated, since any other may be a secret."""
+    key, kind = mistake["loc"], mistake["type"]
+    name = next((step for step in reversed(key) if isinstance(step, str)), "")
+    if kind == "extra_forbidden":
+        for step in key[:-1]:
+            field = model.model_fields.get(str(step))
+            model = next(_models_in(field.annotation), model) if field else model
+        known = [field.alias or option for option, field in model.model_fields.items() if field.alias != "$schema"]
+        why = f"there is no option {name}." + (did_you_mean(name, known) or f" Use {', '.join(known)}.")
+    elif kind == "missing":
+        why = f"the option {name} is missing."
+    elif kind in ("literal_error", "enum"):
+        choices = re.findall("'(.*?)'", mistake["ctx"]["expected"])
+        why = f"{name} is one of {', '.join(choices)}, not {mistake['input']}."
+        why += did_you_mean(str(mistake["input"]), choices)
+    elif kind == "value_error":
+        why = str(mistake["ctx"]["error"])
+    elif kind in ("string_pattern_mismatch", "too_short"):
+        why = f"{name} must not be empty."
+    elif kind.endswith(("_type", "_parsing")) and (expected := _EXPECTED.get(kind.partition("_")[0])):
+        why = f"{name} must be {expected}."
+    else:
+        why = f"{name}: {mistake['msg']}."
+    return document.error(key, why)
+
+
+def _models_in(annotation: Any) -> Iterator[type[Options]]:
+    if isinstance(annotation, type) and issubclass(annotation, Options):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _models_in(inner)
