@@ -60,6 +60,7 @@ class Column:
     name: str
     type: Type
     nullable: bool = True
+    inferred: Kind | None = None  # what its values look like, where the type was found from them and not declared
 
 
 Schema = tuple[Column, ...]
@@ -149,14 +150,16 @@ def schema_to_json(schema: Schema) -> list[dict[str, Any]]:
 
     def described(column: Column) -> dict[str, Any]:
         facts = {**vars(column.type), "fields": schema_to_json(column.type.fields), "required": not column.nullable}
+        facts["inferred"] = column.inferred
         return {"name": column.name, **{fact: value for fact, value in facts.items() if value}}
 
     return [described(column) for column in schema]
 
 
 def schema_from_json(stored: list[dict[str, Any]]) -> Schema:
-    def column(name: str, kind: str, required: bool = False, **facts: Any) -> Column:
+    def column(name: str, kind: str, required: bool = False, inferred: str = "", **facts: Any) -> Column:
         fields = schema_from_json(facts.pop("fields", []))
-        return Column(name, replace(Type(Kind(kind), **facts), fields=fields), not required)
+        type_ = replace(Type(Kind(kind), **facts), fields=fields)
+        return Column(name, type_, not required, Kind(inferred) if inferred else None)
 
     return tuple(column(**facts) for facts in stored)

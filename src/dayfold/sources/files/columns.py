@@ -130,7 +130,9 @@ class Typist:
         for origin in origins if wanted and wanted.kind is not Kind.TEXT else ():
             self._check(number, origin, spelling)
         type_ = wanted or reduce(widen, (origin.cell.type or spelling.type for origin in origins))
-        return Typed(Column(origins[0].cell.name.strip(), type_), origins, spelling)
+        inferred = None if wanted or all(origin.cell.type for origin in origins) else type_.kind
+        nullable = any(origin.cell.nullable for origin in origins)
+        return Typed(Column(origins[0].cell.name.strip(), type_, nullable, inferred), origins, spelling)
 
     def _check(self, number: int, origin: Origin, spelling: Spelling) -> None:
         if origin.cell.type:

@@ -121,6 +121,7 @@ def form_of(text: str) -> str:
         when {matches(text, _SHORT_YEAR + _TIME_PART)}
             then {kind} || ' short' || {orders} || if({ymd} is null, '', ' ymd')
         when {matches(text, f"(?:[01]?[0-9]|2[0-3]):[0-5][0-9]{_SECONDS}")} then 'time'
+        when {matches(text, "0[0-9]+")} then 'leading zeros'
         else 'text' end"""
 
 

@@ -70,6 +70,14 @@ def spelling_of(forms: Collection[Form], habits: Habits, *, is_key: bool) -> Spe
     return replace(found, padded=padded) if found and found.type != types.TEXT else Spelling(types.TEXT)
 
 
+def resembled(forms: Collection[Form]) -> Kind:
+    """What a text column looks like: 007 and 1/23/20 are kept as text only to be safe."""
+    names = {form.name for form in forms}
+    if names <= {"whole", "leading zeros"}:
+        return Kind.INTEGER
+    return max((Kind(name.split()[0]) for name in names), key=INSTANTS.index) if _are_instants(names) else Kind.TEXT
+
+
 def declared(type_: Type, forms: Collection[Form], habits: Habits) -> Spelling:
     """How to read a column as a given type. Whether each value fits is still to be checked."""
     names = {form.name for form in forms}

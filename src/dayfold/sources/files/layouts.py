@@ -32,6 +32,7 @@ class Cell:
     type: Type | None = None  # None for text whose type is still to be found
     sample: str | None = None  # SQL for text to infer from, where the format says more than the value does
     bits: int = EVERY_DUMP  # the dumps that have this column
+    nullable: bool = True
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,8 @@ class Parquet(Layout):
 
     def spread(self, bench: DuckDB, rows: str) -> Spread:
         cells = [
-            Cell(column.name, f"c{index}", None if column.type.native in _NANOSECONDS else _neutral(column.type))
-            for index, column in enumerate(self.columns)
+            Cell(c.name, f"c{index}", None if c.type.native in _NANOSECONDS else _neutral(c.type), nullable=c.nullable)
+            for index, c in enumerate(self.columns)
         ]
         return Spread(rows, cells)
 

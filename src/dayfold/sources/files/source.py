@@ -18,7 +18,7 @@ from dayfold.sources.base import CHUNK, Dump, Reading
 from dayfold.sources.files.batch import FileBatch
 from dayfold.sources.files.columns import BadDumpError, Typed, Typist, origins_of
 from dayfold.sources.files.forms import ORDERS
-from dayfold.sources.files.inference import Habits
+from dayfold.sources.files.inference import Habits, resembled
 from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.listing import Listing
 from dayfold.sources.files.opening import Opener, Ready
@@ -94,6 +94,9 @@ class FileSource:
         return dict(sorted(described.items()))
 
     def _with_fields(self, typed: Typed, number: int) -> Column:
+        if typed.column.inferred is Kind.TEXT:
+            forms = [form for origin in typed.origins for form in origin.forms_in(number)]
+            return replace(typed.column, inferred=resembled(forms))
         if typed.column.type.kind is not Kind.JSON:
             return typed.column
         found = [
