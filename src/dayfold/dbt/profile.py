@@ -1,0 +1,106 @@
+"""From the credentials that dbt resolved to the address of the same database."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from dayfold.engines import Engine, Session, connect
+from dayfold.model.errors import DayfoldError
+from dayfold.sql import name, verbatim
+
+_POSTGRES = ("host", "port", "user", "password", "connect_timeout", "sslmode", "sslcert", "sslkey", "sslrootcert")
+_POSTGRES_FILES = ("sslcert", "sslkey", "sslrootcert")
+_SNOWFLAKE = ("account", "database", "schema", "warehouse", "role")
+
+
+@dataclass(frozen=True)
+class Profile:
+    adapter: str
+    credentials: Mapping[str, Any] = field(repr=False)
+    folder: Path  # what relative paths start from
+
+    @contextmanager
+    def connected(self, database: str | None, session: Session) -> Iterator[Engine]:
+        """An engine that writes to `database`."""
+        with self.address(database) as address, connect(address, session) as engine:
+            for alias, path in self._duckdb_files().items():
+                if str(path) != address:
+                    literal, quoted = engine.dialect.literal(str(path)), engine.dialect.render(name(alias))
+                    engine.fetch(verbatim(f"ATTACH IF NOT EXISTS {literal} AS {quoted} (READ_ONLY)"))
+            yield engine
+
+    @contextmanager
+    def address(self, database: str | None) -> Iterator[str]:
+        """What --db would be. It may hold secrets, or name a file of them that lasts as long as this block."""
+        with ExitStack() as files:
+            match self.adapter:
+                case "duckdb":
+                    yield self._duckdb(database)
+                case "postgres":
+                    yield self._postgres()
+                case "snowflake":
+                    yield _url("snowflake://", self._some(*_SNOWFLAKE) | self.credentials["login"])
+                case "bigquery":
+                    yield self._bigquery(files)
+                case "spark" if self.credentials["method"] == "session":
+                    yield _url("spark://", self.credentials.get("server_side_parameters") or {})
+                case "spark":
+                    raise _unusable(f"reaches Spark by {self.credentials['method']}, which dayfold does not speak")
+                case _:
+                    raise _unusable(f"is for {self.adapter}, for which dayfold has no engine")
+
+    def _some(self, *keys: str) -> dict[str, Any]:
+        return {key: self.credentials.get(key) for key in keys}
+
+    def _duckdb_files(self) -> dict[str, Path]:
+        """The databases that are plain files, by the names that dbt's SQL has for them."""
+        if self.adapter != "duckdb":
+            return {}
+        main = {"path": self.credentials["path"], "alias": self.credentials["database"]}
+        return {
+            each.get("alias") or Path(each["path"]).stem: self.folder / Path(each["path"]).expanduser()
+            for each in (main, *(self.credentials.get("attach") or ()))
+            if each.get("type") in (None, "duckdb") and not re.match(r"\w\w+:|:memory:", each["path"])
+        }
+
+    def _duckdb(self, database: str | None) -> str:
+        path = self._duckdb_files().get(database or "")
+        if path is None:
+            raise _unusable(f"keeps the database {database} in no DuckDB file")
+        return str(path)
+
+    def _postgres(self) -> str:
+        options = self._some(*_POSTGRES) | {"dbname": self.credentials["database"]}
+        options |= {key: self.folder / options[key] for key in _POSTGRES_FILES if options[key] not in (None, "system")}
+        settings = {key: re.sub(r"([ \\])", r"\\\1", v) for key, v in self._some("role", "search_path").items() if v}
+        return _url("postgresql://", options | {"options": " ".join(f"-c {k}={v}" for k, v in settings.items())})
+
+    def _bigquery(self, files: ExitStack) -> str:
+        given, key_file = self.credentials, None
+        if given.get("impersonate_service_account"):
+            raise _unusable("impersonates a service account, which dayfold cannot")
+        if given["method"] == "service-account":
+            key_file = self.folder / given["keyfile"]
+        elif given["method"] == "service-account-json":
+            key_file = Path(files.enter_context(tempfile.TemporaryDirectory(prefix="dayfold-")), "key.json")
+            key_file.write_text(json.dumps(given["keyfile_json"]))
+        elif given["method"] != "oauth":
+            raise _unusable(f"signs in to BigQuery by {given['method']}, which dayfold cannot")
+        options = {"credentials_path": key_file, "endpoint": given.get("api_endpoint")}
+        place = f"bigquery://{quote(given['database'])}/{quote(given['schema'])}"
+        return _url(place, self._some("location", "maximum_bytes_billed") | options)
+
+
+def _url(place: str, options: Mapping[str, Any]) -> str:
+    query = urlencode({key: value for key, value in options.items() if value not in (None, "")}, quote_via=quote)
+    return f"{place}?{query}" if query else place
+
+
+def _unusable(why: str) -> DayfoldError:
+    return DayfoldError(f"The dbt profile {why}. Nothing was written. Give the same database with --db.")
