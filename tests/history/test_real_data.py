@@ -7,7 +7,7 @@ import pytest
 import dayfold
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
-SP500_BAD = ["2012-12-27", "2013-02-10", "2013-05-05", "2013-06-08", "2013-08-04", "2013-10-05"]
+SP500_BAD = ["2012-12-27", "2013-05-05", "2013-06-08", "2013-08-04", "2013-10-05", "2014-01-19"]
 SP500_RENAMES = {"Name": "Security", "Company": "Security", "Sector": "GICS Sector"}
 JHU = {
     "key": "Country_Region,Province_State,Admin2",

@@ -80,7 +80,7 @@ def _openers(layout: Layout, pieces: Sql) -> Sql:
                                             rows between unbounded preceding and 1 preceding) as highest,
                     row_number() over (partition by :key, stint order by :by) as place
              from (select k.*,
-                          sum(case when resumes = 1 or (updated is null) <> (previous_updated is null)
+                          sum(case when fresh = 0 or resumes = 1 or (updated is null) <> (previous_updated is null)
                                    then 1 else 0 end)
                             over (partition by :key order by :by rows between unbounded preceding and current row)
                             as stint
