@@ -1,22 +1,31 @@
-"""Serves fakesnow on the loopback port given."""
+"""Serves fakesnow on the loopback port given, with its departures from Snowflake mended where the tests meet them."""
 
 import asyncio
 import sys
 
 import pyarrow as pa
 import uvicorn
-from fakesnow import arrow
+from fakesnow import arrow, transforms
 from fakesnow.server import app as fakesnow
 from fakesnow.server import shared_fs
+from sqlglot import exp
 
 one_at_a_time = asyncio.Lock()
-as_struct = arrow.timestamp_to_sf_struct
+as_struct, to_timestamp = arrow.timestamp_to_sf_struct, transforms.to_timestamp
 
 
 def as_struct_or_null(timestamps):
     """fakesnow sends a NULL timestamp as 1970-01-01."""
     struct = as_struct(timestamps)
     return pa.StructArray.from_arrays(struct.flatten(), fields=list(struct.type), mask=struct.field(0).is_null())
+
+
+def mended(node):
+    """fakesnow loses the nesting of bit functions, and the TRY of a cast to a timestamp."""
+    if isinstance(node, exp.BitwiseAnd | exp.BitwiseNot | exp.BitwiseLeftShift | exp.BitwiseRightShift):
+        for side in {"this", "expression"} & node.args.keys():
+            node.set(side, exp.Paren(this=node.args[side]))
+    return node if isinstance(node, exp.TryCast) else to_timestamp(node)
 
 
 async def app(scope, receive, send):
@@ -31,5 +40,7 @@ async def app(scope, receive, send):
 
 
 arrow.timestamp_to_sf_struct = as_struct_or_null
+transforms.to_timestamp = mended
+transforms.numeric_agg_implicit_cast = lambda node: node  # it would add integers up as floats
 shared_fs.duck_conn.execute("SET autoinstall_known_extensions = false; SET threads = 1")
 uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), lifespan="off", access_log=False)

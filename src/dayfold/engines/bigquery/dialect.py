@@ -125,12 +125,19 @@ class BigQueryDialect(Dialect):
     def groupable(self, type_: Type) -> Type:
         return types.TEXT if type_.kind in types.NESTED or type_.native == "GEOGRAPHY" else type_
 
+    def id_text(self, value: str, type_: Type) -> str:
+        """Without a time zone, so that an id is the same as on the other engines."""
+        if type_.kind is Kind.TIMESTAMPTZ:
+            value, type_ = self.convert(value, type_, types.TIMESTAMP), types.TIMESTAMP
+        return self.convert(value, type_, types.TEXT)
+
     def literal(self, value: Value) -> str:
         if isinstance(value, float):
             return f"CAST('{value!r}' AS FLOAT64)"
-        if isinstance(value, Decimal):
-            whole, _, fraction = f"{abs(value):f}".partition(".")
-            return f"CAST('{value:f}' AS {self.type_name(Type(Kind.DECIMAL, len(whole), len(fraction)))})"
+        if isinstance(value, Decimal) or (isinstance(value, int) and abs(value) >= 2**63):
+            text = f"{Decimal(value):f}"
+            whole, _, fraction = text.lstrip("-").partition(".")
+            return f"CAST('{text}' AS {self.type_name(Type(Kind.DECIMAL, len(whole), len(fraction)))})"
         return super().literal(value)
 
     def convert(self, value: str, old: Type, new: Type) -> str:
@@ -138,6 +145,8 @@ class BigQueryDialect(Dialect):
             return self.say("to_json", value)
         if old.kind in types.NESTED and self.type_name(old) != self.type_name(new) == "JSON":
             return f"IF({value} IS NULL, NULL, TO_JSON({value}))"
+        if new.kind is Kind.TEXT and old.kind in (Kind.TIME, Kind.TIMESTAMP):
+            return self.say("shortest_decimal", value)
         if new.kind is Kind.TEXT and old.native == "GEOGRAPHY":
             return f"ST_ASTEXT({value})"
         if new.kind is Kind.TEXT and old.kind is Kind.BINARY:

@@ -70,7 +70,10 @@ class SnowflakeDialect(Dialect):
         "shift_left": "BITSHIFTLEFT({0}, {1})",
         "shift_right": "BITSHIFTRIGHT({0}, {1})",
         "dbt_text": "CAST({0} AS VARCHAR)",
-        "shortest_decimal": "REGEXP_REPLACE(CAST({0} AS VARCHAR), '[.]?0*$', '')",
+        "shortest_decimal": (
+            "IFF(CAST({0} AS VARCHAR) LIKE '%.%', REGEXP_REPLACE(CAST({0} AS VARCHAR), '[.]?0*$', ''), "
+            "CAST({0} AS VARCHAR))"
+        ),
         # A plain cast drops a float's last digits.
         "shortest_float": (
             "IFF(CAST(CAST({0} AS VARCHAR) AS DOUBLE) = {0}, REGEXP_REPLACE(CAST({0} AS VARCHAR), '[.]0$', ''), "
@@ -89,6 +92,10 @@ class SnowflakeDialect(Dialect):
 
     def groupable(self, type_: Type) -> Type:
         return types.TEXT if type_.native in _SHAPES else type_
+
+    def id_text(self, value: str, type_: Type) -> str:
+        """A plain cast follows the account's formats, and by default stops at milliseconds."""
+        return self.convert(value, type_, types.TEXT)
 
     def literal(self, value: Value) -> str:
         return f"CAST('{value!r}' AS DOUBLE)" if isinstance(value, float) else super().literal(value)
