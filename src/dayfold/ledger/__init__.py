@@ -2,5 +2,6 @@
 
 from dayfold.ledger.record import Entry, Record, Status
 from dayfold.ledger.store import Change, Ledger
+from dayfold.ledger.summary import Summary
 
-__all__ = ["Change", "Entry", "Ledger", "Record", "Status"]
+__all__ = ["Change", "Entry", "Ledger", "Record", "Status", "Summary"]

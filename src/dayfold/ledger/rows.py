@@ -64,14 +64,18 @@ def encode(record: Record, kind: str, settings: Mapping[str, Any], entries: Sequ
     return rows
 
 
+def check_version(row: LedgerRow) -> None:
+    if row.format_version > FORMAT_VERSION:
+        raise DayfoldError(f"{row.node} was written by a newer dayfold. Nothing was written. Upgrade dayfold.")
+
+
 def decode(node: str, rows: Iterable[LedgerRow]) -> Record:
     """A node's record from its rows in the order written."""
     kind, settings, last_seq = "", "{}", 0
     schemas: dict[str | None, Schema] = {None: ()}
     entries = []
     for row in rows:
-        if row.format_version > FORMAT_VERSION:
-            raise DayfoldError(f"{node} was written by a newer dayfold. Nothing was written. Upgrade dayfold.")
+        check_version(row)
         last_seq = row.seq
         if row.subject == "node":
             kind, settings = row.status or "", row.detail or "{}"

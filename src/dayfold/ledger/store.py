@@ -1,7 +1,7 @@
 """Reading the ledger, and committing to it together with the data."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -12,9 +12,10 @@ from dayfold.engines.base import OWN_SCHEMA
 from dayfold.ledger.intent import Intent
 from dayfold.ledger.record import Entry, Record
 from dayfold.ledger.rows import COLUMNS, LedgerRow, decode, encode
+from dayfold.ledger.summary import Summary, summarize
 from dayfold.model.days import utc_now
 from dayfold.model.names import TableName
-from dayfold.sql import Sql, literal, own, sql
+from dayfold.sql import Sql, case, literal, own, sql
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,21 @@ class Ledger:
 
     def records(self) -> dict[str, Record]:
         return {node: decode(node, rows) for node, rows in groupby(self._rows(literal(True)), lambda row: row.node)}
+
+    def summaries(self, nodes: Collection[str], known: Mapping[str, Summary] | None = None) -> dict[str, Summary]:
+        """Those in `known` are read again only if the node has been written since."""
+        found = dict.fromkeys(nodes, Summary())
+        if not nodes or not self.exists():
+            return found
+        if known:
+            ends = sql("select node, max(seq), max(recorded_at) from :ledger group by node", ledger=self.table)
+            marks = {node: (seq, str(written)) for node, seq, written in self._engine.fetch(ends)}
+            found |= {n: known[n] for n in nodes if n in known and marks.get(n) == (known[n].last_seq, known[n].written)}
+        if unread := [node for node, summary in found.items() if not summary.last_seq]:
+            brief = case([(sql("subject = 'node'"), own("detail"))])
+            rows = self._rows(sql("node in (:nodes)", nodes=unread), detail=brief)
+            found |= {node: summarize(its) for node, its in groupby(rows, lambda row: row.node)}
+        return found
 
     @contextmanager
     def writing(self, node: str) -> Iterator[Record]:
@@ -112,12 +128,12 @@ class Ledger:
     def _rows_of(self, node: str) -> list[LedgerRow]:
         return self._rows(sql("node = :node", node=node))
 
-    def _rows(self, wanted: Sql) -> list[LedgerRow]:
+    def _rows(self, wanted: Sql, detail: Sql | None = None) -> list[LedgerRow]:
         if not self.exists():
             return []
         query = sql(
             "select :columns from :ledger where :wanted",
-            columns=[own(column.name) for column in COLUMNS],
+            columns=[detail if detail and column.name == "detail" else own(column.name) for column in COLUMNS],
             ledger=self.table,
             wanted=wanted,
         )

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from dayfold.model.outcomes import NodeResult
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -19,7 +21,21 @@ class Statement:
     text: str
 
 
-Event = Progress | Statement
+@dataclass(frozen=True)
+class NodeStarted:
+    """A run has found work to do on a node."""
+
+    node: str
+
+
+@dataclass(frozen=True)
+class NodeFinished:
+    """Told of every node of a run, also of one that had nothing to do. Its attempts are the days' outcomes."""
+
+    result: NodeResult
+
+
+Event = Progress | Statement | NodeStarted | NodeFinished
 Listener = Callable[[Event], None]
 
 
