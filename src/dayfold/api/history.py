@@ -57,6 +57,7 @@ def fold(
     rename: Mapping[str, str] | None = None,
     types: Mapping[str, str] | None = None,
     keep_latest_by: str | None = None,
+    on_drift: str | None = None,
     skip_bad: bool = False,
     accept: DayLike | Sequence[DayLike] = (),
     from_: DayLike | None = None,
@@ -84,6 +85,7 @@ def fold(
         "rename": rename,
         "types": types,
         "keep_latest_by": keep_latest_by,
+        "on_drift": on_drift,
     }
     accepted = [accept] if isinstance(accept, DayLike) else accept
     job = folding.FoldJob(

@@ -36,7 +36,12 @@ from dayfold.cli.summary import fold_figures, fold_summary, verify_summary
 @options.pairs("--type", "types", "COL=TYPE", "Declare a column's type. A value that does not fit makes its dump bad.")
 @click.option("--keep-latest-by", metavar="COL", help="Of several rows for a key in a dump, keep the greatest COL.")
 @click.option("--skip-bad", is_flag=True, help="Fold the good dumps and hold the bad ones as gaps.")
-@click.option("--accept", metavar="DAY", multiple=True, help="Take an empty, shrunken or retracted dump at its word.")
+@click.option(
+    "--on-drift",
+    type=click.Choice(["log", "stop_on_breaking", "stop_on_any"]),
+    help="What a schema change does: it is logged (the default), or stops the fold until its day is accepted.",
+)
+@click.option("--accept", metavar="DAY", multiple=True, help="Take in an empty, shrunken, retracted or drifted dump.")
 @options.day_range
 @options.source_options
 @click.option("--rebuild", is_flag=True, help="Fold every dump again, as changed options need. Keeps a backup.")

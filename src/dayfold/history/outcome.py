@@ -11,9 +11,9 @@ from dayfold.history.results import FoldResult
 from dayfold.history.rewrite import Rewrite
 from dayfold.history.stored import KIND, backup, count_versions, settings_of
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
-from dayfold.model.days import gaps
+from dayfold.model.days import Span, gaps
 from dayfold.model.events import Progress
-from dayfold.schemas import changes_over
+from dayfold.schemas import SchemaChange, Watch
 from dayfold.sources import Dump, SourceSpec
 
 
@@ -29,9 +29,13 @@ class Outcome:
     keeps_backup: bool = False
     entries: Sequence[Entry] = ()
     incomplete: Sequence[datetime] = field(default_factory=list)
+    accept: Sequence[Span] = ()
 
     def commit(self, engine: Engine, ledger: Ledger, record: Record) -> FoldResult:
         rewrite, copy = self.rewrite, None
+        spec = rewrite.layout.spec
+        watch = Watch.over(engine, str(rewrite.table), self.intake.source, self.dumps, spec.reading)
+        review = watch.stopping(spec.on_drift, self.accept).review(engine, record, self.entries)
         publications = []
         if self.changes_table:
             engine.session.listener(Progress(self.intake.node, "writing versions", 0, 1))
@@ -41,16 +45,17 @@ class Outcome:
                 copy = backup(engine, rewrite.table)
                 engine.publish(copy)
         settings = settings_of(self.source, rewrite.layout)
-        record = ledger.commit(record, Change(KIND, settings, self.entries, publications))
-        return self._result(engine, record, str(copy.target) if copy else None)
+        record = review.commit(ledger, Change(KIND, settings, self.entries, publications))
+        return self._result(engine, record, str(copy.target) if copy else None, review.changes)
 
-    def _result(self, engine: Engine, record: Record, backup_name: str | None) -> FoldResult:
+    def _result(
+        self, engine: Engine, record: Record, backup_name: str | None, changes: Sequence[SchemaChange]
+    ) -> FoldResult:
         layout, standing = self.rewrite.layout, record.standing
         counts: tuple[int | None, int | None] = (None, None)
         if engine.session.access is not Access.DRY_RUN:
             is_there = self.changes_table or self.rewrite.old
             counts = count_versions(engine, layout, self.rewrite.table) if is_there else (0, 0)
-        renamed = {schema: layout.spec.reading.applied(schema) for schema in {e.columns for e in standing.values()}}
         return FoldResult(
             table=str(self.rewrite.table),
             folded=_days(self.entries, Status.DONE),
@@ -62,7 +67,7 @@ class Outcome:
             gaps=gaps(list(standing)),
             held=_held(record, self.dumps),
             incomplete=self.incomplete,
-            schema_changes=list(changes_over({day: renamed[e.columns] for day, e in standing.items() if e.columns})),
+            schema_changes=changes,
             rows_in_dumps=sum(entry.rows for entry in standing.values()),
             versions=counts[0],
             open_versions=counts[1],

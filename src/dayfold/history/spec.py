@@ -9,6 +9,7 @@ from typing import Any
 from dayfold.model.errors import UsageError
 from dayfold.model.names import name_key
 from dayfold.model.types import Schema, parse_type, position, widen_schemas
+from dayfold.schemas import OnDrift
 from dayfold.sources import Reading
 
 
@@ -39,6 +40,7 @@ class HistorySpec:
     types: Mapping[str, str] = field(default_factory=dict)
     valid_to_current: str | None = None  # a SQL expression
     meta_names: Mapping[str, str] = field(default_factory=dict)
+    on_drift: OnDrift = OnDrift.LOG
 
     def __post_init__(self) -> None:
         if self.strategy is Strategy.TIMESTAMP and not self.updated_at:
@@ -69,7 +71,7 @@ class HistorySpec:
             options["strategy"] = Strategy.CHECK if compares else Strategy.TIMESTAMP
         if options.get("check_cols") == ("all",):
             options["check_cols"] = ()
-        for name, choices in (("strategy", Strategy), ("hard_deletes", HardDeletes)):
+        for name, choices in (("strategy", Strategy), ("hard_deletes", HardDeletes), ("on_drift", OnDrift)):
             if name in options:
                 if options[name] not in list(choices):
                     raise UsageError(f"{name} is one of {', '.join(choices)}, not {options[name]!r}.")

@@ -9,6 +9,8 @@ from typing import Any
 
 from dayfold.model.types import Schema
 
+INTERNAL = "internal"  # the kind of a record that is dayfold's own bookkeeping, and no node
+
 
 class Status(StrEnum):
     DONE = "done"

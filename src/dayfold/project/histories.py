@@ -11,6 +11,7 @@ from dayfold.model.nodes import Node
 from dayfold.project.formats import Format, NamedOrInline
 from dayfold.project.kind import Context, Kind
 from dayfold.project.options import Names, NodeOptions, TypeName, Word
+from dayfold.schemas import OnDrift
 
 _MetaColumn = Literal["dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted"]
 _IN_SPEC = {
@@ -18,7 +19,7 @@ _IN_SPEC = {
     "dbt_valid_to_current": "valid_to_current",
     "snapshot_meta_column_names": "meta_names",
     **{name: name for name in ("strategy", "check_cols", "ignore_cols", "updated_at", "hard_deletes")},
-    **{name: name for name in ("keep_latest_by", "rename", "types")},
+    **{name: name for name in ("keep_latest_by", "rename", "types", "on_drift")},
 }
 
 
@@ -49,6 +50,8 @@ class HistoryOptions(NodeOptions):
     rename: dict[str, Word] = {}
     """Other names for the source's columns, as old: new."""
     types: dict[str, TypeName] = {}
+    on_drift: OnDrift = OnDrift.LOG
+    """What a schema change does: it is logged, or stops the fold until its day is accepted."""
     skip_bad: bool = False
     """Fold the good dumps and hold the bad ones as gaps."""
     day_column: Word | None = None

@@ -1,0 +1,47 @@
+"""Logging how a source's schema changes."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from dayfold.engines import DEFAULT_DB, Access, Session, connect
+from dayfold.model.days import DayLike, span_between, span_of
+from dayfold.model.errors import UsageError
+from dayfold.model.events import Listener, unheard
+from dayfold.schemas import DriftError, OnDrift, SchemaChange
+from dayfold.schemas import drift as drifting
+from dayfold.schemas.drift import DriftJob, DriftResult, LoggedDriftError
+from dayfold.sources import SourceSpec
+
+__all__ = ["DriftError", "DriftResult", "LoggedDriftError", "SchemaChange", "drift"]
+
+_POLICIES = {None: OnDrift.LOG, "breaking": OnDrift.STOP_ON_BREAKING, "any": OnDrift.STOP_ON_ANY}
+
+
+def drift(
+    source: str | os.PathLike[str],
+    *,
+    db: str | os.PathLike[str] = DEFAULT_DB,
+    rename: Mapping[str, str] | None = None,
+    from_: DayLike | None = None,
+    to: DayLike | None = None,
+    fail_on: str | None = None,
+    accept: DayLike | Sequence[DayLike] = (),
+    dry_run: bool = False,
+    listener: Listener = unheard,
+    **source_options: str | None,
+) -> DriftResult:
+    """Bring a source's schema history and change log up to date, and give the log between two days.
+
+    With `fail_on` as "breaking" or "any", such a change in those days raises LoggedDriftError until it is accepted.
+    """
+    if fail_on not in _POLICIES:
+        raise UsageError(f"--fail-on takes breaking or any, not {fail_on!r}.")
+    job = DriftJob(
+        SourceSpec(os.fspath(source), **source_options),
+        rename=rename or {},
+        on_drift=_POLICIES[fail_on],
+        accept=[span_of(day) for day in ([accept] if isinstance(accept, DayLike) else accept)],
+        span=span_between(from_, to),
+    )
+    with connect(db, Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)) as engine:
+        return drifting.drift(engine, job).checked()

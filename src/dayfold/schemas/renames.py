@@ -1,0 +1,124 @@
+"""Telling which added column is a removed one under another name, by type, position, name and values."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from difflib import SequenceMatcher
+
+from dayfold.engines import Engine
+from dayfold.model.errors import EngineError
+from dayfold.model.types import INSTANTS, NESTED, NUMBERS, TEXT, Column, Kind
+from dayfold.schemas.changes import SchemaChange
+from dayfold.schemas.compare import Turn
+from dayfold.schemas.fields import Field, Path
+from dayfold.sources import DatedSource, Dump, Reading
+from dayfold.sql import own, phrase, sql, union_all
+
+_SAMPLE = 200  # of a column's distinct values: those with the least digests, so that two samples can be compared
+_FEW_VALUES = 5  # under which two columns share them by chance
+_MOST_CANDIDATES = 200  # past which a table was replaced, not renamed
+
+Samples = Mapping[str, frozenset[str]]
+Sampler = Callable[[tuple[datetime, datetime], Sequence[str]], Samples]
+
+
+def renames_at(turn: Turn, sampler: Sampler) -> dict[SchemaChange, str]:
+    """Each addition that looks like a rename, with the old name."""
+    if len(turn.removed) + len(turn.added) > _MOST_CANDIDATES:
+        return {}
+    pairs = [
+        (old, new)
+        for old in turn.removed
+        for new in turn.added
+        if old[:-1] == new[:-1] and turn.added[new].column_name and _may_be(turn.before[old], turn.after[new])
+    ]
+    fields = {**turn.before, **turn.after}
+    plain = {key for pair in pairs for key in pair if len(key) == 1 and fields[key].type.kind not in NESTED}
+    samples = sampler(turn.days, [fields[key].path[0] for key in sorted(plain)]) if plain else {}
+    places_before, places_after = _places(turn.before), _places(turn.after)
+
+    def score(old: Path, new: Path) -> float:
+        same_place = any(a == b for a, b in zip(places_before[old], places_after[new], strict=True))
+        values = [samples.get(fields[key].path[0]) if key in plain else None for key in (old, new)]
+        return same_place + _name_points(old[-1], new[-1]) + _value_points(*values)
+
+    found: dict[SchemaChange, str] = {}
+    for points, old, new in sorted(((score(*pair), *pair) for pair in pairs), key=lambda each: -each[0]):
+        was = turn.removed[old].column_name or ""
+        if points >= 2 and turn.added[new] not in found and was not in found.values():
+            found[turn.added[new]] = was
+    return found
+
+
+def _may_be(old: Field, new: Field) -> bool:
+    def sorts(field: Field) -> set[object]:
+        kinds = (field.type.kind, field.inferred or field.type.kind)
+        return {NUMBERS if kind in NUMBERS else INSTANTS if kind in INSTANTS else kind for kind in kinds}
+
+    return Kind.NULL in (old.type.kind, new.type.kind) or bool(sorts(old) & sorts(new))
+
+
+def _places(fields: Mapping[Path, Field]) -> dict[Path, tuple[int, Path | None]]:
+    """Each field's number among those of its record, and the one that it follows."""
+    siblings: dict[Path, list[Path]] = defaultdict(list)
+    places = {}
+    for key in fields:
+        earlier = siblings[key[:-1]]
+        places[key] = len(earlier), earlier[-1] if earlier else None
+        earlier.append(key)
+    return places
+
+
+def _name_points(old: str, new: str) -> float:
+    short, long = sorted((re.sub(r"[\W_]", "", name) for name in (old, new)), key=len)
+    if short == long:
+        return 3
+    return (len(short) > 2 and short in long) or SequenceMatcher(None, short, long).ratio() >= 0.8
+
+
+def _value_points(old: frozenset[str] | None, new: frozenset[str] | None) -> float:
+    """Without values to go by, the same place or a like name is enough. Values that differ outweigh both."""
+    if not old or not new:
+        return 1
+    reach = min(max(sample) if len(sample) == _SAMPLE else "g" for sample in (old, new))
+    sizes = [sum(digest <= reach for digest in sample) for sample in (old, new)]
+    shared = len(old & new) / max(min(sizes), 1)
+    if shared >= 0.5 and min(len(old), len(new)) >= _FEW_VALUES:
+        return 2 + shared
+    return 1 + shared / 2 if shared >= 0.2 else -1
+
+
+def sampler_of(engine: Engine, source: DatedSource, dumps: Sequence[Dump], reading: Reading) -> Sampler:
+    """Reads the named columns of two dumps, if both are still there."""
+
+    def sample(days: tuple[datetime, datetime], columns: Sequence[str]) -> Samples:
+        both = [dump for dump in dumps if dump.moment in days]
+        if len(both) < len(days) or not engine.fills_scratch:
+            return {}
+        digests = "select distinct :digest as digest from :rows as r where :value is not null"
+        try:
+            batch = source.read(both, reading)
+            if batch.problems:
+                return {}
+            rows = batch.distinct_rows(tuple(Column(column, TEXT) for column in columns), days)
+            found = engine.fetch(
+                union_all(
+                    sql(
+                        "select :n as n, digest from (select digest from :digests as d order by 1 limit :most) as s",
+                        n=n,
+                        digests=sql(digests, digest=phrase("md5", own(f"c{n}")), value=own(f"c{n}"), rows=rows),
+                        most=_SAMPLE,
+                    )
+                    for n in range(len(columns))
+                )
+            )
+        except EngineError:  # as for a role that may see the tables' metadata and no more
+            return {}
+        return {column: frozenset(digest for n, digest in found if n == at) for at, column in enumerate(columns)}
+
+    return sample
+
+
+def no_samples(days: tuple[datetime, datetime], columns: Sequence[str]) -> Samples:
+    return {}

@@ -1,0 +1,198 @@
+"""Logging a node's drift along with whatever else it commits."""
+
+import hashlib
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from dayfold.engines import Access, Engine, Transactional
+from dayfold.ledger import Change, Entry, Ledger, Record, Status
+from dayfold.model.days import Span, utc_now
+from dayfold.model.types import Schema
+from dayfold.schemas.changes import SchemaChange, unseen
+from dayfold.schemas.compare import Timeline
+from dayfold.schemas.policy import DriftError, OnDrift
+from dayfold.schemas.renames import Sampler, no_samples, renames_at, sampler_of
+from dayfold.schemas.tables import Cells, Logged, SchemaTables, history_cells
+from dayfold.sources import DatedSource, Dump, Reading
+from dayfold.sources.tables import Partitions
+from dayfold.sql.build import Value
+
+# The setting that says what the shared tables hold of a node, so that a run without changes never looks at them.
+_LOGGED = "schemas_logged"
+
+
+@dataclass(frozen=True)
+class Watch:
+    table: str | None  # as the log names it; None where each top-level column stands for a table
+    reading: Reading = field(default_factory=Reading)
+    sampler: Sampler = no_samples
+    on_drift: OnDrift = OnDrift.LOG
+    accept: Sequence[Span] = ()
+    has_one_schema: bool = False  # as a table with a day column, whose old days show today's columns
+
+    @classmethod
+    def over(
+        cls, engine: Engine, table: str | None, source: DatedSource, dumps: Sequence[Dump], reading: Reading
+    ) -> "Watch":
+        """One that only logs, until it is given a policy."""
+        sampler = sampler_of(engine, source, dumps, reading)
+        return cls(table, reading, sampler, has_one_schema=isinstance(source, Partitions))
+
+    def stopping(self, on_drift: OnDrift, accept: Sequence[Span]) -> "Watch":
+        return replace(self, on_drift=on_drift, accept=accept)
+
+    def review(self, engine: Engine, record: Record, entries: Sequence[Entry]) -> "Review":
+        """Compare the node's dumps as they will stand with these entries. Raises DriftError where the policy says."""
+        review = Review(self, engine, record, self.timeline(replace(record, entries=(*record.entries, *entries))))
+        if self.on_drift is not OnDrift.LOG and any(entry.status is Status.DONE for entry in entries):
+            new = unseen(review.timeline.changes, (change.sighting for change in self.timeline(record).changes))
+            if stops := [c for c in new if self.on_drift.stops_at(c) and not any(c.day in s for s in self.accept)]:
+                days = {stop.day for stop in stops}
+                changes = review.with_renames([change for change in new if change.day in days])
+                options = review.rename_options(changes, to_latest=not record.standing)
+                raise DriftError(self.table or record.node, changes, options, "Nothing was written.")
+        return review
+
+    def timeline(self, record: Record) -> Timeline:
+        by_id: dict[int, Schema] = {}
+        alike: dict[Schema, Schema] = {}
+        entries = _newest_when_read(record) if self.has_one_schema else record.standing.values()
+        described = {entry.day: entry for entry in entries if entry.columns or self.table is None}
+        for schema in (entry.columns for entry in described.values()):
+            if id(schema) not in by_id:
+                renamed = schema if self.table is None else self.reading.applied(schema)
+                by_id[id(schema)] = alike.setdefault(renamed, renamed)
+        return Timeline.of(self.table, {day: by_id[id(entry.columns)] for day, entry in described.items()})
+
+
+@dataclass(frozen=True)
+class Review:
+    watch: Watch
+    engine: Engine
+    record: Record
+    timeline: Timeline
+
+    @property
+    def changes(self) -> list[SchemaChange]:
+        return self.timeline.changes
+
+    def with_renames(self, changes: Sequence[SchemaChange]) -> list[SchemaChange]:
+        """May read some columns of the dumps on either side of each."""
+        days, found = {change.day for change in changes}, {}
+        for turn in self.timeline.turns:
+            if turn.days[1] in days:
+                found.update(renames_at(turn, self.watch.sampler))
+        return [replace(change, renamed_from=found.get(change)) for change in changes]
+
+    def rename_options(self, changes: Sequence[SchemaChange], *, to_latest: bool) -> list[str]:
+        """The options that would make each renamed column one, under its latest name or its earliest."""
+        columns = {c.column_name for turn in self.timeline.turns for key, c in turn.added.items() if len(key) == 1}
+        pairs = [(c.renamed_from, c.column_name) for c in changes if c.renamed_from and c.column_name in columns]
+        final: dict[str | None, str | None] = {}
+        for old, new in pairs if to_latest else [(new, old) for old, new in reversed(pairs)]:
+            final = {name: new if target == old else target for name, target in final.items()} | {old: new}
+        return [f"--rename {shlex.quote(f'{old}={new}')}" for old, new in final.items() if old != new]
+
+    def commit(self, ledger: Ledger, change: Change, *, recheck: bool = False) -> Record:
+        """`Ledger.commit`, with the node's rows in the shared tables. `recheck` restores rows that were deleted."""
+        engine = self.engine
+
+        def marked(digest: str | None) -> Mapping[str, object]:
+            return {**change.settings, _LOGGED: digest}
+
+        if self.record.settings.get(_LOGGED, _digest([], [])) == self._digest and not recheck:
+            return ledger.commit(self.record, replace(change, settings=marked(self._digest)))
+        if engine.session.access is Access.DRY_RUN:
+            return ledger.commit(self.record, replace(change, settings=marked(None)))
+        amendment = self._amendment()
+        if isinstance(engine, Transactional):
+            with ExitStack() as held:
+                counter = held.enter_context(self.tables.locked()) if amendment.needs_lock else None
+                ledger.prepare()
+                with engine.transaction():
+                    record = ledger.commit(self.record, replace(change, settings=marked(self._digest)))
+                    amendment.apply(counter)
+            return record
+        # Here the data goes first, with a mark that has the next run finish the log if this one cannot.
+        record = self.record
+        if not amendment.is_empty:
+            record = ledger.commit(record, replace(change, settings=marked(None)))
+            change = Change(change.kind, change.settings)
+            with ExitStack() as held:
+                amendment.apply(held.enter_context(self.tables.locked()) if amendment.needs_lock else None)
+        return ledger.commit(record, replace(change, settings=marked(self._digest)))
+
+    @cached_property
+    def tables(self) -> SchemaTables:
+        return SchemaTables(self.engine)
+
+    @cached_property
+    def logged(self) -> list[Logged]:
+        """The node's rows in the change log before this run."""
+        return self.tables.log_of(self.record.node)
+
+    @cached_property
+    def unlogged(self) -> list[SchemaChange]:
+        known = {replace(row.change, renamed_from=None) for row in self.logged}
+        return self.with_renames([change for change in dict.fromkeys(self.changes) if change not in known])
+
+    @cached_property
+    def _digest(self) -> str:
+        return _digest(self.changes, [history_cells("", period)[0] for period in self.timeline.periods])
+
+    def _amendment(self) -> "_Amendment":
+        """Only the node's one writer touches its rows, so they can be read before the tables are locked."""
+        node, changes = self.record.node, set(self.changes)
+        periods = {row[0]: row for row in (history_cells(node, period) for period in self.timeline.periods)}
+        stored = {row_id for (row_id,) in self.tables.history.rows_of(node, columns=1)}
+        logged = self.logged if self.record.kind or stored else []
+        return _Amendment(
+            self.tables,
+            node,
+            [row for row_id, row in periods.items() if row_id not in stored],
+            sorted(stored - periods.keys(), key=str),
+            self.unlogged if changes else [],
+            [row.log_id for row in logged if replace(row.change, renamed_from=None) not in changes],
+        )
+
+
+@dataclass(frozen=True)
+class _Amendment:
+    tables: SchemaTables
+    node: str
+    new_periods: Sequence[Cells]
+    old_periods: Sequence[Value]
+    new_changes: Sequence[SchemaChange]
+    old_changes: Sequence[Value]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.new_periods or self.old_periods or self.new_changes or self.old_changes)
+
+    @property
+    def needs_lock(self) -> bool:
+        return bool(self.old_periods or self.new_changes or self.old_changes) or not self.tables.history.exists
+
+    def apply(self, counter: Record | None) -> None:
+        ids = self.tables.reserve(counter, len(self.new_changes)) if counter and self.new_changes else range(0)
+        now = utc_now()
+        rows = [
+            Logged(change, log_id, now).cells(self.node) for change, log_id in zip(self.new_changes, ids, strict=True)
+        ]
+        self.tables.history.change(self.new_periods, self.old_periods)
+        self.tables.changes.change(rows, self.old_changes)
+
+
+def _newest_when_read(record: Record) -> list[Entry]:
+    entries: list[Entry] = []
+    for entry in record.entries:
+        if entry.status is Status.DONE and (not entries or entry.day > entries[-1].day):
+            entries.append(entry)
+    return entries
+
+
+def _digest(changes: Sequence[SchemaChange], periods: Sequence[object]) -> str:
+    return hashlib.sha256(repr((changes, periods)).encode()).hexdigest()[:32]
