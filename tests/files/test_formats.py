@@ -59,7 +59,10 @@ SAVINGS = [
     ("json", json.dumps({"count": 2, "data": RECORDS}).encode("utf-16")),
     ("jsonl", "\n\n".join(map(json.dumps, RECORDS)).encode("utf-8-sig")),
     ("parquet", parquet(pa.Table.from_pylist(ROWS))),
-    ("xlsx", workbook(a=[["Members"], [], list(ROWS[0]), *(list(row.values()) for row in ROWS)])),
+    (
+        "xlsx",
+        workbook(notes=[["Made by hand"]], a=[["Members"], [], list(ROWS[0]), *(list(row.values()) for row in ROWS)]),
+    ),
 ]
 
 
@@ -177,7 +180,7 @@ def test_a_sheet_keeps_errors_and_long_numbers(folder):
     rows = [["id", "v"], [1, "#N/A"], [2, 77777], [3, 0.1], [4, "007"]]
     # openpyxl would round the number itself.
     with (
-        ZipFile(io.BytesIO(workbook(notes=[["x"]], Data=rows))) as old,
+        ZipFile(io.BytesIO(workbook(other=[["x", "y"], [1, 2]], Data=rows))) as old,
         ZipFile(folder.write("20240101.xlsx"), "w") as new,
     ):
         for name in old.namelist():
@@ -210,7 +213,8 @@ def test_a_struct_that_gains_a_field_makes_no_version(folder):
 
 def test_a_float_column_does_not_round_a_long_number(folder):
     folder.days(parquet({"id": [1], "v": [2**53 + 1]}), parquet({"id": [1], "v": [0.5]}), suffix="parquet")
-    assert "9007199254740993" in folder.refusal()
+    folder.fold()
+    assert folder.rows("2024-01-01")[0]["v"] == "9007199254740993"
 
 
 def test_describe_gives_nested_fields(folder):

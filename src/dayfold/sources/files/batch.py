@@ -8,17 +8,13 @@ from functools import cached_property
 
 from dayfold.engines import Engine
 from dayfold.model import types
-from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Column, Kind, Schema, Type
-from dayfold.sources.files import casts
 from dayfold.sources.files.columns import Typed
 from dayfold.sources.files.layouts import DIALECT
 from dayfold.sources.files.scans import Scan
 from dayfold.sources.piles import condensed
 from dayfold.sql import verbatim
-
-_SURE_DIGITS = 15  # a float gives back any number of no more
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,6 @@ class FileBatch:
 
     def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
         numbers = [number for number in self.columns if self.moments[number] in only]
-        self._check_floats(schema, numbers)
         recipes = [(scan, *recipe) for scan in self.scans for recipe in self._recipes(scan, schema, numbers).items()]
         cells = [Column(f"c{index}", column.type) for index, column in enumerate(schema)]
         if len(recipes) == 1 and self._is_already(*recipes[0]):
@@ -74,25 +69,6 @@ class FileBatch:
         as_stored = scan.spread.rows == DIALECT.table(scan.table) and not scan.files[0][1].scanned.labels
         is_exact = all(cell.type and cell.type.kind is not Kind.JSON for cell in scan.spread.cells)
         return as_stored and is_exact and bits == scan.bits and list(values) == raw
-
-    def _check_floats(self, schema: Schema, numbers: Sequence[int]) -> None:
-        """Refuse to round an exact number because its column holds floats in some other dump."""
-        for column in (column for column in schema if column.type.kind is Kind.FLOAT):
-            suspects: dict[tuple[str, str], int] = defaultdict(int)
-            for number in numbers:
-                if typed := self.columns[number].get(name_key(column.name)):
-                    for origin in typed.origins:
-                        if (own := origin.cell.type or typed.spelling.type).digits + own.scale > _SURE_DIGITS:
-                            suspects[origin.scan.spread.rows, typed.value(origin, own)] |= 1 << number
-            for (rows, value), bits in suspects.items():
-                text = f"cast({value} as varchar)"
-                lossy = f"not {casts.is_float(text)}"
-                query = f"select {text} from {rows} where if(seen & {bits} = 0, false, {lossy}) limit 1"
-                for (lost,) in self.engine.workbench.fetch(verbatim(query)):
-                    raise DayfoldError(
-                        f"{column.name} holds floats in some dumps, which would round its {lost} in another. "
-                        f"Nothing was written. Declare a type that holds both, such as --type '{column.name}=text'."
-                    )
 
 
 def _null(type_: Type) -> str:

@@ -2,7 +2,7 @@
 
 from dayfold.model import types
 from dayfold.model.types import CONTAINERS, INSTANTS, NUMBERS, Kind, Type
-from dayfold.sources.files.forms import NUMBER_FORMS, form_of, matches, moment_of, plain_number
+from dayfold.sources.files.forms import NUMBER_FORMS, form_of, matches, moment_of, plain_number, tidied
 from dayfold.sources.files.inference import Spelling
 from dayfold.sources.files.layouts import DIALECT
 from dayfold.sources.files.records import canonical
@@ -36,8 +36,8 @@ def parsed(text: str, spelling: Spelling, wanted: Type) -> str:
 
 
 def _plain(text: str, spelling: Spelling) -> str:
-    if spelling.padded:
-        text = f"trim({text}, ' ')"
+    if spelling.untidy:
+        text = tidied(text)
     if spelling.mark:
         return plain_number(text, spelling.mark)
     return moment_of(_dashed(text), spelling.order) if spelling.order else text
@@ -49,7 +49,7 @@ def _dashed(text: str) -> str:
 
 def fits(text: str, spelling: Spelling) -> str:
     """SQL that is true where text is a value of its declared type, with nothing rounded or cut off."""
-    type_, trimmed, plain = spelling.type, f"trim({text}, ' ')", _plain(text, spelling)
+    type_, trimmed, plain = spelling.type, tidied(text), _plain(text, spelling)
     if type_.kind in NUMBERS:
         return _number_fits(trimmed, plain, spelling)
     if type_.kind in INSTANTS:
@@ -69,7 +69,7 @@ def _number_fits(text: str, plain: str, spelling: Spelling) -> str:
     unmarked = matches(text, _NUMBER.replace("[.]", f"[{spelling.mark}]"))
     is_number = f"if({unmarked}, true, {form_of(text)} in ({forms}))"
     if type_.kind is Kind.FLOAT:
-        return f"lower({text}) in ('nan', 'inf', '-inf', 'infinity', '-infinity') or {is_number} and {is_float(plain)}"
+        return f"lower({text}) in ('nan', 'inf', '-inf', 'infinity', '-infinity') or {is_number} and {_is_float(plain)}"
     exact = f"try_cast({plain} as {type_ if type_.kind is Kind.DECIMAL else 'bigint'})"
     return f"{is_number} and {exact} is not null and {_figures(plain)} = {_figures(f'cast({exact} as varchar)')}"
 
@@ -79,7 +79,7 @@ def _figures(number: str) -> str:
     return f"trim(regexp_replace({number}, '[-+.]|[eE].*', '', 'g'), '0')"
 
 
-def is_float(number: str) -> str:
+def _is_float(number: str) -> str:
     """SQL that is true where a float gives a plainly written number back."""
     value = f"try_cast({number} as double)"
     spellings = ", ".join(_figures(text) for text in (f"cast({value} as varchar)", f"printf('%.17g', {value})"))

@@ -11,7 +11,7 @@ from dayfold.model.names import name_key
 from dayfold.model.types import Column, Kind, Type, widen
 from dayfold.sources.base import Reading
 from dayfold.sources.files import casts, inference
-from dayfold.sources.files.forms import Form, form_of, survey
+from dayfold.sources.files.forms import Form, form_of, survey, tidied
 from dayfold.sources.files.inference import AmbiguousError, Habits, Spelling
 from dayfold.sources.files.layouts import Cell
 from dayfold.sources.files.limits import UnreadableError
@@ -124,7 +124,7 @@ class Typist:
                 )
             except AmbiguousError as error:
                 origin = next(o for o in origins if any(form.name in error.forms for form in o.forms_in(number)))
-                unclear = f"{form_of(f'trim({origin.cell.value})')} in (select unnest({error.forms}))"
+                unclear = f"{form_of(tidied(origin.cell.value))} in (select unnest({error.forms}))"
                 raise self._blame(number, origin, unclear, f"{error} Or declare the column text with --type.") from None
         spelling = self._spellings[question]
         for origin in origins if wanted and wanted.kind is not Kind.TEXT else ():

@@ -43,11 +43,15 @@ NUMBER_FORMS = frozenset({"whole", *_NUMBERS})
 class Form(NamedTuple):
     name: str
     example: str = ""  # of a number: one with as many digits on each side of its mark
-    padded: bool = False  # with spaces around it
+    untidy: bool = False  # with spaces around it, full-width digits or a typographic minus
 
 
 def matches(text: str, regex: str) -> str:
     return f"regexp_full_match({text}, '{regex}')"
+
+
+def tidied(text: str) -> str:
+    return f"trim(translate({text}, '０１２３４５６７８９．，－−', '0123456789.,--'), ' ')"
 
 
 def plain_number(text: str, mark: str) -> str:
@@ -135,10 +139,12 @@ def survey(bench: DuckDB, rows: str, samples: Sequence[str]) -> list[dict[Form, 
             select unnest([{", ".join(samples)}]) as cell, unnest({list(range(len(samples)))}) as place, seen
             from {rows}
         ), trimmed as (
-            select place, seen, prefix(cell, ' ') or suffix(cell, ' ') as padded, if(padded, trim(cell, ' '), cell) as t
+            select place, seen,
+                prefix(cell, ' ') or suffix(cell, ' ') or cell >= '−' and regexp_matches(cell, '^[−－０-９]') as untidy,
+                if(untidy, {tidied("cell")}, cell) as t
             from cells where cell is not null
         ), formed as (select *, {form_of("t")} as form from trimmed)
-        select place, form, padded,
+        select place, form, untidy,
             case when form = 'text' then null when form = 'whole' then strlen(t) * 2 + prefix(t, '-')::int
                 when form in ({numbers})
                 then strlen(t) * 2 + (t < '.')::int + 4096 * (strpos(t, '.') + 4096::bigint * strpos(t, ','))
@@ -147,6 +153,6 @@ def survey(bench: DuckDB, rows: str, samples: Sequence[str]) -> list[dict[Form, 
             any_value(t), bit_or(seen)
         from formed group by all"""
     found: list[dict[Form, int]] = [defaultdict(int) for _ in samples]
-    for place, form, padded, _, _, example, bits in bench.fetch(verbatim(query)):
-        found[place][Form(form, example if form in NUMBER_FORMS else "", padded)] |= bits
+    for place, form, untidy, _, _, example, bits in bench.fetch(verbatim(query)):
+        found[place][Form(form, example if form in NUMBER_FORMS else "", untidy)] |= bits
     return found

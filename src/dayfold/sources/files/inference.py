@@ -20,7 +20,7 @@ class Spelling:
     type: Type
     mark: str | None = None  # the decimal mark, unless a plain cast reads the numbers
     order: str | None = None  # of day, month and year, unless a plain cast reads the dates
-    padded: bool = False
+    untidy: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ def shown_by(columns: Iterable[Collection[Form]], habits: Habits) -> Habits:
 
 def spelling_of(forms: Collection[Form], habits: Habits, *, is_key: bool) -> Spelling:
     names = {form.name for form in forms}
-    padded = any(form.padded for form in forms)
+    untidy = any(form.untidy for form in forms)
     if not names:
         return Spelling(types.NULL)
     if names <= NUMBER_FORMS:
-        prints_back = names <= {"whole", "long"} and not padded
+        prints_back = names <= {"whole", "long"} and not untidy
         found = _number(forms, habits) if prints_back or not is_key else None
     elif _are_instants(names):
         found = _instant(names, habits)
@@ -67,7 +67,7 @@ def spelling_of(forms: Collection[Form], habits: Habits, *, is_key: bool) -> Spe
         simple = {"boolean": types.BOOLEAN, "boolean cased": types.BOOLEAN, "time": types.TIME, "json": types.JSON}
         kinds = {simple.get(name, types.TEXT) for name in names}
         found = Spelling(kinds.pop()) if len(kinds) == 1 else None
-    return replace(found, padded=padded) if found and found.type != types.TEXT else Spelling(types.TEXT)
+    return replace(found, untidy=untidy) if found and found.type != types.TEXT else Spelling(types.TEXT)
 
 
 def resembled(forms: Collection[Form]) -> Kind:
@@ -82,11 +82,11 @@ def declared(type_: Type, forms: Collection[Form], habits: Habits) -> Spelling:
     """How to read a column as a given type. Whether each value fits is still to be checked."""
     names = {form.name for form in forms}
     if type_.kind in NUMBERS:
-        return Spelling(type_, mark=_mark(names & NUMBER_FORMS, habits, surely_numbers=True) or ".", padded=True)
+        return Spelling(type_, mark=_mark(names & NUMBER_FORMS, habits, surely_numbers=True) or ".", untidy=True)
     if type_.kind in INSTANTS:
         dates = {name for name in names if _are_instants({name})}
-        return Spelling(type_, order=_order(dates, habits) or habits.order or "ymd", padded=True)
-    return Spelling(type_, padded=type_.kind not in (Kind.TEXT, Kind.JSON))
+        return Spelling(type_, order=_order(dates, habits) or habits.order or "ymd", untidy=True)
+    return Spelling(type_, untidy=type_.kind not in (Kind.TEXT, Kind.JSON))
 
 
 def _marks(names: Collection[str]) -> set[str]:

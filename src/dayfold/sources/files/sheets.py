@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from datetime import timedelta
+from math import prod
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -24,7 +25,6 @@ def as_csv(path: Path, spare: Path, wanted: str | None) -> Path:
         with zipfile.ZipFile(path) as archive, path.open("rb") as file:
             check_unpacked(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
             name, xml = _chosen(archive, wanted)
-            _check_extent(xml)
             sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_name(name, load_merged_cells=False)
             rows = sheet.to_python(skip_empty_area=False) if sheet.end else []
             exact = _lost_values(xml)
@@ -38,7 +38,7 @@ def as_csv(path: Path, spare: Path, wanted: str | None) -> Path:
 
 
 def _chosen(archive: zipfile.ZipFile, wanted: str | None) -> tuple[str, bytes]:
-    """The name and XML of the wanted sheet, or else of the only visible one that has values."""
+    """The name and XML of the wanted sheet, or else of the only visible one that holds a table."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {link.get("Id"): posixpath.join("/xl", link.attrib["Target"])[1:] for link in links}
     every = ElementTree.fromstring(archive.read("xl/workbook.xml")).findall(".//{*}sheet")
@@ -53,18 +53,25 @@ def _chosen(archive: zipfile.ZipFile, wanted: str | None) -> tuple[str, bytes]:
     }
     if not sheets:
         raise UnreadableError(f"it has no sheet {wanted}, only {some_of(sheet.get('name') for sheet in every)}.")
-    filled = [name for name, xml in sheets.items() if re.search(rb"</(\w+:)?(v|is)>", xml)] or list(sheets)[:1]
+    extents = {name: _extent(xml) for name, xml in sheets.items()}
+    # A single row or column beside a table is a note.
+    tables = [name for name, extent in extents.items() if min(extent) > 1]
+    filled = tables or [name for name, extent in extents.items() if min(extent)] or list(sheets)[:1]
     if len(filled) > 1:
         raise UnreadableError(f"it has the sheets {some_of(filled)}. Choose one with --sheet.")
+    # The library lays out the whole rectangle, however little is in it.
+    if (cells := prod(extents[filled[0]])) > MOST_SHEET_CELLS:
+        raise UnreadableError(f"its sheet spans {cells:,} cells, and the limit is {MOST_SHEET_CELLS:,}.")
     return filled[0], sheets[filled[0]]
 
 
-def _check_extent(xml: bytes) -> None:
-    """The library lays out the whole rectangle, however little is in it."""
-    columns = {_column(letters.decode()) for letters in set(re.findall(rb'c r="([A-Z]{1,9})[^>]*[^/>]>', xml))}
+def _extent(xml: bytes) -> tuple[int, int]:
+    """The last row and column with a value, counting from 1."""
     rows = map(int, set(re.findall(rb'c r="[A-Z]+([0-9]{1,9})[^>]*[^/>]>', xml)))
-    if (cells := (max(columns, default=0) + 1) * max(rows, default=0)) > MOST_SHEET_CELLS:
-        raise UnreadableError(f"its sheet spans {cells:,} cells, and the limit is {MOST_SHEET_CELLS:,}.")
+    columns = {_column(letters.decode()) + 1 for letters in set(re.findall(rb'c r="([A-Z]{1,9})[^>]*[^/>]>', xml))}
+    # Cells need not say where they are.
+    least = 2 if not columns and re.search(rb"</(\w+:)?(v|is)>", xml) else 0
+    return max(rows, default=least), max(columns, default=least)
 
 
 def _column(letters: str) -> int:
