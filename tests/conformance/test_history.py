@@ -42,6 +42,11 @@ def hearing(statements):
     return lambda event: statements.append(event.text) if isinstance(event, Statement) else None
 
 
+def records(arrow):
+    """Snowflake stores names in upper case."""
+    return arrow.rename_columns([column.lower() for column in arrow.column_names]).to_pylist()
+
+
 def test_shards_through_a_late_day_a_correction_and_a_retraction(db, lake):
     def fold(**options):
         return dayfold.fold(f"table:{lake['m_*']}", "id", db=db, into=lake["h"], **options)
@@ -60,10 +65,10 @@ def test_shards_through_a_late_day_a_correction_and_a_retraction(db, lake):
     assert fold().folded == [day(2), day(4)]
     assert lake.history("h") == expected(dumps, ["id"])
 
-    assert dayfold.asof(lake["h"], day(3).date(), db=db).to_pylist() == dumps[day(2)]
+    assert records(dayfold.asof(lake["h"], day(3).date(), db=db)) == dumps[day(2)]
     changes = dayfold.diff(lake["h"], "2024-01-01", "2024-01-02", db=db)
     assert list(bag(changes)) == [("changed", 1, "b", "plan", "plan=a"), ("removed", 3, "c", None, None)]
-    assert dayfold.trace(lake["h"], 1, db=db)["plan"].to_pylist() == ["a", "b", "a"]
+    assert [row["plan"] for row in records(dayfold.trace(lake["h"], 1, db=db))] == ["a", "b", "a"]
 
     before = lake.history("h")
     backup = dayfold.retract(lake["h"], "2024-01-02", db=db).backup

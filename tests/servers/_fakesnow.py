@@ -10,6 +10,8 @@ from fakesnow.server import app as fakesnow
 from fakesnow.server import shared_fs
 from sqlglot import exp
 
+BITWISE = (exp.BitwiseAnd, exp.BitwiseNot, exp.BitwiseLeftShift, exp.BitwiseRightShift)
+
 one_at_a_time = asyncio.Lock()
 as_struct, to_timestamp = arrow.timestamp_to_sf_struct, transforms.to_timestamp
 
@@ -22,9 +24,10 @@ def as_struct_or_null(timestamps):
 
 def mended(node):
     """fakesnow loses the nesting of bit functions, and the TRY of a cast to a timestamp."""
-    if isinstance(node, exp.BitwiseAnd | exp.BitwiseNot | exp.BitwiseLeftShift | exp.BitwiseRightShift):
+    if isinstance(node, exp.Binary | exp.BitwiseNot):
         for side in {"this", "expression"} & node.args.keys():
-            node.set(side, exp.Paren(this=node.args[side]))
+            if isinstance(node, BITWISE) or isinstance(node.args[side], BITWISE):
+                node.set(side, exp.Paren(this=node.args[side]))
     return node if isinstance(node, exp.TryCast) else to_timestamp(node)
 
 
@@ -42,5 +45,6 @@ async def app(scope, receive, send):
 arrow.timestamp_to_sf_struct = as_struct_or_null
 transforms.to_timestamp = mended
 transforms.numeric_agg_implicit_cast = lambda node: node  # it would add integers up as floats
+transforms.trim_cast_varchar = lambda node: node  # it would forget which characters to trim
 shared_fs.duck_conn.execute("SET autoinstall_known_extensions = false; SET threads = 1")
 uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), lifespan="off", access_log=False)

@@ -19,12 +19,14 @@ def use_installed_extensions():
 
 
 def serve(port):
-    os.environ["DATA_DIR"] = str(Path("data").resolve())
+    os.environ["DATA_DIR"] = ":memory:"  # a folder, but DuckDB keeps a database whose path begins so off the disk
     use_installed_extensions()
 
     import analyzer
     import modified_times
+    import speed
 
+    speed.install()
     modified_times.install()
     analyzer.install(Path("rejected.sql"))
     uvicorn.run("local_bigquery:app", host="127.0.0.1", port=port, access_log=False)

@@ -7,9 +7,8 @@ from local_bigquery.sql.rules import information_schema as views
 _seen = {}
 
 
-def _parts(table, partition_id="''"):
+def _parts(name, partition_id="''"):
     """Each partition's id, the time at which its rows were first seen as they are, and their number."""
-    name = tables.name(*views._identity(table))
     query = f"SELECT {partition_id}, sum(hash(whole_row)), count(*) FROM {name} AS whole_row GROUP BY 1"
     for part, digest, rows in database.fetch(query):
         if _seen.get((name, part), (None,))[0] != digest:
@@ -23,7 +22,8 @@ def _partitions(project, dataset):
     for table in views._tables(project, dataset):
         if layout := table.timePartitioning:
             spelling = views.PARTITION_FORMATS[layout.type]
-            for part, time, count in _parts(table, f"coalesce(strftime(\"{layout.field}\", '{spelling}'), '__NULL__')"):
+            partition_id = f"coalesce(strftime({database.quote(layout.field)}, '{spelling}'), '__NULL__')"
+            for part, time, count in _parts(tables.name(*views._identity(table)), partition_id):
                 rows.append([table.tableReference.tableId, part, views._timestamp(time), count, 8 * count])
     return [*columns, "total_logical_bytes INT64"], rows
 
@@ -31,9 +31,10 @@ def _partitions(project, dataset):
 def _tables(project, dataset):
     columns = ["table_id", "type INT64", "last_modified_time INT64", "row_count INT64", "size_bytes INT64"]
     rows = []
-    for table in views._tables(project, dataset):
-        _, time, count = next(_parts(table), ("", 0, 0))
-        rows.append([table.tableReference.tableId, 1 if table.type == "TABLE" else 2, int(time), count, 8 * count])
+    for table, kind, _ in database.objects(project, dataset):
+        parts = () if table.startswith("dayfold_scratch_") else _parts(tables.name(project, dataset, table))
+        _, time, count = next(iter(parts), ("", 0, 0))
+        rows.append([table, 1 if kind == "TABLE" else 2, int(time), count, 8 * count])
     return columns, rows
 
 

@@ -18,7 +18,7 @@ from dayfold.sources.files.store import THREADS
 from dayfold.sources.files.text import head_of, in_utf8, unpacked
 from dayfold.sources.open import SourceSpec
 
-_PARQUET = re.compile(r"\.(parquet|pq)$", re.I)
+PARQUET_NAME = re.compile(r"\.(parquet|pq)$", re.I)
 _JSON = re.compile(r"\.(nd)?jsonl?(\.|$)", re.I)
 _JSON_LINES = re.compile(r"\.(ndjson|jsonl)(\.|$)", re.I)
 _DAY_LABEL = re.compile(r"_?(dt|ds|date|day|dd?|month|mm?|year|y|yyyy|hour|hr|hh?|min|minute)", re.I)
@@ -61,7 +61,7 @@ class Opener:
                 raise UnreadableError("it is a broken link or no ordinary file.")
             path = unpacked(self.listing.store.local(part.name, spare), spare.with_suffix(".unpacked"))
             head = head_of(path, 4096)
-            if head.startswith(b"PAR1\x15") or (head and _PARQUET.search(part.name)):
+            if head.startswith(b"PAR1\x15") or (head and PARQUET_NAME.search(part.name)):
                 return path
             return self._text(part, path, spare)
         except UnreadableError as error:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model.errors import EngineError
-from dayfold.model.types import MOST_DIGITS, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, Column, Kind, Schema, Type
+from dayfold.model.types import MOST_DIGITS, NESTED, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, Column, Kind, Schema, Type
 from dayfold.sources.files.casts import converted
 from dayfold.sources.files.layouts import DIALECT, Cell, Layout, Spread, listed, quoted
 from dayfold.sources.files.limits import UnreadableError, check_columns, check_nesting
@@ -40,6 +40,14 @@ class Parquet(Layout):
     def schema(self) -> Schema:
         return tuple(
             replace(column, type=_NANOSECONDS.get(column.type.native or "") or _neutral(column.type))
+            for column in self.columns
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every value is taken just as it is stored, as another engine's reader would take it."""
+        return not any(
+            column.type.kind in (*NESTED, Kind.OTHER) or column.type.native in ("FLOAT", *_NANOSECONDS)
             for column in self.columns
         )
 

@@ -14,9 +14,10 @@ from dayfold.engines import Engine
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, widen, widen_schemas
-from dayfold.sources.base import CHUNK, Dump, Reading
+from dayfold.sources.base import CHUNK, Batch, Dump, Reading
 from dayfold.sources.files.batch import FileBatch
 from dayfold.sources.files.columns import BadDumpError, Typed, Typist, origins_of
+from dayfold.sources.files.direct import DirectReader
 from dayfold.sources.files.forms import ORDERS
 from dayfold.sources.files.inference import Habits, resembled
 from dayfold.sources.files.limits import UnreadableError
@@ -25,6 +26,7 @@ from dayfold.sources.files.opening import Opener, Ready
 from dayfold.sources.files.parquet import Parquet
 from dayfold.sources.files.records import nested_types
 from dayfold.sources.files.scans import Files, Scanner
+from dayfold.sources.files.store import Bucket
 from dayfold.sources.open import SourceSpec
 
 
@@ -66,8 +68,13 @@ class FileSource:
                     return dump.fingerprint
         return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:32]
 
-    def read(self, dumps: Sequence[Dump], reading: Reading) -> FileBatch:
+    def read(self, dumps: Sequence[Dump], reading: Reading) -> Batch:
+        store, engine = self._listing.store, self._engine
         with _spare_folder() as folder:
+            if isinstance(store, Bucket) and engine is not engine.workbench:
+                batch = DirectReader(engine, store, folder).read(dumps, reading)
+                if batch and not self._changed(dumps):
+                    return batch
             return self._read(dumps, *self._open(dumps, folder), reading, folder)
 
     def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:

@@ -128,7 +128,7 @@ class Bucket:
     def _stamp_of(self, name: str) -> str:
         with self._translated():
             try:
-                return _stamp(self._system.info(f"{self.root}/{name}"))
+                return _stamp(self._system.info(self.url(name)))
             except FileNotFoundError:
                 return ""
 
@@ -136,10 +136,21 @@ class Bucket:
         # An outage is no fault of the dump, so only a file that is gone counts against it.
         with self._translated():
             try:
-                self._system.get_file(f"{self.root}/{name}", str(spare))
+                self._system.get_file(self.url(name), str(spare))
             except FileNotFoundError:
                 spare.unlink(missing_ok=True)
         return spare
+
+    def url(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def tail(self, name: str, size: int) -> bytes:
+        """A file's last bytes, or none if it is gone."""
+        with self._translated():
+            try:
+                return bytes(self._system.cat_file(self.url(name), start=-size))
+            except FileNotFoundError:
+                return b""
 
 
 def _stamp(facts: dict[str, Any]) -> str:

@@ -1,0 +1,119 @@
+"""BigQuery and Snowflake at their limits, and reading an object store themselves, on their emulators."""
+
+import re
+from collections import Counter
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.registry import _registry
+
+import dayfold
+from dayfold.engines.remote import CsvLayout, RemoteFiles
+from dayfold.model import types
+from dayfold.model.types import Column
+from dayfold.sql import sql
+from tests.lake import Lake
+from tests.model import expected
+
+SHARD = re.compile(r"\bm_[0-9]{8}\b", re.IGNORECASE)
+
+pytestmark = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("bigquery", "snowflake")]
+)
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """gs:///PATH is a local folder, as it is to both emulators. This lists the files that were fetched whole."""
+    fetched = []
+
+    class Folder(LocalFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(str(path).removeprefix("gs://"))
+
+        def get_file(self, path, *others, **options):
+            fetched.append(path)
+            super().get_file(path, *others, **options)
+
+    monkeypatch.setitem(_registry, "gs", Folder)
+    return fetched
+
+
+@pytest.fixture
+def lake(start, name, tmp_path):
+    with Lake(start(name)) as lake:
+        if name == "snowflake":
+            lake.make({"id": "integer"}, t=[])
+            with lake.engine() as engine:
+                engine.execute(f"CREATE STAGE {lake.schema}.drops URL = 'file://{tmp_path}/'")
+            lake.db += f"&stage={lake.schema}.drops&stage_url=gcs://{tmp_path}"
+        yield lake
+
+
+@pytest.mark.parametrize("score", [pa.float64(), pa.float32()], ids=["plain", "needs mending"])
+def test_the_engine_reads_plain_parquet_itself(lake, tmp_path, downloads, score):
+    at = datetime(2024, 1, 1, 5, 0, 0, 250)
+    schema = pa.schema({"id": pa.int32(), "price": pa.decimal128(9, 2), "at": pa.timestamp("us"), "score": score})
+    dumps = {
+        datetime(2024, 1, day): [
+            {"id": id_, "price": Decimal("1.25") * day, "at": at, "score": 0.1} for id_ in (1, day)
+        ]
+        for day in (2, 3)
+    }
+    for moment, rows in dumps.items():
+        (folder := tmp_path / f"members/{moment:%Y%m%d}").mkdir(parents=True)
+        for number, row in enumerate(rows):
+            pq.write_table(pa.Table.from_pylist([row], schema), folder / f"part-{number}.parquet")
+    dayfold.fold(f"gs://{tmp_path}/members", "id", db=lake.db, into=lake["h"])
+    assert lake.history("h") == expected(dumps, ["id"])
+    assert bool(downloads) == (score == pa.float32())
+
+
+def test_declared_csv_is_read_unless_a_value_would_be_rounded(lake, tmp_path):
+    schema = (Column("n", types.decimal(5, 2)), Column("born", types.DATE), Column("note", types.TEXT))
+    layout = CsvLayout(";", nulls=("NA",))
+    files = {"good": '1.50;2024-02-29;"a;b"\nNA;;""', "fine": "1.505;;x", "vague": "1;01/02/2024;x"}
+    with lake.engine() as engine:
+        read = {}
+        for file, text in files.items():
+            (tmp_path / f"{file}.csv").write_text(f"n;born;note\n{text}\n")
+            read[file] = engine.read_remote(RemoteFiles((f"gs://{tmp_path}/{file}.csv",), schema, layout))
+        rows = Counter(engine.fetch(sql("select * from :read", read=read.pop("good"))))
+        assert engine.read_remote(RemoteFiles(("s3://elsewhere/good.csv",), schema, layout)) is None
+    assert rows == Counter([(Decimal("1.5"), date(2024, 2, 29), "a;b"), (None, None, None)])
+    assert read == {"fine": None, "vague": None}
+
+
+def test_1500_shards_are_planned_within_the_limits(lake, monkeypatch):
+    """The emulators take minutes to make so many tables, so what they say of one shard is repeated for the others."""
+    shards = [f"m_{date(2020, 1, 1) + timedelta(n):%Y%m%d}" for n in range(1500)]
+    lake.make({"id": "integer", "plan": "text"}, **{shards[0]: [(1, "free")]})
+    with lake.engine() as engine:
+        kind, real = type(engine), lake.table(engine, shards[0])
+    send, describe, sent = kind._send, kind.describe, []
+
+    def repeated(engine, text):
+        sent.append(text)
+        named = SHARD.findall(text)
+        rows = send(engine, SHARD.sub(real.name, re.sub(r"(, '[mM]_[0-9]{8}')+", "", text)))
+        if not rows or rows[0][0] != real.name:
+            return rows
+        names = named or [engine.dialect.column_name(shard) for shard in shards]
+        # fakesnow gives every table 0 bytes.
+        return [(name, *(1 if cell == 0 and not named else cell for cell in row[1:])) for name in names for row in rows]
+
+    monkeypatch.setattr(kind, "_send", repeated)
+    monkeypatch.setattr(kind, "describe", lambda e, table: describe(e, real if SHARD.match(table.name) else table))
+    monkeypatch.setattr(kind, "_note_cost", lambda *_: None, raising=False)
+    plan = dayfold.fold(f"table:{lake['m_*']}", "id", db=lake.db, into=lake["h"], dry_run=True)
+
+    reads = [text for text in plan.sql if "ledger" not in text.lower()]
+    assert sorted(SHARD.findall(" ".join(reads).lower())) == shards
+    assert max(len(set(SHARD.findall(text))) for text in (*sent, *reads)) < 1000
+    assert max(len(text.encode()) for text in (*sent, *plan.sql)) < 1_000_000
+    assert len(sent) + len(plan.sql) < 150
