@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from dayfold.alerts import Report, Webhook, reporting
 from dayfold.engines import DEFAULT_DB, Access, Session, connect
 from dayfold.model.days import DayLike, span_between, span_of
 from dayfold.model.errors import UsageError
@@ -26,6 +27,8 @@ def drift(
     to: DayLike | None = None,
     fail_on: str | None = None,
     accept: DayLike | Sequence[DayLike] = (),
+    webhook: str | None = None,
+    webhook_format: str | None = None,
     dry_run: bool = False,
     listener: Listener = unheard,
     **source_options: str | None,
@@ -43,5 +46,9 @@ def drift(
         accept=[span_of(day) for day in ([accept] if isinstance(accept, DayLike) else accept)],
         span=span_between(from_, to),
     )
-    with connect(db, Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)) as engine:
-        return drifting.drift(engine, job).checked()
+    hook, report = None if dry_run else Webhook.at(webhook, webhook_format), Report(f"drift {source}", "drift")
+    session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)
+    with reporting(hook, db, report), connect(db, session) as engine:
+        result = drifting.drift(engine, job)
+        report.name, report.node = result.source, result.node
+    return result.checked()

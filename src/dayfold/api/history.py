@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from dayfold.alerts import Report, Webhook, reporting
 from dayfold.engines import DEFAULT_DB, Access, Engine, Session, connect
 from dayfold.history import fold as folding
 from dayfold.history import questions
@@ -64,6 +65,8 @@ def fold(
     to: DayLike | None = None,
     rebuild: bool = False,
     moved: bool = False,
+    webhook: str | None = None,
+    webhook_format: str | None = None,
     dry_run: bool = False,
     listener: Listener = unheard,
     **source_options: str | None,
@@ -97,8 +100,15 @@ def fold(
         rebuild,
         moved,
     )
-    with connect(db, _writing(dry_run, listener)) as engine:
-        return folding.fold(engine, job)
+    hook, report = None if dry_run else Webhook.at(webhook, webhook_format), Report(f"fold {source} {into}", "fold")
+    with reporting(hook, db, report), connect(db, _writing(dry_run, listener)) as engine:
+        try:
+            result = folding.fold(engine, job)
+        except NewestHeldError as error:
+            report.is_of(error.result.table)
+            raise
+        report.is_of(result.table)
+        return result
 
 
 def retract(

@@ -26,7 +26,7 @@ from dayfold.model.errors import counted, some_of
 @click.option("--accept", metavar="DAY", multiple=True, help="Accept a day's changes from now on.")
 @options.pairs("--rename", "rename", "OLD=NEW", "Read a column under another name.")
 @options.source_options
-@options.together(options.dry_run, options.db, options.output_format)
+@options.together(options.webhook, options.dry_run, options.db, options.output_format)
 def drift(format_: str, **given: Any) -> None:
     """Log how a source's schema changed, and print the log.
 

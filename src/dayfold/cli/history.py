@@ -46,7 +46,7 @@ from dayfold.cli.summary import fold_figures, fold_summary, verify_summary
 @options.source_options
 @click.option("--rebuild", is_flag=True, help="Fold every dump again, as changed options need. Keeps a backup.")
 @click.option("--moved", is_flag=True, help="SOURCE is the new place of the dumps that the table was folded from.")
-@options.together(options.dry_run, options.db, options.output_format)
+@options.together(options.webhook, options.dry_run, options.db, options.output_format)
 def fold(format_: str, **given: Any) -> None:
     """Fold a source's new and changed dumps into a type-2 history.
 

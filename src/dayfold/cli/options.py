@@ -61,6 +61,15 @@ def db(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_db
 
 
+webhook = together(
+    click.option(
+        "--webhook",
+        envvar="DAYFOLD_WEBHOOK",
+        metavar="URL",
+        help="Post failures, bad dumps and drift here, once each. Also read from DAYFOLD_WEBHOOK.",
+    ),
+    click.option("--webhook-format", type=click.Choice(["slack", "json"]), help="By default, as the host suggests."),
+)
 day_range = together(
     click.option("--from", "from_", metavar="DAY", help="Start at this day."),
     click.option("--to", metavar="DAY", help="Stop after this day."),

@@ -79,7 +79,8 @@ def _prepare(engine: Engine, job: FoldJob, table: TableName, record: Record) -> 
     rebuilds = job.rebuild and history is not None
     entries = [*lost, *entries_for(intake, intake.dumps if rebuilds else arrivals)]
     changes_table = bool(settlement.touched) or (rebuilds and bool(rewrite.chunks))
-    return Outcome(source_spec, dumps, intake, rewrite, changes_table, rebuilds, entries, todo.incomplete, job.wanted.accept)
+    accept = job.wanted.accept
+    return Outcome(source_spec, dumps, intake, rewrite, changes_table, rebuilds, entries, todo.incomplete, accept)
 
 
 def _claim(engine: Engine, job: FoldJob, table: TableName, record: Record) -> History | None:

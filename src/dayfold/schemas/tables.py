@@ -102,10 +102,10 @@ class SharedTable:
         if not self.exists:
             self._engine.create(self.name, self._engine.dialect.stored(self._columns))
 
-    def rows_of(self, node: str, columns: int | None = None) -> list[Row]:
+    def rows_of(self, nodes: Sequence[str], columns: int | None = None) -> list[Row]:
         wanted = [own(column.name) for column in self._columns[:columns]]
-        query = sql("select :wanted from :table where node = :node", wanted=wanted, table=self.name, node=node)
-        return self._engine.fetch(query) if self.exists else []
+        query = sql("select :wanted from :table where node in (:nodes)", wanted=wanted, table=self.name, nodes=nodes)
+        return self._engine.fetch(query) if nodes and self.exists else []
 
     def change(self, added: Sequence[Cells], removed: Sequence[Value]) -> None:
         """In one step. Rows that are only added conflict with no other writer's."""
@@ -133,10 +133,13 @@ class SchemaTables:
         self.history = SharedTable(engine, "schema_history", HISTORY)
 
     def log_of(self, node: str) -> list[Logged]:
-        return [
-            Logged(SchemaChange(dump_at, ChangeType(change_type), *facts), log_id, logged_at)
-            for log_id, _, change_type, *facts, dump_at, logged_at, _ in sorted(self.changes.rows_of(node))
-        ]
+        return self.logs_of([node])[node]
+
+    def logs_of(self, nodes: Sequence[str]) -> dict[str, list[Logged]]:
+        logs: dict[str, list[Logged]] = {node: [] for node in nodes}
+        for log_id, _, change_type, *facts, dump_at, logged_at, node in sorted(self.changes.rows_of(nodes)):
+            logs[node].append(Logged(SchemaChange(dump_at, ChangeType(change_type), *facts), log_id, logged_at))
+        return logs
 
     @contextmanager
     def locked(self) -> Iterator[Record]:

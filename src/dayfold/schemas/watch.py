@@ -147,7 +147,7 @@ class Review:
         """Only the node's one writer touches its rows, so they can be read before the tables are locked."""
         node, changes = self.record.node, set(self.changes)
         periods = {row[0]: row for row in (history_cells(node, period) for period in self.timeline.periods)}
-        stored = {row_id for (row_id,) in self.tables.history.rows_of(node, columns=1)}
+        stored = {row_id for (row_id,) in self.tables.history.rows_of([node], columns=1)}
         logged = self.logged if self.record.kind or stored else []
         return _Amendment(
             self.tables,
