@@ -3,7 +3,7 @@ UV := .cache/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requirements.lock
 EXTRAS := postgres,spark,bigquery,snowflake,s3
 
-.PHONY: demo test test-engines system-packages lint lock
+.PHONY: bench demo test test-engines system-packages lint lock
 
 demo: .venv/.ready
 	.venv/bin/dayfold demo .cache/demo
@@ -58,3 +58,13 @@ $(UV):
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-engines
 	$(INSTALL) --python .venv-engines --editable ".[$(EXTRAS)]" --group test --group lint --group engines
 	touch $@
+
+# SQLMesh pins an older SQLGlot than dayfold's, so the tools that dayfold is timed against live apart.
+.venv-bench/.ready: benchmarks/peers/requirements.txt benchmarks/peers/overrides.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench
+	$(UV) pip install --quiet --compile-bytecode --python .venv-bench --requirements $< --overrides $(word 2,$^)
+	touch $@
+
+# ARGS="--format csv" or ARGS=--peers; see benchmarks/fold.py.
+bench: .venv/.ready $(if $(findstring --peers,$(ARGS)),.venv-bench/.ready)
+	.venv/bin/python benchmarks/fold.py $(ARGS)

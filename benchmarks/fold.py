@@ -1,0 +1,90 @@
+"""Time `dayfold fold` as a whole process beside the yardsticks' floor and expert query, and on request beside peers.
+
+    make bench ARGS="--format csv"
+
+The workload and both queries come from yardsticks.py. Everything that counts versions must count the same.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from timing import DAYFOLD, PEERS_PYTHON, ROOT, medians, report, timed
+
+PEERS = ("dbt", "dlt", "sqlmesh")
+
+
+def dayfold(db, *arguments, starting_from=None):
+    db.unlink(missing_ok=True)
+    if starting_from:
+        shutil.copy(starting_from, db)
+    return timed(DAYFOLD, *arguments, "--db", db, "--format", "json")
+
+
+def backfills(args, workload, scratch):
+    yardstick = [sys.executable, args.yardsticks]
+    fold = partial(dayfold, scratch / "all.duckdb", "fold", workload / "members", "--key", "member_id")
+    contenders = {
+        "floor": partial(timed, *yardstick, "floor", workload),
+        "expert": partial(timed, *yardstick, "expert", workload),
+        "dayfold": fold,
+    }
+    if args.strategies:
+        contenders["dayfold --check-cols"] = partial(fold, "--check-cols", "status,plan,city,points,balance")
+        contenders["dayfold --updated-at"] = partial(fold, "--updated-at", "created_at")
+    timings = medians(contenders, args.repeats)
+    for peer in PEERS if args.peers else ():
+        (scratch / peer).mkdir()
+        script = ROOT / "benchmarks" / "peers" / f"with_{peer}.py"
+        timings[peer] = timed(PEERS_PYTHON, script, workload / "members", cwd=scratch / peer)
+    report(timings, against="dayfold")
+    counts = {name: int(timings[name].output.split()[-1]) for name in ("expert", *PEERS) if name in timings}
+    counts["dayfold"] = json.loads(timings["dayfold"].output)["versions"]
+    print(f"versions: {counts}")
+    if len(set(counts.values())) > 1:
+        raise SystemExit("They disagree on the number of versions.")
+
+
+def daily_work(args, workload, scratch):
+    days = [f"{datetime.strptime(path.name, '%Y%m%d'):%F}" for path in sorted((workload / "members").iterdir())]
+    fold = ("fold", workload / "members", "--key", "member_id")
+    behind, current, db = (scratch / f"{name}.duckdb" for name in ("behind", "current", "work"))
+    dayfold(behind, *fold, "--to", days[-2])
+    dayfold(current, *fold, starting_from=behind)
+    on_current = partial(dayfold, db, starting_from=current)
+    contenders = {
+        "nothing new": partial(on_current, *fold),
+        "one more day": partial(dayfold, db, *fold, starting_from=behind),
+        "trace": partial(on_current, "trace", "members_history", 1234),
+        "diff of two days": partial(on_current, "diff", "members_history", days[-2], days[-1]),
+        "--help": partial(timed, DAYFOLD, "--help"),
+    }
+    report(medians(contenders, args.repeats), against="nothing new")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--yardsticks", type=Path, default=ROOT.parent / "shared" / "bench" / "yardsticks.py")
+    parser.add_argument("--workload", type=Path, help="a folder that yardsticks.py has already made")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peers", action="store_true", help="also dbt, dlt and SQLMesh, once each")
+    parser.add_argument("--strategies", action="store_true", help="also --check-cols and --updated-at")
+    args, for_make = parser.parse_known_args()
+    if not args.yardsticks.exists():
+        parser.error(f"{args.yardsticks} is not there; give --yardsticks.")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        workload = args.workload.resolve() if args.workload else scratch / "workload"
+        if not args.workload:
+            timed(sys.executable, args.yardsticks, "make", workload, *for_make)
+        backfills(args, workload, scratch)
+        daily_work(args, workload, scratch)
+
+
+if __name__ == "__main__":
+    main()
