@@ -2,13 +2,16 @@
 
 import secrets
 import traceback
+from datetime import date
 from decimal import Decimal
 
 import psycopg
 import pytest
 
 import dayfold
-from dayfold.engines import Session, connect, retry
+from dayfold.engines import Matching, Publication, Session, Whole, connect, retry
+from dayfold.model.types import DATE, Column
+from dayfold.sql import values
 from tests.lake import Lake
 
 pytestmark = pytest.mark.xdist_group("postgres")
@@ -137,9 +140,20 @@ def test_the_documented_privileges_are_enough(lake, pg):
     pg.execute(
         f"""create role {role} login; grant usage, create on schema {lake.schema} to {role};
             grant select on m_20240101 to {role};
-            grant usage on schema dayfold_meta to {role}; grant select, insert on dayfold_meta.ledger to {role}"""
+            grant usage on schema dayfold_meta to {role};
+            grant select, insert, delete on all tables in schema dayfold_meta to {role}"""
     )
     assert fold(lake, db=lake.db.replace("dayfold@", f"{role}@"), types={"id": "decimal(3,0)"}).versions == 1
+
+
+def test_a_table_of_days_gets_a_partition_for_each_month(lake, pg):
+    days, schema = (date(2024, 1, 31), date(2024, 2, 1), date(2024, 3, 1)), (Column("dt", DATE),)
+    with lake.engine() as engine:
+        target = lake.table(engine, "it's")
+        for some, replaces in ((days[:2], Whole()), (days[1:], Matching("dt", days[1:]))):
+            engine.publish(Publication(target, schema, values(schema, [(day,) for day in some]), replaces, "dt"))
+    assert pg.execute("""select count(*), count(distinct tableoid) from "it's" """).fetchone() == (3, 3)
+    assert lake.tables() == ["it's"]
 
 
 def test_a_lock_ends_with_its_connection(lake):

@@ -187,3 +187,11 @@ def test_shards_are_read_by_name_as_one_relation(made):
     with connect(db, Session()) as engine:
         source = open_source(SourceSpec("table:m_*"), engine)
         assert set(engine.fetch(source.rows(list(source.entries)))) == {(1, "2", None), (None, "x", 3)}
+
+
+def test_a_schema_may_have_the_name_of_the_file(made):
+    db = made(shards("m_20240101"))
+    assert moments(db, "table:lake.m_*") == ["2024-01-01 00:00:00"]
+    made("create schema lake; create table lake.lake.m_20240102 as select 1 as id")
+    assert dayfold.fold("table:lake.m_*", "id", db=db, into="lake.h").folded == [datetime(2024, 1, 2)]
+    assert dayfold.verify("lake.lake.h", db=db).ok

@@ -72,7 +72,7 @@ def as_(value: Sql, column: Sql) -> Sql:
 
 
 def table(which: TableName) -> Sql:
-    return Sql(lambda _: exp.table_(which.name, which.schema, which.catalog, quoted=True))
+    return Sql(lambda dialect: exp.table_(which.name, which.schema, dialect.catalog_of(which), quoted=True))
 
 
 def verbatim(text: str) -> Sql:

@@ -73,6 +73,10 @@ class Dialect:
     def table(self, which: TableName) -> str:
         return self.render(table(which))
 
+    def catalog_of(self, which: TableName) -> str | None:
+        """The catalog to write before a table's name, if any."""
+        return which.catalog
+
     def column_name(self, spelled: str) -> str:
         """The name under which a new column is stored. A bare lower-case word must find it in a query."""
         return spelled

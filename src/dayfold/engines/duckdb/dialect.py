@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from dayfold.model import types
+from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Type
 from dayfold.sql import Dialect
 
@@ -57,6 +58,15 @@ class DuckDBDialect(Dialect):
         Kind.FLOAT: "DOUBLE",
         Kind.BINARY: "BLOB",
     }
+
+    def __init__(self, database: str = "") -> None:
+        super().__init__()
+        self.database = database
+
+    def catalog_of(self, which: TableName) -> str | None:
+        """In lake.duckdb, DuckDB refuses `lake.members` as ambiguous once there is a schema `lake`."""
+        is_ambiguous = which.schema and which.schema.lower() == self.database.lower()
+        return which.catalog or (self.database if is_ambiguous else None)
 
     def type_name(self, type_: Type) -> str:
         if type_.native or type_.kind not in types.CONTAINERS:

@@ -40,13 +40,15 @@ def _in_schema_of(table: TableName, catalog_column: str, schema_column: str) -> 
 
 
 class DuckDB(Transactional):
+    dialect: DuckDBDialect
+
     def __init__(self, path: str, session: Session) -> None:
         super().__init__(session)
-        self.dialect = DuckDBDialect()
         self._path = path
         with self._translated():
             self._db = self._closing.enter_context(self._patiently(path, self._open))
             self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            self.dialect = DuckDBDialect(self._db.execute("SELECT current_database()").fetchall()[0][0])
 
     def _open(self) -> duckdb.DuckDBPyConnection | None:
         writes = self.session.access is Access.WRITE
@@ -96,8 +98,20 @@ class DuckDB(Transactional):
             return self._db.sql(self._announced(query)).to_arrow_table()
 
     def resolve(self, table: TableName) -> TableName:
-        here = table.catalog is None or [(table.catalog,)] == self.fetch(sql("select current_database()"))
-        return TableName(table.name, table.schema or "main", None if here else table.catalog)
+        """The file's own name before a table's means the schema of that name if there is one, else `main`."""
+        database, schema = self.dialect.database.lower(), table.schema or "main"
+        if schema.lower() == database and not table.catalog and not self._has_schema_of(table):
+            schema = "main"
+        return TableName(table.name, schema, None if (table.catalog or "").lower() == database else table.catalog)
+
+    def _has_schema_of(self, table: TableName) -> bool:
+        here = _in_schema_of(table, "database_name", "schema_name")
+        return bool(self.fetch(sql("select 1 from duckdb_schemas() where :here", here=here)))
+
+    def create_schema_of(self, table: TableName) -> None:
+        # Even IF NOT EXISTS fails for a schema that has the file's name.
+        if table.schema and not self._has_schema_of(table):
+            super().create_schema_of(table)
 
     def describe(self, table: TableName) -> Schema | None:
         try:

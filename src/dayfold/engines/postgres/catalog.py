@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from dayfold.engines.base import Row
 from dayfold.engines.postgres.dialect import ANY_NUMBER, PostgresDialect
+from dayfold.engines.postgres.months import PARTITION_PREFIX
 from dayfold.model import types
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, Type
@@ -75,7 +76,8 @@ class Catalog:
     def sizes(self, prefix: TableName) -> dict[TableName, int]:
         rows = self._fetch(
             f"SELECT relname, coalesce(pg_relation_size(c.oid), 0) {self._in_schema_of(prefix)} "
-            f"AND starts_with(lower(relname), lower({self._literal(prefix.name)}))"
+            f"AND starts_with(lower(relname), lower({self._literal(prefix.name)})) "
+            f"AND NOT starts_with(relname, '{PARTITION_PREFIX}')"
         )
         return {replace(prefix, name=name): size for name, size in rows}
 

@@ -26,6 +26,7 @@ _TUNING = {
     "work_mem": "256MB",
     "temp_buffers": "256MB",
     "jit": "off",  # compiling a query over many shards takes longer than running it
+    "enable_nestloop": "off",  # joins on bits and NULL-safe keys are taken to be tiny, and a loop would be quadratic
     "default_statistics_target": "10",
     "tcp_keepalives_idle": "60",  # so that a vanished client lets go of its locks
 }

@@ -17,12 +17,13 @@ from dayfold.engines.catalog import Content, Entry
 from dayfold.engines.postgres import connection, transfer
 from dayfold.engines.postgres.catalog import Catalog
 from dayfold.engines.postgres.dialect import TRY_CAST, TRY_CAST_DEFINITION, PostgresDialect, fitted
-from dayfold.engines.publication import Publication, Whole
+from dayfold.engines.postgres.months import making_room
+from dayfold.engines.publication import Matching, Publication, Whole
 from dayfold.engines.retry import retried
 from dayfold.model.errors import BusyError, DayfoldError, UsageError
 from dayfold.model.names import TableName
-from dayfold.model.types import Schema
-from dayfold.sql import Sql, sql, verbatim
+from dayfold.model.types import DATE, Column, Schema
+from dayfold.sql import Sql, sql, values, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -134,12 +135,16 @@ class PostgreSQL(Transactional):
     def _load(self, parquet: Path, schema: Schema) -> TableName:
         return self.take(self.workbench._load(parquet, schema), schema)
 
-    def create(self, table: TableName, schema: Schema) -> None:
+    def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
+        # IF NOT EXISTS fails when two do it at once, and needs the right to create even what exists.
+        if self.describe(table) is not None:
+            return
+        columns = self.dialect.column_list(schema)
+        layout = f" PARTITION BY RANGE ({self.dialect.quote(partition_by)})" if partition_by else ""
         with self.transaction():
-            # IF NOT EXISTS fails when two do it at once, and needs the right to create even what exists.
-            if self.describe(table) is None:
-                self.execute(f"SELECT pg_advisory_xact_lock({_lock_id('create', table.schema)})")
-                super().create(table, schema)
+            self.execute(f"SELECT pg_advisory_xact_lock({_lock_id('create', table.schema)})")
+            self.create_schema_of(table)
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({columns}){layout}")
 
     def create_schema_of(self, table: TableName) -> None:
         if table.schema not in [schema for schema, _ in self._catalog.spellings(table)]:
@@ -150,20 +155,35 @@ class PostgreSQL(Transactional):
         target, slice_ = publication.target, publication.replaces
         with self.transaction():
             if isinstance(slice_, Whole):
-                self._empty(target, publication.schema)
+                self._empty(publication)
             else:
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
+            content = self._with_room(publication)
             columns = ", ".join(self.dialect.quote(column.name) for column in publication.schema)
-            rows = self.dialect.render(sql("select * from :rows as r", rows=publication.rows))
+            rows = self.dialect.render(sql("select * from :rows as r", rows=content))
             self.execute(f"INSERT INTO {self.dialect.table(target)} ({columns}) {rows}")
             if isinstance(slice_, Whole):
                 self._analyze(target)
 
-    def _empty(self, target: TableName, schema: Schema) -> None:
-        """Leave the table there, with no rows and these columns. New ones come last."""
+    def _with_room(self, publication: Publication) -> Sql | TableName:
+        """The rows, once the partitions that they need are there. A query is run only once."""
+        rows, column, slice_ = publication.rows, publication.partition_by, publication.replaces
+        if not column:
+            return rows
+        if isinstance(slice_, Matching):
+            days = values((Column("dt", DATE),), [(day,) for day in slice_.values])
+            self.execute(making_room(self.dialect, publication.target, "dt", days))
+            return rows
+        rows = rows if isinstance(rows, TableName) else self.scratch(rows)
+        self.execute(making_room(self.dialect, publication.target, column, rows))
+        return rows
+
+    def _empty(self, publication: Publication) -> None:
+        """Leave the table there, with no rows and the new columns. Those that it lacks come last."""
+        target, schema = publication.target, publication.schema
         standing = self.describe(target)
         if standing is None:
-            self.create(target, schema)
+            self.create(target, schema, publication.partition_by)
             return
         old, new = ({self.dialect.quote(c.name): self.dialect.type_name(c.type) for c in s} for s in (standing, schema))
         changes = [
