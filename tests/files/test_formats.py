@@ -227,3 +227,12 @@ def test_describe_gives_nested_fields(folder):
     assert [(field.name, len(field.type.fields)) for field in second[0].type.fields] == [("a", 1), ("b", 0)]
     assert "line 2" in third
     assert [str(column.type) for column in fourth] == ["integer", "null"]
+
+
+def test_a_file_of_several_buffers(folder):
+    rows = "".join(f"{n:04},{'x' * 101}\n" for n in range(1_000))
+    folder.days("id,v\n" + rows * 700)
+    batch = folder.source().read(folder.source().dumps(), Reading())
+    assert not batch.problems
+    table = batch.distinct_rows(widen_schemas(batch.schemas.values()), batch.schemas)
+    assert folder.engine.fetch(sql("select count(*) from :t", t=table)) == [(1_000,)]

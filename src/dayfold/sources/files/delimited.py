@@ -17,6 +17,8 @@ from dayfold.sources.files.text import as_utf8, head_of, is_utf8
 
 _SEPARATORS = ",\t;|"
 _FIRST_ROWS = 30
+# DuckDB's default is four times this, and with a buffer hardly longer than a row may be it refuses large files.
+_BUFFER = 4 * MOST_ROW_BYTES
 _VALUE = re.compile(r"[-+]?[0-9][-0-9.,/: ]*")
 _NOTE = re.compile(r"#.+|.*[:：]|.*[0-9][-/.:年][0-9].*")
 
@@ -104,7 +106,7 @@ def _read_csv(paths: Sequence[Path], width: int, separator: str, quote: str) -> 
         f"read_csv({listed(paths)}, auto_detect = false, header = true, columns = {{{columns}}}, "
         f"delim = {quoted(separator)}, quote = '{quote}', escape = '{quote}', comment = '', strict_mode = true, "
         "compression = 'none', hive_partitioning = false, "
-        f"max_line_size = {MOST_ROW_BYTES}, buffer_size = {MOST_ROW_BYTES + 1})"
+        f"max_line_size = {MOST_ROW_BYTES}, buffer_size = {_BUFFER})"
     )
 
 
