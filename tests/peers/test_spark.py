@@ -1,24 +1,28 @@
 """What is particular to Spark."""
 
+import json
+import subprocess
+import sys
 from collections import Counter
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import SparkSession
 
-from dayfold.engines import Access, Listed, Publication, Session, Whole, connect
+from dayfold.engines import Access, Listed, Publication, Session, Whole, connect, lease
 from dayfold.engines.remote import CsvLayout, RemoteFiles
 from dayfold.engines.spark import engine as spark_engine
 from dayfold.engines.spark import files
 from dayfold.model import types
-from dayfold.model.errors import DayfoldError, UsageError
+from dayfold.model.errors import BusyError, DayfoldError, UsageError
 from dayfold.model.types import Column, Kind, Type
 from dayfold.sql import convert, literal, own, sql, values, verbatim
 from tests.lake import Lake
-from tests.servers import free_port
+from tests.servers import free_port, spark
 
 pytestmark = pytest.mark.xdist_group("spark")
 
@@ -225,3 +229,31 @@ def test_an_error_holds_no_secret(lake, url):
 def test_a_wrong_url_is_refused_with_the_right_forms(url):
     with pytest.raises(UsageError, match="spark://HOST:PORT"):
         connect(url, Session())
+
+
+def test_the_command_line_starts_a_spark_whose_tables_last(tmp_path):
+    jars = ",".join(map(str, spark.JARS.glob("*.jar")))
+    settings = {**spark.local_settings(tmp_path), **spark.SMALL, "spark.jars": jars}
+    del settings["spark.driver.extraClassPath"]
+    db = "spark://local[2]?" + "&".join(f"{name}={value}" for name, value in settings.items())
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m/20240101.csv").write_text("id,plan\n1,free\n")
+
+    def dayfold(*arguments):
+        command = [Path(sys.executable).with_name("dayfold"), *arguments, "--db", db]
+        return subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    dayfold("fold", "m", "--key", "id")
+    assert json.loads(dayfold("asof", "m_history", "2024-01-01", "--format", "json")) == [{"id": 1, "plan": "free"}]
+
+
+def test_a_dead_writers_lock_lapses_and_its_scratch_goes(lake, monkeypatch):
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 2)
+    with lake.engine() as dead, lake.engine(patience=30) as rerun:
+        left = dead.scratch(sql("select 1 as n"))
+        claim = dead._lease(lake["t"])
+        claim._acquire(patience=0)  # and never renews it
+        with rerun.lock(lake["t"]):
+            assert rerun.describe(left) is None
+            with pytest.raises(BusyError):
+                claim.check()

@@ -218,9 +218,11 @@ class Spark(Warehouse):
             return self.scratch(verbatim(f"SELECT {cells} FROM parquet.{path}"))
         table = self._new_scratch()
         self.create(table, schema)
+        packed = f"packed ARRAY<STRUCT<{self.dialect.column_list(carried)}>>"
         for batch in batches(parquet):
-            view = self._view(partial(self._spark.createDataFrame, batch, self.dialect.column_list(carried)))
-            self.execute(f"INSERT INTO {self.dialect.table(table)} SELECT {cells} FROM {view}")
+            view = self._view(partial(self._spark.createDataFrame, batch, packed))
+            rows = f"SELECT {cells} FROM (SELECT INLINE(packed) FROM {view})"
+            self.execute(f"INSERT INTO {self.dialect.table(table)} {rows}")
         return table
 
     def read_remote(self, files: RemoteFiles) -> TableName | None:

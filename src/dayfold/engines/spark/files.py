@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
 
-BATCH_BYTES = 32 << 20  # the driver unpacks each batch into rows, which take several times as much
+BATCH_BYTES = 32 << 20  # the driver holds several copies of a batch
 
 # Spark's casts also take, and quietly round or cut, much that our own reader would refuse.
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -45,13 +45,15 @@ def portable(type_: Type) -> Type:
 
 
 def batches(parquet: Path) -> Iterator[pa.Table]:
+    """A file's rows, packed by the thousand into the cells of one column: Spark's driver handles each row slowly."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     pending, size = [], 0
     with pq.ParquetFile(parquet) as file:
         for batch in file.iter_batches(batch_size=4096):
-            pending.append(batch)
+            packed = pa.ListArray.from_arrays([0, len(batch)], batch.to_struct_array())
+            pending.append(pa.record_batch({"packed": packed}))
             size += batch.nbytes
             if size >= BATCH_BYTES:
                 yield pa.Table.from_batches(pending)

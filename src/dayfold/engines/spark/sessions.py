@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, cast
 
 import pyspark
-from pyspark.errors import PySparkRuntimeError
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from dayfold.engines.spark.address import Address
@@ -28,6 +28,9 @@ _REQUIRED = {
     "spark.sql.parquet.inferTimestampNTZ.enabled": "true",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
 }
+
+# Where nobody chose otherwise. Delta's default of 50 tasks takes seconds to read even the shortest log.
+_PREFERRED = {"spark.databricks.delta.snapshotPartitions": "4"}
 
 # For a Spark that we start, where neither the URL nor spark-defaults.conf says otherwise.
 _STARTING = {
@@ -49,6 +52,9 @@ def private_session(address: Address) -> Iterator[SparkSession]:
         for name, value in address.settings.items():
             if address.remote or spark.conf.isModifiable(name) or not name.startswith("spark."):
                 spark.conf.set(name, value)
+        for name, value in _PREFERRED.items():
+            with suppress(PySparkException):  # a managed service may not let it be set
+                spark.conf.set(name, spark.conf.get(name, value) or value)
         for name, value in _REQUIRED.items():
             if spark.conf.get(name) != value:
                 spark.conf.set(name, value)
