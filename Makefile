@@ -3,13 +3,16 @@ UV := .cache/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requirements.lock
 EXTRAS := postgres,spark,bigquery,snowflake,s3
 
-.PHONY: bench demo test test-engines system-packages lint lock
+.PHONY: bench demo test test-install test-engines system-packages lint lock
 
 demo: .venv/.ready
 	.venv/bin/dayfold demo .cache/demo
 
 test: .venv/.ready
 	.venv/bin/pytest -q -n auto
+
+test-install: .venv/.ready
+	.ci/install-check
 
 # ENGINES=postgres,spark picks some; DB=URL tests a real account instead.
 ENGINES ?= all

@@ -29,4 +29,4 @@ for folder in sorted(Path(sys.argv[1]).iterdir()):
         node.compiled = False
     if not runner.invoke(["snapshot", "--quiet", "--vars", json.dumps(variables)]).success:
         raise SystemExit(f"dbt failed on {folder}")
-print(duckdb.connect("out.duckdb").sql("select count(*) from members").fetchone()[0])
+print(duckdb.connect("out.duckdb").sql("select count(*) from members").fetchall()[0][0])
