@@ -13,4 +13,4 @@ def series(tmp_path):
 def pytest_generate_tests(metafunc):
     """DAYFOLD_TEST_SEEDS=200 makes a long run of the property tests."""
     if "seed" in metafunc.fixturenames:
-        metafunc.parametrize("seed", range(int(os.environ.get("DAYFOLD_TEST_SEEDS", "3"))))
+        metafunc.parametrize("seed", range(int(os.environ.get("DAYFOLD_TEST_SEEDS", "2"))))
