@@ -169,8 +169,9 @@ def layout_of(path: Path, separator: str | None) -> Delimited | None:
     if (above := header_at(rows)) is None:
         return None
     check_columns(len(rows[above]))
-    later = [row[1] for row in rows[above:] if len(row) > 1 and row[1]]
-    if len(later) > 1 and all(cell.startswith(" ") for cell in [*later, *rows[above][1:]]):
+    # Quoted cells tend to go without the space.
+    spaces = [cell.startswith(" ") for row in rows[above + 1 :] for cell in row[1:] if cell]
+    if sum(spaces) > len(spaces) / 2 and all(name.startswith(" ") for name in rows[above][1:]):
         header = next(islice(_rows(lines, separator, strict=False, spaced=True), above, None))[1]
         return Delimited(tuple(header), separator, above, spaced=True)
     return Delimited(tuple(rows[above]), separator, above)
