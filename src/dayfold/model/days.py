@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from dayfold.model.errors import UsageError
 
@@ -23,6 +23,9 @@ class Span:
 
     def __contains__(self, moment: datetime) -> bool:
         return self.first <= moment <= self.last
+
+
+ANY_DAY = Span(datetime(1000, 1, 1), datetime.combine(date(8999, 12, 31), time.max))  # NULL and infinity are outside
 
 
 def span_of(day: DayLike) -> Span:
@@ -43,6 +46,23 @@ def span_between(first: DayLike | None, last: DayLike | None) -> Span:
     if span.first > span.last:
         raise UsageError(f"--from {first} is after --to {last}.")
     return span
+
+
+def days_span(first: date, last: date) -> Span:
+    return Span(datetime.combine(first, time.min), datetime.combine(last, time.max))
+
+
+def day_of(given: DayLike) -> date:
+    day = span_of(given).first
+    if day not in ANY_DAY:
+        raise UsageError(f"{given} is outside the years {ANY_DAY.first.year} to {ANY_DAY.last.year}.")
+    return day.date()
+
+
+def unbroken(days: Sequence[date]) -> list[tuple[date, date]]:
+    """The first and last of each run of consecutive days, in sorted ones."""
+    runs = (list(run) for _, run in groupby(enumerate(days), lambda pair: pair[1].toordinal() - pair[0]))
+    return [(run[0][1], run[-1][1]) for run in runs]
 
 
 def label(moment: datetime) -> str:

@@ -19,3 +19,4 @@ class Node:
     description: str | None = None
     depends_on: tuple[str, ...] = ()  # names of nodes
     spec: Any = None  # the feature's own frozen spec
+    retries: int | None = None

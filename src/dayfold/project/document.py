@@ -84,6 +84,12 @@ class Document:
         return _VARIABLE.sub(value, text)
 
 
+def environment_in(text: str) -> dict[str, str | None]:
+    """The variables in `text`, except those whose default stands in. None for one that is not set."""
+    found = _VARIABLE.finditer(text)
+    return {it[1]: os.environ.get(it[1]) or None for it in found if os.environ.get(it[1]) or it[2] is None}
+
+
 def text_of(path: Path) -> str:
     if path.stat().st_size > MOST_BYTES:
         raise SpecError(path, None, f"it is larger than the limit of {MOST_BYTES:,} bytes.")

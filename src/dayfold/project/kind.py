@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,7 @@ class Context:
     settings: Settings
     nodes: Nodes  # all of the project's, still without specs
     document: Document  # the node's own options over its defaults
+    shared: dict[str, Any] = field(default_factory=dict)  # by kind: what its nodes need made only once
 
     def files(self, address: str, format_: Format) -> SourceSpec:
         with self.document.blaming("format"):

@@ -37,7 +37,8 @@ def load_project(project: str | os.PathLike[str] | None = None, target: str | No
     drafts = [_draft(kind, path, settings) for kind in KINDS for path in _files(settings.root / kind.folder, kind)]
     _check_distinct(drafts)
     named = Nodes(draft.node for draft in drafts)
-    nodes = {draft.node.name: _converted(draft, Context(settings, named, draft.document)) for draft in drafts}
+    context = Context(settings, named, settings.document)
+    nodes = {draft.node.name: _converted(draft, replace(context, document=draft.document)) for draft in drafts}
     try:
         order = list(TopologicalSorter({name: node.depends_on for name, node in nodes.items()}).static_order())
     except CycleError as error:
@@ -89,7 +90,7 @@ def _draft(kind: Kind, path: Path, settings: Settings) -> _Draft:
     table = replace(table, schema=table.schema or (settings.raw_schema if kind.is_raw else settings.schema))
     name = f"raw.{stem}" if kind.is_raw else stem
     node = Node(kind.name, name, path.stem, table, path, tuple(tags), options.owner, options.description)
-    return _Draft(kind, node, options, document)
+    return _Draft(kind, replace(node, retries=options.retries), options, document)
 
 
 def _check_distinct(drafts: list[_Draft]) -> None:

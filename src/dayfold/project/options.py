@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from datetime import date
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from dayfold.model.days import day_of
 from dayfold.model.errors import UsageError
 from dayfold.model.names import did_you_mean
 from dayfold.model.types import parse_type
@@ -44,8 +46,16 @@ def _known_type(text: str) -> str:
     return text
 
 
+def _day(given: Any) -> date:
+    try:
+        return day_of(given)
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+
+
 Word = Annotated[str, Field(pattern=r"\S")]
 Names = Annotated[tuple[Word, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Day = Annotated[date, BeforeValidator(_day, json_schema_input_type=str | int)]
 TypeName = Annotated[str, AfterValidator(_known_type)]
 
 
@@ -62,6 +72,8 @@ class NodeOptions(Options):
     """Words to select it by. They add to those of the defaults."""
     depends_on: Names = ()
     """Nodes to build first, besides those that it reads."""
+    retries: int | None = Field(None, ge=0, le=100)
+    """How often a run tries again after a failure. By default, as the project says."""
 
 
 Model = TypeVar("Model", bound=Options)

@@ -14,10 +14,10 @@ from pydantic import Field
 
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName, did_you_mean
-from dayfold.project.document import Document, Key, read_document
+from dayfold.project.document import Document, Key, environment_in, read_document
 from dayfold.project.finding import settings_file
 from dayfold.project.formats import Format
-from dayfold.project.options import Options, Word, checked
+from dayfold.project.options import Day, Options, Word, checked
 
 _IN_URL = ("role", "warehouse", "stage", "stage_url")
 
@@ -55,6 +55,20 @@ class ProjectOptions(Options):
     """Where to read and write. The first is the default."""
     vars: dict[str, Any] = {}
     """Values for SQL steps."""
+    start: Day | None = None
+    """The first day that steps are built for. By default, the first that each step's inputs allow."""
+    end: Day | None = None
+    """The last day that is ever due, for data that has ended."""
+    delay_days: int = Field(1, ge=0, le=10_000)
+    """How many days after its date a day is due. With 1, yesterday is the newest day that a run waits for."""
+    schedule: Word | None = None
+    """When `dayfold run --watch` runs, in cron's syntax and the project's time zone."""
+    threads: int = Field(4, ge=1, le=64)
+    """How many nodes a run builds at once."""
+    retries: int = Field(0, ge=0, le=100)
+    """How often a run tries a node again after a failure."""
+    retry_seconds: float = Field(5, ge=0, le=86_400)
+    """The pause before the first retry. It doubles with each further one."""
     formats: dict[str, Format] = {}
     """File formats, for feeds and histories to name."""
     defaults: dict[str, dict[str, Any]] = {}
@@ -93,13 +107,13 @@ class Settings:
             hint = did_you_mean(name, available_timezones()) or " Write one such as Asia/Tokyo."
             raise self.document.error(("timezone",), f"there is no time zone {name}.{hint}") from None
 
-    @cached_property
-    def vars(self) -> Mapping[str, Any]:
+    def variable(self, name: str) -> tuple[Any, Mapping[str, str | None]]:
+        """One of `vars`, or KeyError, and what it takes from the environment: None where that is needed and unset."""
         own = self.options.targets[self.target].vars
-        return {
-            name: self._expanded(value, ("targets", self.target, "vars", name) if name in own else ("vars", name))
-            for name, value in {**self.options.vars, **own}.items()
-        }
+        value = {**self.options.vars, **own}[name]
+        taken = environment_in(str(value))
+        key = ("targets", self.target, "vars", name) if name in own else ("vars", name)
+        return value if None in taken.values() else self._expanded(value, key), taken
 
     @property
     def db(self) -> str:

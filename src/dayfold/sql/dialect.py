@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import ClassVar
 
-from sqlglot import ErrorLevel, exp
+from sqlglot import ErrorLevel, TokenError, TokenType, exp
 from sqlglot.dialects.dialect import Dialect as Grammar
 from sqlglot.generator import Generator
 
@@ -16,6 +16,7 @@ from dayfold.sql.build import Sql, Value, name, table
 
 class Dialect:
     grammar: ClassVar[str] = ""  # SQLGlot's name for it
+    takes_scripts: ClassVar[bool] = True  # several statements in one call, sharing variables and blocks
     instant: ClassVar[Type] = TIMESTAMP  # what the engine's dbt adapter dates snapshots with
 
     type_names: ClassVar[Mapping[Kind, str]] = {
@@ -50,6 +51,7 @@ class Dialect:
         "to_micros": "EPOCH_US({0})",  # a TIMESTAMP as microseconds since 1970
         "from_micros": "MAKE_TIMESTAMP({0})",
         "checksum": "SUM(HASH({all}))",  # of a group's rows in any order; sees NULLs, and columns of any type
+        "relation": "({0})",  # a query after FROM, whether or not an alias follows; {1} is a name that is free
         "try_cast": "TRY_CAST({0} AS {1})",  # text as the type named, or NULL
     }
 
@@ -63,6 +65,22 @@ class Dialect:
             for text in tree.find_all(exp.Var):
                 text.set("this", text.name.replace("\n", Generator.SENTINEL_LINE_BREAK))
         return self._grammar.generate(tree, copy=False, pretty=pretty, unsupported_level=ErrorLevel.RAISE)
+
+    def statements(self, script: str) -> list[str]:
+        """A user's script cut at its semicolons, each part as written."""
+        if ";" not in script:
+            return [script]
+        try:
+            tokens = self._grammar.tokenize(script)
+        except TokenError:  # the engine will say what is wrong, or knows better
+            return [script]
+        found, start, is_empty = [], 0, True
+        for token in tokens:
+            if token.token_type is TokenType.SEMICOLON:
+                found += [] if is_empty else [script[start : token.start].strip()]
+                start = token.end + 1
+            is_empty = token.token_type is TokenType.SEMICOLON
+        return found if is_empty else [*found, script[start:].strip()]
 
     def say(self, phrase: str, *arguments: str) -> str:
         return self.phrases[phrase].format(*arguments, all=", ".join(arguments))

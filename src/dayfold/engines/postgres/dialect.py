@@ -60,6 +60,8 @@ class PostgresDialect(Dialect):
 
     phrases = {
         **Dialect.phrases,
+        # Before version 16 a subquery must have an alias, whereas a join may or may not.
+        "relation": "(({0}) AS {1} CROSS JOIN (SELECT) AS {1}_once)",
         "shift_left": "(CAST({0} AS BIGINT) << CAST({1} AS INT))",
         "shift_right": "({0} >> CAST({1} AS INT))",
         # Arrays match NULL to NULL and, unlike IS NOT DISTINCT FROM, can be hashed.

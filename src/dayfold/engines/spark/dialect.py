@@ -69,6 +69,7 @@ def _type_of(theirs: spark.DataType) -> Type:
 
 class SparkDialect(Dialect):
     grammar = "spark"
+    takes_scripts = False
     instant = types.TIMESTAMPTZ
     type_names = {
         **Dialect.type_names,

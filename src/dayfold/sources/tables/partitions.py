@@ -46,9 +46,12 @@ class Partitions(TableSource):
 
     def days(self, within: Span = Span()) -> list[date]:
         """The days that have rows, reading no column but the day's."""
+        return sorted({moment.date() for moment in self.moments(within)})
+
+    def moments(self, within: Span = Span()) -> list[datetime]:
         found = self._days(within, stamped=False)
         self._listed |= found
-        return sorted({moment.date() for moment in found if moment in within})
+        return [moment for moment in found if moment in within]
 
     def rows(self, moments: Sequence[datetime]) -> Sql:
         """A query for the rows of listed dumps, with every column."""

@@ -1,0 +1,1 @@
+"""Guarded reads of dated tables, and the SQL steps that are written with them."""

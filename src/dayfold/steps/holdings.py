@@ -1,0 +1,213 @@
+"""The days that a table holds, and the SQL that reads chosen ones."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cached_property
+from typing import Protocol
+
+from dayfold.engines import Engine
+from dayfold.engines.retry import TransientError
+from dayfold.ledger import Ledger, Summary
+from dayfold.model.days import Span, days_span, unbroken
+from dayfold.model.errors import DayfoldError, EngineError
+from dayfold.model.names import TableName, did_you_mean, name_key
+from dayfold.model.types import DATE, Column, Kind, position
+from dayfold.sources import Dump
+from dayfold.sources.tables import Partitions, Shards
+from dayfold.sources.tables.day_column import DayColumn, whole_day
+from dayfold.sources.tables.source import stamp
+from dayfold.sql import Sql, any_of, literal, name, phrase, sql, verbatim
+from dayfold.steps.reads import Layout, Operation, Read
+
+DAY = "_day"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Holdings(Protocol):
+    def days(self, within: Span) -> list[date]:
+        """Oldest first, from metadata or the day column alone."""
+
+    def versions(self, within: Span) -> dict[date, str]:
+        """The same days, each with text that changes when its rows do. This may read them."""
+
+    def rows(self, days: Sequence[date]) -> Sql | TableName:
+        """Days that are there."""
+
+
+def holdings_of(engine: Engine, read: Read, zone: tzinfo) -> Holdings:
+    if read.layout is Layout.SHARDED or read.table.name.endswith("*"):
+        return Sharded(engine, read.table)
+    table, column = engine.resolve(read.table), read.partition_column or DAY
+    if name_key(column) == DAY:
+        summary = _recorded(engine, table)
+        if summary.kind or read.node:
+            return Recorded(engine, table, zone, summary)
+    return Partitioned(engine, table, column, zone) if read.layout else Sharded(engine, read.table)
+
+
+def relation(engine: Engine, holdings: Holdings, read: Read, days: Sequence[date], number: int = 1) -> str:
+    """Text to put after FROM, with or without an alias. `number` tells it from the query's other ones."""
+    rows = holdings.table if read.operation is Operation.ALL and isinstance(holdings, Partitioned) else holdings.rows(days)
+    if isinstance(rows, TableName):
+        return engine.dialect.table(rows)
+    return engine.dialect.say("relation", engine.dialect.render(rows), f"dayfold_read_{number}")
+
+
+class Sharded:
+    def __init__(self, engine: Engine, table: TableName) -> None:
+        self._table = table
+        self._shards = Shards(engine, replace(table, name=table.name.rstrip("*") + "*"))
+
+    @cached_property
+    def _moments(self) -> Mapping[date, list[datetime]]:
+        moments = defaultdict(list)
+        for moment in self._shards.entries:
+            moments[moment.date()].append(moment)
+        return dict(moments)
+
+    def days(self, within: Span) -> list[date]:
+        return [day for day, moments in self._moments.items() if moments[0] in within]
+
+    def versions(self, within: Span) -> dict[date, str]:
+        return _versions(self._shards.dumps(within))
+
+    def rows(self, days: Sequence[date]) -> Sql | TableName:
+        if gone := [day for day in days if day not in self._moments]:
+            raise DayfoldError(f"The shard of {self._table} for {gone[0]} was dropped during the run. Run this again.")
+        moments = [moment for day in days for moment in self._moments[day]]
+        return self._shards.rows(moments) if len(moments) > 1 else self._shards.entries[moments[0]].table
+
+
+class Partitioned:
+    """An instant falls on its day in `zone`. A timestamp without a zone, like a date, is taken as written."""
+
+    def __init__(self, engine: Engine, table: TableName, column: str, zone: tzinfo) -> None:
+        self.table = table
+        self._engine, self._column, self._zone = engine, column, zone
+        self._schema = engine.describe(table)
+        self._partitions = Partitions(engine, table, column)
+
+    @cached_property
+    def _day(self) -> DayColumn:
+        if self._schema is None:  # as in a dry run, before it is built
+            return DayColumn(self.table, Column(self._engine.dialect.column_name(self._column), DATE))
+        if position(self._schema, self._column) is None:
+            hint = did_you_mean(self._column, (column.name for column in self._schema))
+            raise DayfoldError(f"{self.table} has no column {self._column}. Name its partition_column.{hint}")
+        return DayColumn.find(self.table, self._schema, self._column)
+
+    @property
+    def _is_shifted(self) -> bool:
+        return self._day.column.type.kind is Kind.TIMESTAMPTZ and self._zone is not UTC
+
+    def days(self, within: Span) -> list[date]:
+        return list(self._shifted(within, stamped=False)) if self._is_shifted else self._partitions.days(within)
+
+    def versions(self, within: Span) -> dict[date, str]:
+        return self._shifted(within, stamped=True) if self._is_shifted else _versions(self._partitions.dumps(within))
+
+    def rows(self, days: Sequence[date]) -> Sql | TableName:
+        day = self._day
+        if day.column.type.kind is Kind.TIMESTAMPTZ:
+            wanted = any_of(self._between(first, last) for first, last in unbroken(days))
+        elif day.holds_instants:
+            wanted = day.among([whole_day(each) for each in days])
+        elif day.column.type.kind is Kind.DATE:
+            wanted = day.among([tuple(days)])
+        else:
+            return self._partitions.rows([moment for each in days for moment in self._spelled.get(each, ())])
+        return sql("select * from :table where :wanted", table=self.table, wanted=wanted)
+
+    @cached_property
+    def _spelled(self) -> Mapping[date, list[datetime]]:
+        """Days as text or numbers can be spelled in many ways, which only a listing tells."""
+        moments = defaultdict(list)
+        for moment in self._partitions.moments():
+            moments[moment.date()].append(moment)
+        return moments
+
+    def _between(self, first: date, last: date) -> Sql:
+        """The bounds carry their offset, so that the session's own zone does not move them."""
+
+        def midnight(day: date) -> Sql:
+            instant = datetime.combine(day, time.min, self._zone).astimezone(UTC)
+            type_name = self._engine.dialect.type_names[Kind.TIMESTAMPTZ]
+            return verbatim(f"CAST('{instant.isoformat(sep=' ')}' AS {type_name})")
+
+        bounds = {"start": midnight(first), "end": midnight(last + timedelta(1))}
+        return sql(":stored >= :start and :stored < :end", stored=name(self._day.column.name), **bounds)
+
+    def _shifted(self, within: Span, *, stamped: bool) -> dict[date, str]:
+        """Every zone's days begin on a quarter of an hour, so the engine need not know the zone."""
+        quarter, schema = timedelta(minutes=15), self._schema or ()
+        listing = sql(
+            "select floor(:micros / :size), count(*), :total from :table where :wanted group by 1",
+            micros=phrase("to_micros", self._day.value),
+            size=verbatim(f"{quarter // timedelta.resolution}.0"),
+            total=phrase("checksum", *(name(column.name) for column in schema)) if stamped else literal(0),
+            table=self.table,
+            wanted=self._between(within.first.date(), within.last.date()),
+        )
+        sums: dict[date, tuple[int, int]] = {}
+        for number, rows, total in sorted(self._engine.fetch(listing)):
+            day = (_EPOCH + int(number) * quarter).astimezone(self._zone).date()
+            before = sums.get(day, (0, 0))
+            sums[day] = (before[0] + rows, before[1] + int(total))
+        return {day: stamp(schema, *figures) for day, figures in sums.items()}
+
+
+class Recorded(Partitioned):
+    """A table that dayfold builds, in any project. A day is there once it is done, even with no rows."""
+
+    def __init__(self, engine: Engine, table: TableName, zone: tzinfo, summary: Summary) -> None:
+        super().__init__(engine, table, DAY, zone)
+        self._summary = summary
+
+    def days(self, within: Span) -> list[date]:
+        return list(self.versions(within))
+
+    def versions(self, within: Span) -> dict[date, str]:
+        first, last = within.first.date(), within.last.date()
+        standing = self._summary.versions.items() if self._schema is not None else ()
+        return {day: version for day, version in standing if first <= day <= last}
+
+    def rows(self, days: Sequence[date]) -> Sql | TableName:
+        if self._schema is not None and position(self._schema, DAY) is None:
+            raise DayfoldError(f"{self.table} is not kept by day. Use ref, all_partitions or a partition_column.")
+        return super().rows(days)
+
+
+def narrowed(holdings: Holdings, read: Read, days: Sequence[date], also: Iterable[date] = ()) -> Span | None:
+    """The least span that has every day which runs on `days` choose, or that tells why they cannot."""
+    reach = read.reach(days[0], days[-1])
+    if read.is_exact:
+        return reach
+    there = holdings.days(reach)
+    ageless = replace(read, max_age_days=None)
+    ends = [*(ageless.choose(days[0], there) or there[:1]), *ageless.choose(days[-1], there), *also]
+    return days_span(min(ends), max(ends)) if ends else None
+
+
+def _recorded(engine: Engine, table: TableName) -> Summary:
+    """What the ledger in the table's own database says of it, if we may read that."""
+    node = str(replace(table, catalog=None)).lower()
+    if table.catalog:
+        own = Ledger(engine).summaries([str(table).lower()]).popitem()[1]
+        if own.kind:
+            return own
+    try:
+        return Ledger(engine, table.catalog).summaries([node])[node]
+    except TransientError:
+        raise
+    except EngineError:
+        return Summary()
+
+
+def _versions(dumps: Sequence[Dump]) -> dict[date, str]:
+    versions: dict[date, str] = {}
+    for dump in dumps:
+        versions[dump.moment.date()] = versions.get(dump.moment.date(), "") + dump.fingerprint[:16]
+    return versions

@@ -1,0 +1,37 @@
+"""Keeping what came from the environment out of everything that is recorded or shown."""
+
+import re
+from dataclasses import dataclass, field
+
+_TELLING_NAME = re.compile("secret|pass|pwd|token|key|credential|salt|auth|private|dsn", re.IGNORECASE)
+_SHORTEST = 4  # a shorter value would match all over a query, and is no secret unless its name says so
+_EXCERPT = re.compile(r"^LINE \d+:.*(\n\s*\^+)?", re.MULTILINE)
+
+
+@dataclass
+class Secrets:
+    """The environment's values that a step has been given so far, by name."""
+
+    values: dict[str, str] = field(default_factory=dict)
+
+    def masked(self, text: str) -> str:
+        hidden = {name: v for name, v in dict(self.values).items() if len(v) >= _SHORTEST or _TELLING_NAME.search(name)}
+        # An engine's excerpt of a query can cut a value in two.
+        return _replaced(_EXCERPT.sub("", text), hidden) if hidden else text
+
+    def without_credentials(self, text: str) -> str:
+        """For a step's fingerprint: a changed threshold makes its days stale, and a changed password does not."""
+        return _replaced(text, {name: value for name, value in self.values.items() if _TELLING_NAME.search(name)})
+
+
+def _replaced(text: str, values: dict[str, str]) -> str:
+    spellings = {
+        spelling.lower(): f"${{{name}}}"
+        for name, value in values.items()
+        for spelling in (value, value.strip(), value.replace("'", "''"), value.replace("'", "\\'"), repr(value)[1:-1])
+        if spelling
+    }
+    if not spellings:
+        return text
+    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    return re.sub(pattern, lambda found: spellings.get(found[0].lower(), "${...}"), text, flags=re.IGNORECASE)

@@ -1,0 +1,202 @@
+"""A step's text as a Jinja template, and the words that it may use."""
+
+import os
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import nodes
+from jinja2.sandbox import SandboxedEnvironment
+
+from dayfold.model.errors import DayfoldError, UsageError
+from dayfold.model.names import did_you_mean
+from dayfold.model.nodes import Node
+from dayfold.steps.reads import Layout, Operation, Read
+from dayfold.steps.secrets import Secrets
+
+_NO_DEFAULT: Any = object()
+
+
+class TemplateError(UsageError):
+    def __init__(self, path: Path, line: int | None, why: str) -> None:
+        self.path, self.line, self.why = path, line, why
+        super().__init__(f"{path.name}, line {line}: {why}" if line else f"{path.name}: {why}")
+
+
+class DayNeededError(Exception):
+    """A template did more with the day than print it."""
+
+
+class _AnyDay:
+    """Stands for every day. A template that only prints it reads the same tables on all days."""
+
+    def __init__(self, word: str) -> None:
+        self._word = word
+
+    def _needed(self, *_: object) -> NoReturn:
+        raise DayNeededError
+
+    __str__ = __repr__ = __bool__ = __eq__ = __ne__ = __hash__ = __getattr__ = __getitem__ = _needed
+    __iter__ = __len__ = __int__ = __float__ = __format__ = __contains__ = __add__ = __sub__ = _needed
+    __lt__ = __le__ = __gt__ = __ge__ = __radd__ = __rsub__ = _needed
+
+
+ANY_DAY_MARK = "\0"
+
+
+def _printed(value: object) -> object:
+    return ANY_DAY_MARK + value._word if isinstance(value, _AnyDay) else value
+
+
+@cache
+def _sandbox() -> SandboxedEnvironment:
+    extensions = ["jinja2.ext.do", "jinja2.ext.loopcontrols"]
+    return SandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=_printed, extensions=extensions)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What one rendering is for."""
+
+    day: date | None  # None for any day, which raises DayNeededError if the day matters
+    relation: Callable[[Read], str]
+    this: Callable[[], str]
+    is_incremental: Callable[[], bool]
+    unset: Callable[[str], str]  # is told of a variable that the environment lacks
+
+
+class _Lazy:
+    def __init__(self, text: Callable[[], str]) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text()
+
+
+class Library:
+    """What a project's steps share: macros, variables, and the names of its nodes."""
+
+    def __init__(
+        self,
+        macros: Mapping[Path, str],
+        variable: Callable[[str], tuple[Any, Mapping[str, str | None]]],
+        find: Callable[[str, bool], Node | None],
+    ) -> None:
+        """`variable` gives a value and the environment's part in it, or raises KeyError. `find(name, must)`."""
+        self.macro_text = "".join(macros.values())
+        self.secrets = Secrets()
+        self._variable, self._find = variable, find
+        self._jinja = _sandbox()
+        self._paths: set[str] = set()
+        self._macros = [self.compiled(path, text) for path, text in macros.items()]
+
+    def compiled(self, path: Path, text: str) -> jinja2.Template:
+        self._paths.add(str(path))
+        with _syntax_of(path):
+            code = self._jinja.compile(text, path.name, str(path))
+        return jinja2.Template.from_code(self._jinja, code, self._jinja.make_globals(None))
+
+    def render(self, template: jinja2.Template, scope: Scope, used: dict[str, Any] | None = None) -> str:
+        """`used` is given the variables that the template asked for."""
+        words = {**self._jinja.globals, **self._words(scope, {} if used is None else used)}
+        try:
+            for macros in self._macros:
+                module = macros.make_module(words, shared=True)
+                words.update((name, value) for name, value in vars(module).items() if not name.startswith("_"))
+            return template.render(words).strip()
+        except DayNeededError:
+            raise
+        except Exception as error:
+            if isinstance(error, DayfoldError) and not isinstance(error, UsageError):
+                raise
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self._paths]
+            place = (Path(frames[-1].filename), frames[-1].lineno) if frames else (Path(template.filename or ""), None)
+            raise TemplateError(*place, self.secrets.masked(_explained(error, words))) from None
+
+    def _words(self, scope: Scope, used: dict[str, Any]) -> dict[str, Any]:
+        run_id = f"{scope.day:%Y%m%d}" if scope.day else _AnyDay("id")
+
+        def get_external_table(name: str, *given: Any, **named: Any) -> str:
+            read = Read.asked(name, *given, **named)
+            node = None if read.layout is Layout.SHARDED else self._find(str(name), False)
+            return scope.relation(replace(read, table=node.table, node=node.name) if node else read)
+
+        def ref(name: str, **options: Any) -> str:
+            node = self._find(str(name), True)
+            assert node
+            if not options:
+                return scope.relation(whole(node, "ref"))
+            listed = options.keys() & {"days_back", "partitions"}
+            return get_external_table(node.name, **({"operation": Operation.LIST} if listed else {}) | options)
+
+        def var(name: str, default: Any = _NO_DEFAULT) -> Any:
+            if name == "partition_run_id":
+                return run_id
+            try:
+                used[name], environment = self._variable(name)
+            except KeyError:
+                if default is _NO_DEFAULT:
+                    raise UsageError(f"there is no variable {name}. Add it under `vars` in dayfold.yml.") from None
+                return default
+            for variable, value in environment.items():
+                self.secrets.values[variable] = scope.unset(variable) if value is None else value
+            return used[name]
+
+        def env_var(name: str, default: Any = _NO_DEFAULT) -> Any:
+            if name not in os.environ:
+                return scope.unset(name) if default is _NO_DEFAULT else default
+            used[f"${name}"] = self.secrets.values[name] = os.environ[name]
+            return os.environ[name]
+
+        return {
+            "config": lambda **_: "",
+            "partition_run_id": run_id,
+            "run_day": scope.day or _AnyDay("date"),
+            "timedelta": timedelta,
+            "this": _Lazy(scope.this),
+            "is_incremental": scope.is_incremental,
+            **{word.__name__: word for word in (get_external_table, ref, var, env_var)},
+        }
+
+
+def whole(node: Node, how: str) -> Read:
+    return Read(node.table, Operation.UP_TO, node=node.name, whole=how)
+
+
+def configured(path: Path, text: str) -> Iterator[tuple[str, Any, int]]:
+    """Each option in a call of `config`, with its value and line. They are read before anything is rendered."""
+    with _syntax_of(path):
+        tree = _sandbox().parse(text)
+    for call in tree.find_all(nodes.Call):
+        if isinstance(call.node, nodes.Name) and call.node.name == "config":
+            if call.args or call.dyn_args or call.dyn_kwargs:
+                raise TemplateError(path, call.lineno, "config takes named options, as in materialized='daily'.")
+            for option in call.kwargs:
+                try:
+                    yield option.key, option.value.as_const(), option.lineno
+                except nodes.Impossible:
+                    why = f"{option.key} must be a plain value, such as 'text', 3 or ['a', 'b']."
+                    raise TemplateError(path, option.lineno, why) from None
+
+
+@contextmanager
+def _syntax_of(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except jinja2.TemplateSyntaxError as error:
+        raise TemplateError(path, error.lineno, f"{error.message}") from None
+    except RecursionError:
+        raise TemplateError(path, None, "it is nested too deeply.") from None
+
+
+def _explained(error: Exception, words: Sequence[str] | Mapping[str, object]) -> str:
+    why = str(error).replace("Read.asked()", "get_external_table()").replace("Library._words.<locals>.", "")
+    if isinstance(error, jinja2.UndefinedError) and why.endswith("' is undefined"):
+        return f"{why}.{did_you_mean(why.split(chr(39))[1], words)}"
+    return why
