@@ -6,7 +6,7 @@ import secrets
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum, auto
@@ -147,6 +147,10 @@ class Engine(ABC):
         """Add records of dayfold's own, all or none."""
         self.execute(f"INSERT INTO {self.dialect.table(table)} {self.dialect.render(values(schema, rows))}")
 
+    def together(self) -> AbstractContextManager[None]:
+        """One transaction, on an engine that has them for any statement. Elsewhere each commits by itself."""
+        return nullcontext()
+
     def keep(self, table: TableName) -> TableName:
         """Have a scratch table outlive a failed run, where a transaction cannot cover both data and records."""
         return table
@@ -199,6 +203,9 @@ class Transactional(Engine):
     """An engine that can commit changes to several tables, and to their columns, together."""
 
     _in_transaction = False
+
+    def together(self) -> AbstractContextManager[None]:
+        return self.transaction()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 import sqlglot
 from sqlglot import exp
 
-from dayfold.model.names import TableName
+from dayfold.model.names import TableName, name_key
 from dayfold.model.types import NULL, Schema, Type
 
 if TYPE_CHECKING:
@@ -102,6 +102,16 @@ def id_text(value: Sql, type_: Type) -> Sql:
 
 def null(type_: Type) -> Sql:
     return Sql(lambda dialect: exp.Var(this=dialect.convert("NULL", NULL, type_)))
+
+
+def by_name(present: Schema, wanted: Schema) -> list[Sql]:
+    """A select list that gives `wanted` from rows with the `present` columns, and NULL for those that they lack."""
+    found = {name_key(column.name): column for column in present}
+    cells = (
+        convert(name(its.name), its.type, c.type) if (its := found.get(name_key(c.name))) else null(c.type)
+        for c in wanted
+    )
+    return [as_(cell, name(column.name)) for cell, column in zip(cells, wanted, strict=True)]
 
 
 def all_of(conditions: Iterable[Sql]) -> Sql:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from dayfold.engines import Engine, Entry
 from dayfold.model.days import Span, label
@@ -15,7 +15,7 @@ from dayfold.model.types import Schema, widen_schemas
 from dayfold.sources.base import CHUNK, Dump, Part
 from dayfold.sources.tables.batch import Scan
 from dayfold.sources.tables.source import TableSource, flag_value, stamp
-from dayfold.sql import Sql, as_, convert, name, null, sql, union_all
+from dayfold.sql import Sql, by_name, sql, union_all, verbatim
 
 _MONTH = re.compile(r"((?:19|2[01])[0-9]{2})[-_]?([0-9]{2})")
 _DAY = re.compile(
@@ -68,17 +68,10 @@ class Shards(TableSource):
         """A query for all the rows of these shards, with their columns matched by name."""
         scans = self.scans(dict.fromkeys(moments, 1))
         widest = widen_schemas(scan.schema for scan in scans)
-
-        def aligned(scan: Scan) -> Sql:
-            found = {name_key(column.name): column for column in scan.schema}
-            values = [
-                convert(name(its.name), its.type, c.type) if (its := found.get(name_key(c.name))) else null(c.type)
-                for c in widest
-            ]
-            columns = [as_(value, name(column.name)) for value, column in zip(values, widest, strict=True)]
-            return sql("select :columns from :shard", columns=columns, shard=scan.relation)
-
-        return union_all(map(aligned, scans))
+        dialect = self._engine.dialect
+        # Most shards are alike, so each shape's select list is printed once.
+        cells = cache(lambda schema: verbatim(", ".join(map(dialect.render, by_name(schema, widest)))))
+        return union_all(sql("select :cells from :shard", cells=cells(s.schema), shard=s.relation) for s in scans)
 
     def includes(self, table: TableName) -> bool:
         beside = str(replace(table, name="")).lower() == str(replace(self._prefix, name="")).lower()

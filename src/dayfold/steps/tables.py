@@ -1,0 +1,183 @@
+"""Building a step whose text is one query: as a view, as a table, or as the days of a partitioned table."""
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dayfold.engines import Engine, Matching, Publication, Whole
+from dayfold.ledger import Change, Entry, Ledger, Record, Status
+from dayfold.model.errors import DayfoldError, EngineError
+from dayfold.model.events import Progress
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import DATE, Column, Schema, position, schema_from_json, schema_to_json, widen_schemas
+from dayfold.sql import Sql, as_, by_name, convert, name, sql, union_all, verbatim
+from dayfold.steps.holdings import DAY
+from dayfold.steps.spec import KIND, Materialized
+from dayfold.steps.writer import Order, Step, Writer
+
+# A commit costs more than a small day does, and a killed run loses only what it has not committed.
+_DAYS_A_COMMIT = 62
+_SECONDS_A_COMMIT = 5
+
+FAILURES_IN_A_ROW = 10  # after which the fault is taken to be the step's, not the days'
+
+_OWNING = (Materialized.VIEW, Materialized.TABLE, Materialized.DAILY)
+
+
+@dataclass(frozen=True)
+class _Staged:
+    order: Order
+    entry: Entry
+    rows: TableName | None = None  # None if it failed
+
+
+class TableBuilder:
+    """To be used within the ledger's `writing`."""
+
+    def __init__(self, engine: Engine, step: Step, ledger: Ledger, record: Record) -> None:
+        self._engine, self._step, self._ledger, self._record = engine, step, ledger, record
+        self._writer = Writer(engine, step)
+        self._table, self._as = self._writer.table, step.spec.materialized
+        self._day = engine.dialect.column_name(DAY)
+        self._is_there = engine.describe(self._table) is not None
+
+    def build(self, orders: Iterable[Order], total: int) -> None:
+        self._claim()
+        is_chain = self._step.spec.trace.reads_itself
+        pending: list[_Staged] = []
+        since, failures = time.monotonic(), 0
+        for number, order in enumerate(orders):
+            self._engine.session.listener(Progress(self._step.name, f"building {order.day}", number, total))
+            pending.append(self._staged(order))
+            failures = failures + 1 if pending[-1].entry.status is Status.FAILED else 0
+            if failures >= (1 if is_chain else FAILURES_IN_A_ROW):
+                break
+            if is_chain or len(pending) >= _DAYS_A_COMMIT or time.monotonic() - since > _SECONDS_A_COMMIT:
+                self._commit(pending)
+                pending, since = [], time.monotonic()
+        self._commit(pending)
+
+    @property
+    def _was(self) -> str | None:
+        """How the table that is there was built."""
+        return self._record.settings.get("materialized") if self._is_there else None
+
+    def _claim(self) -> None:
+        record = self._record
+        if record.kind not in ("", KIND) or (self._is_there and self._was not in _OWNING):
+            whose = "a table that dayfold did not make" if record.kind in ("", KIND) else f"a {record.kind}'s table"
+            raise DayfoldError(f"{self._table} is {whose}. Nothing was written. Give the step another `table`.")
+
+    def _staged(self, order: Order) -> _Staged:
+        started, text = time.monotonic(), ""
+        try:
+            text = self._writer.sql(order, is_incremental=self._was == self._as)
+            query = self._writer.query(text)
+            rows = None if self._as is Materialized.VIEW else self._engine.scratch(verbatim(query))
+            schema = self._engine.describe(rows) or () if rows else self._replace_view(query)
+            if rows and self._as is Materialized.DAILY:
+                self._check_day(order, rows, schema)
+        except DayfoldError as error:
+            return _Staged(order, self._writer.entry(order, text, time.monotonic() - started, error))
+        return _Staged(order, self._writer.entry(order, text, time.monotonic() - started, columns=schema), rows)
+
+    def _check_day(self, order: Order, rows: TableName, schema: Schema) -> None:
+        if (index := position(schema, DAY)) is None:
+            return
+        own = convert(name(schema[index].name), schema[index].type, DATE)
+        others = sql("select 1 from :t where :own is null or :own <> :day limit 1", t=rows, own=own, day=order.day)
+        if self._engine.fetch(others):
+            raise DayfoldError(
+                f"Its rows have a {DAY} other than {order.day}, and a daily table's {DAY} is the run's day. "
+                "Leave that column out, or give it another name."
+            )
+
+    def _replace_view(self, query: str) -> Schema:
+        engine = self._engine
+        schema = engine.columns_of(verbatim(query))
+        engine.create_schema_of(self._table)
+        creation = f"CREATE OR REPLACE VIEW {engine.dialect.table(self._table)} AS {query}"
+        with engine.together():
+            if self._was != Materialized.VIEW or not _extends(schema, self._columns):
+                self._drop()
+            engine.execute(creation)
+        return schema
+
+    def _drop(self) -> None:
+        if self._was:
+            what = "VIEW" if self._was == Materialized.VIEW else "TABLE"
+            self._engine.execute(f"DROP {what} IF EXISTS {self._engine.dialect.table(self._table)}")
+
+    @property
+    def _columns(self) -> Schema:
+        """As they were asked for, which an engine may store otherwise."""
+        return schema_from_json(self._record.settings["columns"]) if self._was == self._as else ()
+
+    def _commit(self, staged: Sequence[_Staged]) -> None:
+        done = self._counted([each for each in staged if each.entry.status is Status.DONE])
+        failed = [each.entry for each in staged if each.entry.status is Status.FAILED]
+        record = self._record
+        if done:
+            try:
+                self._publish(done, failed)
+                failed = []
+            except EngineError as error:
+                reason = self._step.spec.library.secrets.masked(str(error))
+                failed += [replace(each.entry, status=Status.FAILED, reason=reason, rows=0) for each in done]
+                # Where a commit is made in stages, the next writer finishes or forgets it.
+                if self._ledger.record(record.node).last_seq != record.last_seq:
+                    raise
+        self._record = self._ledger.commit(self._record, Change(self._record.kind, self._record.settings, failed))
+        for rows in filter(None, (each.rows for each in done)):
+            self._engine.drop(rows)
+
+    def _publish(self, done: Sequence[_Staged], failed: Sequence[Entry]) -> None:
+        record, is_anew = self._record, self._was != self._as
+        gone = [Entry(day, Status.DROPPED, reason="the table was made anew") for day in record.standing if is_anew]
+        schema, publications = done[0].entry.columns, []
+        if self._as is Materialized.DAILY:
+            publications = [self._days(done)]
+            schema = publications[0].schema
+        elif done[0].rows:
+            publications = [Publication(self._table, schema, done[0].rows, Whole())]
+        settings: dict[str, Any] = {"materialized": self._as, "columns": schema_to_json(schema)}
+        entries = [*gone, *(each.entry for each in done), *failed]
+        with self._engine.together():
+            if is_anew and publications:
+                self._drop()
+            self._record = self._ledger.commit(record, Change(KIND, settings, entries, publications))
+        self._is_there = True
+
+    def _counted(self, done: Sequence[_Staged]) -> list[_Staged]:
+        counts = [sql("select :n as n, count(*) as size from :t", n=n, t=s.rows) for n, s in enumerate(done) if s.rows]
+        sizes = dict(self._engine.fetch(union_all(counts))) if counts else {}
+        return [replace(each, entry=replace(each.entry, rows=sizes.get(n, 0))) for n, each in enumerate(done)]
+
+    def _days(self, done: Sequence[_Staged]) -> Publication:
+        """The table's columns are those of the days that it holds, so a column leaves with the last day that has it."""
+        old, new = self._columns, {each.order.moment: each.entry for each in done}
+        held = sorted({**(self._record.standing if old else {}), **new}.items())
+        data = tuple(c for c in widen_schemas(entry.columns for _, entry in held) if name_key(c.name) != DAY)
+        schema, days = (*data, Column(self._day, DATE)), Matching(self._day, tuple(each.order.day for each in done))
+        dialect, printed = self._engine.dialect, {}
+
+        def day_rows(each: _Staged) -> Sql:
+            if (its := each.entry.columns) not in printed:
+                printed[its] = [verbatim(dialect.render(cell)) for cell in by_name(its, data)]
+            day = as_(sql("(:day)", day=each.order.day), name(self._day))
+            return sql("select :cells from :rows", cells=[*printed[its], day], rows=each.rows)
+
+        rows = [day_rows(each) for each in done]
+        if old and dialect.column_list(old) == dialect.column_list(schema):
+            return Publication(self._table, schema, union_all(rows), days, self._day)
+        if old:
+            kept = "select :cells from :table where not :replaced"
+            copy = self._engine.scratch(sql(kept, cells=by_name(old, schema), table=self._table, replaced=days.condition()))
+            rows.append(sql("select * from :copy", copy=copy))
+        return Publication(self._table, schema, union_all(rows), Whole(), self._day)
+
+
+def _extends(new: Schema, old: Schema) -> bool:
+    """Not every engine can replace a view by one whose columns differ otherwise than at the end."""
+    return [(c.name, c.type) for c in new[: len(old)]] == [(c.name, c.type) for c in old]
