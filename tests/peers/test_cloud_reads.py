@@ -117,3 +117,13 @@ def test_1500_shards_are_planned_within_the_limits(lake, monkeypatch):
     assert max(len(set(SHARD.findall(text))) for text in (*sent, *reads)) < 1000
     assert max(len(text.encode()) for text in (*sent, *plan.sql)) < 1_000_000
     assert len(sent) + len(plan.sql) < 150
+
+
+def test_a_float_key_and_nested_values_fold_day_by_day(lake, tmp_path):
+    for day, tags in ((1, ["a"]), (2, ["a"]), (3, ["a", "b"])):
+        (folder := tmp_path / f"members/2024010{day}").mkdir(parents=True)
+        rows = [{"id": 1.5, "extra": {"tags": tags}}, {"id": 2.0, "extra": None}]
+        pq.write_table(pa.Table.from_pylist(rows), folder / "rows.parquet")
+        result = dayfold.fold(tmp_path / "members", "id", db=lake.db, into=lake["h"])
+    assert (result.versions, result.open_versions) == (3, 2)
+    assert dayfold.diff(lake["h"], "2024-01-02", "2024-01-03", db=lake.db).num_rows == 1

@@ -39,7 +39,9 @@ _PLAIN_SPELLINGS = {
 
 
 class CloudWarehouse(Warehouse):
-    """The dialect also needs the phrases `parse_json` and `matches` (text, and a pattern for the whole of it)."""
+    """The dialect also needs the phrase `matches` (text, and a pattern for the whole of it), and `parse_json`
+    unless it stores nested values as text.
+    """
 
     @abstractmethod
     def _load_remote(self, files: RemoteFiles) -> TableName | None:
@@ -53,7 +55,7 @@ class CloudWarehouse(Warehouse):
         flattened = self.workbench.scratch(sql("select :spelled from :rows", spelled=spelled, rows=rows))
         loaded = super().take(flattened, flat)
         self.workbench.drop(flattened)
-        if not any(column.type.kind in NESTED for column in schema):
+        if self._same_columns(flat, schema):
             return loaded
         parsed = [phrase("parse_json", own(c.name)) if c.type.kind in NESTED else own(c.name) for c in schema]
         return self._reshaped(loaded, parsed, schema)

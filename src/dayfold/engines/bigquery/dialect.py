@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from dayfold.model import types
 from dayfold.model.errors import DayfoldError
 from dayfold.model.types import Column, Kind, Schema, Type
-from dayfold.sql import Dialect
+from dayfold.sql import Dialect, Sql
 from dayfold.sql.build import Value
+from dayfold.sql.windows import partitioned_through
 
 if TYPE_CHECKING:
     from google.cloud.bigquery import SchemaField
@@ -35,8 +36,9 @@ _SIMPLE = {
     "TIMESTAMP": types.TIMESTAMPTZ,
     "STRING": types.TEXT,
     "BYTES": types.BINARY,
-    "JSON": types.JSON,
+    "JSON": replace(types.JSON, native="JSON"),
 }
+_COLLATED = Type(Kind.TEXT, native="STRING")  # text for which a and A may be equal, which would hide a change
 _MOST_NAME_LENGTH = 300
 _NAME_CATEGORIES = ("L", "N", "M", "Pc", "Pd", "Zs")
 _NAME_SIGNS = "&%=+:'<>#|"
@@ -55,6 +57,8 @@ def _type_of(field: SchemaField) -> Type:
     if field.fields:
         members = schema_of(field.fields)
         type_ = Type(Kind.STRUCT, fields=members, native=f"STRUCT<{dialect.column_list(members)}>")
+    elif field.to_api_repr().get("collation"):
+        type_ = _COLLATED
     elif field.range_element_type:
         type_ = Type(Kind.OTHER, native=f"RANGE<{field.range_element_type.element_type}>")
     else:
@@ -78,6 +82,7 @@ class BigQueryDialect(Dialect):
         Kind.TIMESTAMPTZ: "TIMESTAMP",
         Kind.TEXT: "STRING",
         Kind.BINARY: "BYTES",
+        Kind.JSON: "STRING",  # BigQuery's own JSON cannot be compared, and refuses or rounds long numbers
     }
     phrases = {
         **Dialect.phrases,
@@ -88,7 +93,6 @@ class BigQueryDialect(Dialect):
         "shortest_decimal": r"REGEXP_REPLACE(CAST({0} AS STRING), r'([.][0-9]*[1-9])0+$|[.]0+$', r'\1')",
         "shortest_float": "REGEXP_REPLACE(CAST({0} AS STRING), '[.]0$', '')",
         "to_json": "IF({0} IS NULL, NULL, TO_JSON_STRING({0}))",
-        "parse_json": "PARSE_JSON({0})",
         "to_micros": "UNIX_MICROS(TIMESTAMP({0}))",
         "from_micros": "DATETIME(TIMESTAMP_MICROS({0}))",
         "checksum": "SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT({all}))) AS NUMERIC))",
@@ -96,6 +100,10 @@ class BigQueryDialect(Dialect):
         "matches": "REGEXP_CONTAINS({0}, '^(' || {1} || ')$')",
         "epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",
     }
+
+    def render(self, statement: Sql, *, pretty: bool = False) -> str:
+        """A window cannot be partitioned by a float."""
+        return super().render(partitioned_through("TO_JSON_STRING", statement), pretty=pretty)
 
     def column_name(self, spelled: str) -> str:
         """Two underscores stand for a forbidden character, so that `a/b` and `a_b` stay apart."""
@@ -123,7 +131,8 @@ class BigQueryDialect(Dialect):
         return super().type_name(type_)
 
     def groupable(self, type_: Type) -> Type:
-        return types.TEXT if type_.kind in types.NESTED or type_.native == "GEOGRAPHY" else type_
+        is_nested = type_.kind in types.NESTED and type_.native
+        return types.TEXT if is_nested or type_.native == "GEOGRAPHY" or type_ == _COLLATED else type_
 
     def id_text(self, value: str, type_: Type) -> str:
         """Without a time zone, so that an id is the same as on the other engines."""
@@ -141,12 +150,14 @@ class BigQueryDialect(Dialect):
         return super().literal(value)
 
     def convert(self, value: str, old: Type, new: Type) -> str:
-        if old.kind in types.NESTED and new.kind is Kind.TEXT:
+        if old.kind in types.NESTED and old.native and self.type_name(new) == "STRING":
             return self.say("to_json", value)
-        if old.kind in types.NESTED and self.type_name(old) != self.type_name(new) == "JSON":
-            return f"IF({value} IS NULL, NULL, TO_JSON({value}))"
+        if self.type_name(old) == "STRING" and new.native == "JSON":
+            return f"PARSE_JSON({value})"
         if new.kind is Kind.TEXT and old.kind in (Kind.TIME, Kind.TIMESTAMP):
             return self.say("shortest_decimal", value)
+        if new.kind is Kind.TEXT and old == _COLLATED:
+            return f"COLLATE({value}, '')"
         if new.kind is Kind.TEXT and old.native == "GEOGRAPHY":
             return f"ST_ASTEXT({value})"
         if new.kind is Kind.TEXT and old.kind is Kind.BINARY:

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_RETRY = DEFAULT_RETRY.with_timeout(60)  # of one request, which the client makes safe to repeat
+_RETRY = DEFAULT_RETRY.with_timeout(20)  # of one request, which the client makes safe to repeat
 _MOST_URIS = 10_000
 _MOST_CLUSTER_COLUMNS = 4
 _CLUSTERABLE = (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.TEXT)
@@ -92,6 +92,14 @@ class BigQuery(CloudWarehouse):
 
     def _send(self, statement: str) -> list[Row]:
         return [row.values() for row in self._query(statement)]
+
+    def _run(self, statement: str) -> None:
+        """A script that was turned down halfway has had effects."""
+        if ";" in re.sub(r"'(?:[^'\\\n]|\\.)*+'", "", statement).rstrip().rstrip(";"):
+            with translated():
+                self._send(statement)
+        else:
+            super()._run(statement)
 
     def _send_for_arrow(self, query: str) -> pa.Table:
         return self._query(query).to_arrow(create_bqstorage_client=False)

@@ -12,11 +12,13 @@ from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud.bigquery import Client, ConnectionProperty, QueryJobConfig
 from google.oauth2.service_account import Credentials
+from requests import RequestException
 
 from dayfold.engines.retry import RejectedError, TransientError
 from dayfold.model.errors import EngineError, UsageError
 
 _LIMITED = {"rateLimitExceeded", "jobRateLimitExceeded"}
+_SERVICE_ERRORS = (ServerError, TransportError, RequestException, ConnectionError, TimeoutError)
 _CONFLICTS = ("due to concurrent update", "Could not serialize access")
 
 
@@ -70,10 +72,12 @@ def translated() -> Iterator[None]:
         )
         message = "; ".join(dict.fromkeys(each.get("message", "") for each in details)) or str(cause)
         reasons = {each.get("reason") for each in details}
-        raise _severity(cause, reasons, message)(f"BigQuery: {message}") from None
+        # The request that was given up on may have been a mere poll of a job that goes on.
+        severity = TransientError if isinstance(error, RetryError) else _severity(cause, reasons, message)
+        raise severity(f"BigQuery: {message}") from None
 
 
 def _severity(error: Exception, reasons: set[str | None], message: str) -> type[EngineError]:
     if reasons & _LIMITED or isinstance(error, TooManyRequests) or any(words in message for words in _CONFLICTS):
         return RejectedError
-    return TransientError if isinstance(error, ServerError | TransportError | OSError) else EngineError
+    return TransientError if isinstance(error, _SERVICE_ERRORS) else EngineError

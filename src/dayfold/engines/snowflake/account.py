@@ -27,6 +27,7 @@ _SERVICE_ERRORS = (
     errors.InternalServerError,
     errors.RequestTimeoutError,
     errors.ServiceUnavailableError,
+    errors.TooManyRequests,
     ConnectionError,
 )
 _FORM = "snowflake://USER@ACCOUNT/DATABASE/SCHEMA?warehouse=NAME"
@@ -56,10 +57,14 @@ class Account:
         return cls(options, options.pop("stage", None), options.pop("stage_url", None))
 
     def connect(self) -> SnowflakeConnection:
+        """A failure is final: the driver has retried, and each attempt may ask the user for a second factor."""
         options = dict(self.options)
         if "account" not in options:
             options.setdefault("connection_name", CONFIG_MANAGER["default_connection_name"])
-        return SnowflakeConnection(**options, session_parameters=dict(_SESSION), arrow_number_to_decimal=True)
+        try:
+            return SnowflakeConnection(**options, session_parameters=dict(_SESSION), arrow_number_to_decimal=True)
+        except (errors.Error, OSError, TypeError, ValueError) as error:  # the last two for a key that cannot be read
+            raise EngineError(f"Snowflake: {self._without_secrets(str(error))}") from None
 
     @contextmanager
     def translated(self) -> Iterator[None]:
@@ -67,9 +72,9 @@ class Account:
         try:
             yield
         except (errors.Error, OSError) as error:
-            raise _severity(error)(f"Snowflake: {self.without_secrets(str(error))}") from None
+            raise _severity(error)(f"Snowflake: {self._without_secrets(str(error))}") from None
 
-    def without_secrets(self, text: str) -> str:
+    def _without_secrets(self, text: str) -> str:
         for key, value in self.options.items():
             if isinstance(value, str) and (key == "private_key" or key.endswith(_SECRET_WORDS)):
                 text = text.replace(value, "***")
@@ -85,6 +90,6 @@ def _typed(key: str, text: str) -> Any:
 
 
 def _severity(error: Exception) -> type[EngineError]:
-    if isinstance(error, errors.TooManyRequests) or getattr(error, "errno", None) == _TOO_MANY_WAITERS:
+    if getattr(error, "errno", None) == _TOO_MANY_WAITERS:
         return RejectedError
     return TransientError if isinstance(error, _SERVICE_ERRORS) else EngineError

@@ -23,6 +23,7 @@ _SIMPLE = {
     "ARRAY": types.JSON,
     "MAP": types.JSON,
 }
+_COLLATED = Type(Kind.TEXT, native="VARCHAR")  # text for which a and A may be equal, which would hide a change
 _SHAPES = ("GEOGRAPHY", "GEOMETRY")
 # By default a time prints without its fraction, or with three digits of it.
 _TIME_FORMATS = {
@@ -32,8 +33,10 @@ _TIME_FORMATS = {
 }
 
 
-def type_of(word: str, precision: int | None, scale: int | None) -> Type:
+def type_of(word: str, precision: int | None, scale: int | None, collation: str | None = None) -> Type:
     """Our type for one as the information schema or the driver names it."""
+    if collation:
+        return _COLLATED
     if word not in ("NUMBER", "FIXED"):
         return _SIMPLE.get(word) or Type(Kind.OTHER, native=word)
     digits = precision or types.MOST_DIGITS
@@ -50,6 +53,7 @@ def folded(identifier: str) -> str:
 
 class SnowflakeDialect(Dialect):
     grammar = "snowflake"
+    takes_scripts = False
     type_names = {
         **Dialect.type_names,
         Kind.NULL: "VARCHAR",
@@ -91,7 +95,7 @@ class SnowflakeDialect(Dialect):
         return folded(spelled)
 
     def groupable(self, type_: Type) -> Type:
-        return types.TEXT if type_.native in _SHAPES else type_
+        return types.TEXT if type_.native in _SHAPES or type_ == _COLLATED else type_
 
     def id_text(self, value: str, type_: Type) -> str:
         """A plain cast follows the account's formats, and by default stops at milliseconds."""
@@ -108,6 +112,8 @@ class SnowflakeDialect(Dialect):
             return super().convert(value, old, new)
         if old.kind in types.NESTED:
             return self.say("to_json", value)
+        if old == _COLLATED:
+            return f"COLLATE({value}, '')"
         if old.native in _SHAPES:
             return f"ST_ASEWKT({value})"
         if old.kind in _TIME_FORMATS:

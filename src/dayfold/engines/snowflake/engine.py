@@ -38,7 +38,8 @@ select table_name, bytes, row_count, last_altered from :tables
 where table_schema = :schema and left(upper(table_name), :length) = upper(:prefix)
 """
 _COLUMNS = """
-select table_name, column_name, data_type, numeric_precision, numeric_scale, is_nullable from :columns
+select table_name, column_name, data_type, numeric_precision, numeric_scale, collation_name, is_nullable
+from :columns
 where table_schema = :schema and table_name in (:names)
 order by table_name, ordinal_position
 """
@@ -57,10 +58,7 @@ class Snowflake(CloudWarehouse):
         return self._account.translated()
 
     def _connect(self) -> SnowflakeConnection:
-        try:
-            connection = self._account.connect()
-        except (TypeError, ValueError) as error:  # as for a key that cannot be read
-            raise EngineError(f"Snowflake: {self._account.without_secrets(str(error))}") from None
+        connection = self._account.connect()
         self._closing.callback(connection.close)
         return connection
 
