@@ -2,26 +2,27 @@
 
     python benchmarks/drift.py [--shards 1095] [--columns 200]
 
-Each time includes opening the database, and the command's includes starting Python. A column is added every 100 days.
+Each time is that of a whole process. A column is added every 100 days.
 """
 
 import argparse
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
+from timing import DAYFOLD, medians, report, timed
 
 import dayfold
 from dayfold.model.events import Statement
 
 SOURCE = "table:events_*"
 TYPES = ("varchar", "bigint", "double", "timestamp", "struct(name varchar, amount double)[]")
+FLOOR = """import duckdb, sys
+duckdb.connect(sys.argv[1]).sql("select distinct column_name, data_type, is_nullable from duckdb_columns()").fetchall()
+"""
 
 
 def make(path, shards, columns):
@@ -33,50 +34,25 @@ def make(path, shards, columns):
         db.execute("commit")
 
 
-def floor(path):
-    with duckdb.connect(path) as db:
-        db.execute("select count(distinct (column_name, data_type, is_nullable)) from duckdb_columns()").fetchall()
-
-
-def command(path):
-    subprocess.run([sys.executable, "-m", "dayfold", "drift", SOURCE, "--db", path], check=True, capture_output=True)
-
-
-def timed(work, path):
-    started = time.perf_counter()
-    work(path)
-    return time.perf_counter() - started
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shards", type=int, default=1095)
     parser.add_argument("--columns", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
-    statements = []
-
-    def function(path):
-        heard = []
-        result = dayfold.drift(SOURCE, db=path, listener=heard.append)
-        assert len(result.changes) == (given.shards - 1) // 100
-        statements.append(sum(isinstance(event, Statement) for event in heard))
-
     with tempfile.TemporaryDirectory() as folder:
         fresh, copy = Path(folder, "fresh.duckdb"), Path(folder, "copy.duckdb")
         make(fresh, given.shards, given.columns)
-        least = statistics.median(timed(floor, fresh) for _ in range(given.repeats))
-        print(f"{'floor':<22}{least:6.2f} s")
-        for work in (function, command):
-            runs = []
-            for _ in range(given.repeats):
-                shutil.copy(fresh, copy)
-                runs.append((timed(work, copy), timed(work, copy)))
-            for name, seconds in zip(
-                ("first run", "rerun"), map(statistics.median, zip(*runs, strict=True)), strict=True
-            ):
-                print(f"{f'{work.__name__}, {name}':<22}{seconds:6.2f} s {seconds / least:5.1f} x floor")
-    print(f"statements: {statements[0]} in the first run, {statements[1]} in a rerun")
+        contenders = {
+            "floor": lambda: timed(sys.executable, "-c", FLOOR, fresh),
+            "first run": lambda: timed(DAYFOLD, "drift", SOURCE, "--db", shutil.copy(fresh, copy)),
+            "rerun": lambda: timed(DAYFOLD, "drift", SOURCE, "--db", copy),
+        }
+        report(medians(contenders, given.repeats), against="floor")
+        heard = []
+        result = dayfold.drift(SOURCE, db=fresh, listener=heard.append)
+    assert len(result.changes) == (given.shards - 1) // 100
+    print(f"statements in the first run: {sum(isinstance(event, Statement) for event in heard)}")
 
 
 if __name__ == "__main__":

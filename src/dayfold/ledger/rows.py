@@ -52,14 +52,18 @@ def encode(record: Record, kind: str, settings: Mapping[str, Any], entries: Sequ
         rows.append(LedgerRow(record.node, 0, "node", status=kind, detail=to_json(settings)))
     written = {id(entry.columns): entry.columns for entry in record.entries}.values()
     ids: dict[Schema, str] = {}
+    by_object: dict[int, str] = {}  # hashing a wide schema for each of a thousand days would take longer than the rest
+    for shared, columns in {id(entry.columns): entry.columns for entry in entries if entry.columns}.items():
+        if columns not in ids:
+            text = to_json(schema_to_json(columns))
+            ids[columns] = hashlib.sha256(text.encode()).hexdigest()[:32]
+            if columns not in written:
+                rows.append(LedgerRow(record.node, 0, "schema", schema_id=ids[columns], detail=text))
+        by_object[shared] = ids[columns]
     for entry in entries:
-        if entry.columns and entry.columns not in ids:
-            text = to_json(schema_to_json(entry.columns))
-            ids[entry.columns] = hashlib.sha256(text.encode()).hexdigest()[:32]
-            if entry.columns not in written:
-                rows.append(LedgerRow(record.node, 0, "schema", schema_id=ids[entry.columns], detail=text))
         facts = (entry.status.value, entry.fingerprint, entry.rows, entry.size, entry.reason or None)
-        row = LedgerRow(record.node, 0, "day", entry.day, *facts, ids.get(entry.columns), to_json(entry.detail))
+        schema_id = by_object.get(id(entry.columns))
+        row = LedgerRow(record.node, 0, "day", entry.day, *facts, schema_id, to_json(entry.detail))
         rows.append(row._replace(millis=round((entry.seconds or 0) * 1000), git_commit=entry.commit or None))
     return rows
 

@@ -63,8 +63,9 @@ class Watch:
         described = {entry.day: entry for entry in entries if entry.columns or self.table is None}
         for schema in (entry.columns for entry in described.values()):
             if id(schema) not in by_id:
-                renamed = schema if self.table is None else self.reading.applied(schema)
-                by_id[id(schema)] = alike.setdefault(renamed, renamed)
+                if (renamed := alike.get(schema)) is None:
+                    renamed = alike[schema] = schema if self.table is None else self.reading.applied(schema)
+                by_id[id(schema)] = renamed
         return Timeline.of(self.table, {day: by_id[id(entry.columns)] for day, entry in described.items()})
 
 

@@ -95,7 +95,10 @@ class Shards(TableSource):
             if gone := [table for table in unknown if table not in described]:
                 raise DayfoldError(f"{gone[0]} was dropped while it was read. Nothing was written. Run this again.")
             day = name_key(self._day_column or "")
-            self._schemas |= {t: tuple(c for c in s if name_key(c.name) != day) for t, s in described.items()}
+            # Shards that are alike go on sharing one object, which spares comparing and hashing each.
+            shapes = {id(schema): schema for schema in described.values()}
+            data = {shape: tuple(c for c in schema if name_key(c.name) != day) for shape, schema in shapes.items()}
+            self._schemas |= {table: data[id(schema)] for table, schema in described.items()}
         return self._schemas
 
     def _stamps(self, tables: Sequence[TableName]) -> dict[TableName, str]:
