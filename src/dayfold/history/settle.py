@@ -16,7 +16,7 @@ from dayfold.history.rewrite import Rewrite
 from dayfold.ledger import Entry
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, some_of
-from dayfold.model.names import TableName
+from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, Kind, Schema, Type
 from dayfold.sources import Dump
 from dayfold.sql import Sql, sql
@@ -76,6 +76,7 @@ class Settlement:
         if self.old and not schemas:
             return self.old, []
         layout = Layout(spec, widths.columns_for(spec, schemas), self.intake.engine.dialect)
+        layout = layout.retyped({name_key(c.name): layout.dialect.groupable(c.type) for c in layout.schema})
         pinned: dict[str, Type] = dict.fromkeys(self._too_long, TEXT)
         narrowed = []
         for key, type_ in widths.leaving_text(self.old, layout).items() if self.old else ():
