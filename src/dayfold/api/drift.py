@@ -1,7 +1,13 @@
 """Logging how a source's schema changes."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
 from dayfold.engines import DEFAULT_DB, Access, Session, connect
@@ -13,15 +19,21 @@ from dayfold.schemas import drift as drifting
 from dayfold.schemas.drift import DriftJob, DriftResult, LoggedDriftError
 from dayfold.sources import SourceSpec
 
+if TYPE_CHECKING:
+    from dayfold.model.nodes import Node
+    from dayfold.project.loader import Project
+
 __all__ = ["DriftError", "DriftResult", "LoggedDriftError", "SchemaChange", "drift"]
 
-_POLICIES = {None: OnDrift.LOG, "breaking": OnDrift.STOP_ON_BREAKING, "any": OnDrift.STOP_ON_ANY}
+_POLICIES = {"breaking": OnDrift.STOP_ON_BREAKING, "any": OnDrift.STOP_ON_ANY}
 
 
 def drift(
     source: str | os.PathLike[str],
     *,
-    db: str | os.PathLike[str] = DEFAULT_DB,
+    db: str | os.PathLike[str] | None = None,
+    project: str | os.PathLike[str] | None = None,
+    target: str | None = None,
     rename: Mapping[str, str] | None = None,
     from_: DayLike | None = None,
     to: DayLike | None = None,
@@ -31,24 +43,60 @@ def drift(
     webhook_format: str | None = None,
     dry_run: bool = False,
     listener: Listener = unheard,
-    **source_options: str | None,
+    **source_options: Any,
 ) -> DriftResult:
     """Bring a source's schema history and change log up to date, and give the log between two days.
 
     With `fail_on` as "breaking" or "any", such a change in those days raises LoggedDriftError until it is accepted.
+    With a `project` or `target`, the source may be a node, and the result names the nodes that a change reaches.
     """
-    if fail_on not in _POLICIES:
+    if fail_on and fail_on not in _POLICIES:
         raise UsageError(f"--fail-on takes breaking or any, not {fail_on!r}.")
-    job = DriftJob(
-        SourceSpec(os.fspath(source), **source_options),
-        rename=rename or {},
-        on_drift=_POLICIES[fail_on],
+    loaded = _loaded(project, target)
+    node = loaded and _node_named(loaded, os.fspath(source))
+    if node and (rename or any(source_options.values())):
+        raise UsageError(f"{node.name} takes the options for reading its source from {node.path.name}.")
+    job = _job_of(node) if node else DriftJob(SourceSpec(os.fspath(source), **source_options), rename=rename or {})
+    job = replace(
+        job,
+        on_drift=_POLICIES[fail_on] if fail_on else job.on_drift,
         accept=[span_of(day) for day in ([accept] if isinstance(accept, DayLike) else accept)],
         span=span_between(from_, to),
     )
-    hook, report = None if dry_run else Webhook.at(webhook, webhook_format), Report(f"drift {source}", "drift")
+    db = db or (loaded.settings.db if loaded else DEFAULT_DB)
+    hook = Webhook.at(webhook, webhook_format) or (loaded.settings.webhook if loaded else None)
+    report = Report(f"drift {source}", node.name if node else "drift")
     session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)
-    with reporting(hook, db, report), connect(db, session) as engine:
-        result = drifting.drift(engine, job)
-        report.name, report.node = result.source, result.node
+    with reporting(None if dry_run else hook, db, report), connect(db, session) as engine:
+        result = drifting.log_of(engine, job) if node and node.kind != drifting.KIND else drifting.drift(engine, job)
+        if loaded:
+            from dayfold.project.drift import downstream
+
+            result = replace(result, downstream=downstream(loaded.nodes, result.broken))
+        report.name, report.node, report.downstream = (
+            node.name if node else result.source,
+            result.node,
+            result.downstream,
+        )
     return result.checked()
+
+
+def _loaded(project: str | os.PathLike[str] | None, target: str | None) -> Project | None:
+    if project is None and target is None:
+        return None
+    from dayfold.project.loader import load_project
+
+    return load_project(project, target)
+
+
+def _node_named(project: Project, source: str) -> Node | None:
+    """A drift node goes first, since it is often named like the feed or history of the same source."""
+    if not Path(source).exists():
+        for nodes in (project.nodes.of_kind(drifting.KIND), project.nodes):
+            with suppress(UsageError):
+                return nodes.named(source)
+    return None
+
+
+def _job_of(node: Node) -> DriftJob:
+    return node.spec if isinstance(node.spec, DriftJob) else DriftJob(SourceSpec(f"table:{node.table}"), node.table)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -18,6 +18,9 @@ from dayfold.project.document import Document, Key, environment_in, read_documen
 from dayfold.project.finding import settings_file
 from dayfold.project.formats import Format
 from dayfold.project.options import Day, Options, Word, checked
+
+if TYPE_CHECKING:
+    from dayfold.alerts import Webhook
 
 _IN_URL = ("role", "warehouse", "stage", "stage_url")
 
@@ -41,6 +44,10 @@ class Target(Options):
     """A Snowflake external stage that points at `files`, or at `stage_url`."""
     stage_url: Word | None = None
     """The URL that the stage points at, if that is not `files`."""
+    webhook: Word | None = None
+    """A URL to post failures, bad dumps and drift to. It is a secret, so give it as ${VAR}."""
+    webhook_format: Literal["slack", "json"] | None = None
+    """By default, slack for a URL of Slack's."""
     vars: dict[str, Any] = {}
     """Values that replace the project's own."""
 
@@ -140,6 +147,13 @@ class Settings:
     @cached_property
     def raw_schema(self) -> str:
         return self._of_target("raw_schema") or self.schema or "raw"
+
+    @property
+    def webhook(self) -> "Webhook | None":
+        from dayfold.alerts import Webhook
+
+        url = self._of_target("webhook") or os.environ.get("DAYFOLD_WEBHOOK")
+        return Webhook.at(url, self.options.targets[self.target].webhook_format)
 
     def placed(self, table: str) -> TableName:
         """A table that a user names, in the target's schema unless it has one."""

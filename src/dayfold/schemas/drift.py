@@ -10,11 +10,11 @@ from dayfold.ledger import Change, Ledger, Record, Status
 from dayfold.ledger.rows import to_json
 from dayfold.model.days import Span
 from dayfold.model.errors import DayfoldError, UsageError, some_of
-from dayfold.model.names import did_you_mean, name_key
+from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.schemas.changes import SchemaChange, Sighting, unseen
 from dayfold.schemas.observe import Observation, observe
 from dayfold.schemas.policy import DriftError, OnDrift
-from dayfold.schemas.tables import Logged, as_arrow
+from dayfold.schemas.tables import Logged, SchemaTables, as_arrow
 from dayfold.schemas.watch import Review, Watch
 from dayfold.sources import Reading, SourceSpec, open_source
 
@@ -27,7 +27,7 @@ KIND = "drift"
 @dataclass(frozen=True)
 class DriftJob:
     source: SourceSpec
-    name: str | None = None  # of a project's node, whose options are whole; otherwise they amend the remembered ones
+    node: TableName | None = None  # of a project, whose options are whole; otherwise they amend the remembered ones
     rename: Mapping[str, str] = field(default_factory=dict)
     on_drift: OnDrift = OnDrift.LOG
     accept: Sequence[Span] = ()
@@ -43,7 +43,8 @@ class UnreadDump:
 @dataclass(frozen=True)
 class DriftResult:
     node: str
-    source: str
+    source: str  # as the log names it
+    address: str
     rows: Sequence[Logged]  # within the days asked for, in the order of the days
     new: Sequence[SchemaChange]  # those of them that this run logged
     unaccepted: Sequence[SchemaChange]  # those of them that the policy stops at
@@ -55,6 +56,12 @@ class DriftResult:
     @property
     def changes(self) -> list[SchemaChange]:
         return [row.change for row in self.rows]
+
+    @property
+    def broken(self) -> list[str]:
+        """The tables, shards or folder that had a breaking change."""
+        is_table = self.address.startswith("table:")
+        return list({change.table_name if is_table else self.address for change in self.changes if change.breaking})
 
     @property
     def log(self) -> "pa.Table":
@@ -76,14 +83,12 @@ class LoggedDriftError(DriftError):
         super().__init__(result.source, result.unaccepted, result.renames, f"The log is written.{reached}")
 
 
-def node_of(name: str) -> str:
-    return f"{KIND}:{name}"
-
-
 def drift(engine: Engine, job: DriftJob) -> DriftResult:
     address = open_source(_undated(job.source), engine).address
     ledger = Ledger(engine)
-    with ledger.writing(node_of(job.name or address)) as record:
+    with ledger.writing(ledger.node_of(job.node) if job.node else f"{KIND}:{address}") as record:
+        if record.kind not in ("", KIND):
+            raise DayfoldError(f"{job.node} is a {record.kind} already. Nothing was written. Rename this node.")
         spec, rename = _options(replace(job, source=replace(job.source, address=address)), record)
         source = open_source(spec, engine)
         seen = observe(engine, source, record, afresh=to_json(asdict(spec)) != to_json(record.settings.get("source")))
@@ -93,11 +98,12 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
         accepted = _accepted(review.changes, record, job.accept)
         settings = {"source": asdict(spec), "rename": rename, "accepted": accepted}
         record = review.commit(ledger, Change(KIND, settings, seen.entries), recheck=True)
-        log = sorted((row for row in _log(review) if row.change.day in job.span), key=lambda row: row.change.day)
+        log = _within(job.span, _log(review))
     changes, there = [row.change for row in log], {dump.moment for dump in seen.dumps}
     return DriftResult(
         node=record.node,
         source=seen.table or address.removeprefix("table:"),
+        address=address,
         rows=log,
         new=[change for change in review.unlogged if change.day in job.span],
         unaccepted=[c for c in changes if job.on_drift.stops_at(c) and c.sighting not in accepted],
@@ -109,13 +115,30 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
     )
 
 
+def log_of(engine: Engine, job: DriftJob) -> DriftResult:
+    """What a feed or history has logged of its own source."""
+    assert job.node
+    ledger = Ledger(engine)
+    record = ledger.record(ledger.node_of(job.node))
+    if job.accept or not any(entry.columns for entry in record.standing.values()):
+        why = "accept its changes with dayfold run --accept" if job.accept else "it has taken in no dump"
+        raise DayfoldError(f"{job.node}: {why}. To watch its table, give {job.source.address}.")
+    log = _within(job.span, SchemaTables(engine).log_of(record.node))
+    stops = [row.change for row in log if job.on_drift.stops_at(row.change)]
+    return DriftResult(record.node, str(job.node), job.source.address, log, (), stops, (), list(record.standing), ())
+
+
+def _within(span: Span, log: Sequence[Logged]) -> list[Logged]:
+    return sorted((row for row in log if row.change.day in span), key=lambda row: row.change.day)
+
+
 def _undated(source: SourceSpec) -> SourceSpec:
     """A table with a day column has one schema for all its days, so it is watched as a plain table."""
     return replace(source, day_column=None)
 
 
 def _options(job: DriftJob, record: Record) -> tuple[SourceSpec, dict[str, str]]:
-    remembered: Mapping[str, Any] = {} if job.name else record.settings
+    remembered: Mapping[str, Any] = {} if job.node else record.settings
     given = {option: value for option, value in asdict(_undated(job.source)).items() if value is not None}
     pairs = {name_key(old): (old, new) for old, new in (*remembered.get("rename", {}).items(), *job.rename.items())}
     source = replace(job.source, **{"day_column": None, **remembered.get("source", {}), **given})
