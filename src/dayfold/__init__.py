@@ -12,12 +12,14 @@ from dayfold.model.errors import UsageError as UsageError
 if TYPE_CHECKING:
     from dayfold.api.demo import *  # noqa: F403
     from dayfold.api.drift import *  # noqa: F403
+    from dayfold.api.feeds import *  # noqa: F403
     from dayfold.api.history import *  # noqa: F403
 else:
     # A module is imported when one of its names is first used, so that each command pays only for itself.
     _MODULES = {
         "demo": "demo",
         "drift": "drift DriftResult DriftError LoggedDriftError SchemaChange",
+        "feeds": "load LoadResult FeedResult LoadError LoadWaitingError",
         "history": "fold retract asof diff trace verify FoldResult VerifyResult BadDumpsError NewestHeldError",
     }
 

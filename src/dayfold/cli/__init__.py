@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from dayfold.cli import demo, drift, history
+from dayfold.cli import demo, drift, feeds, history
 from dayfold.cli.output import say
 from dayfold.model.errors import DayfoldError
 
@@ -26,5 +26,5 @@ def main() -> None:
     """Turn dated dumps of a table into history that can be trusted."""
 
 
-for _command in (*history.COMMANDS, drift.drift, demo.demo):
+for _command in (*history.COMMANDS, *feeds.COMMANDS, drift.drift, demo.demo):
     main.add_command(_command)

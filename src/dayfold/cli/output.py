@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def say(message: str) -> None:
-    click.echo("\n".join(map(_inert, message.split("\n"))), err=True)
+def say(message: str, *, err: bool = True) -> None:
+    click.echo("\n".join(map(_inert, message.split("\n"))), err=err)
 
 
 def print_sql(statements: Sequence[str]) -> None:
@@ -38,7 +38,7 @@ def print_result(result: Any, format_: str, figures: Mapping[str, object], summa
 
         print_table(pa.Table.from_pylist([figures]), format_)
     else:
-        click.echo("\n".join(map(_inert, summary.split("\n"))))
+        say(summary, err=False)
 
 
 def print_table(table: pa.Table, format_: str) -> None:

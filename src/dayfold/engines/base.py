@@ -13,7 +13,7 @@ from enum import Enum, auto
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from dayfold.engines.catalog import Content, Entry
 from dayfold.engines.publication import Publication
@@ -54,6 +54,7 @@ class Engine(ABC):
     """One connection, in UTC, for one thread. Driver errors leave it as EngineError, free of secrets."""
 
     dialect: Dialect
+    reads_stores: ClassVar[bool] = False  # whether `read_remote` is worth asking
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -134,10 +135,15 @@ class Engine(ABC):
         else:
             self._run(self._announced(piece))
 
-    def create(self, table: TableName, schema: Schema) -> None:
+    def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
         """Make an empty table, unless it is there."""
         self.create_schema_of(table)
         self.execute(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})")
+
+    def add_columns(self, table: TableName, columns: Schema) -> None:
+        """They come last, and are NULL in the rows that are there."""
+        for column in columns:
+            self.execute(f"ALTER TABLE {self.dialect.table(table)} ADD COLUMN {self.dialect.column_list((column,))}")
 
     def create_schema_of(self, table: TableName) -> None:
         if table.schema:
@@ -203,6 +209,10 @@ class Transactional(Engine):
     """An engine that can commit changes to several tables, and to their columns, together."""
 
     _in_transaction = False
+
+    @abstractmethod
+    def pour(self, table: TableName, schema: Schema, rows: Sql) -> int:
+        """Add the rows of a workbench query for c0, c1, ... with no scratch table between. Returns their number."""
 
     def together(self) -> AbstractContextManager[None]:
         return self.transaction()

@@ -38,6 +38,8 @@ class Warehouse(Engine):
     The dialect needs the phrase `epoch_now`: the engine's clock in whole seconds since 1970.
     """
 
+    reads_stores = True
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._leases: list[Lease] = []
@@ -106,11 +108,11 @@ class Warehouse(Engine):
         self._check_leases()
         self._publish(publication)
 
-    def create(self, table: TableName, schema: Schema) -> None:
+    def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
         self.create_schema_of(table)
-        self._ensure(self._create_empty(table, schema))
+        self._ensure(self._create_empty(table, schema, partition_by))
 
-    def _create_empty(self, table: TableName, schema: Schema) -> str:
+    def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
         return f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
 
     def create_schema_of(self, table: TableName) -> None:

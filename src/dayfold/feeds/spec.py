@@ -1,18 +1,14 @@
 """What a feed loads, and into which table."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from dayfold.model.names import TableName
-from dayfold.sources import SourceSpec
-
-
-@dataclass(frozen=True)
-class FeedColumn:
-    name: str
-    source: str  # a column's name, a position such as $1, or a nested path such as customer.address.city
-    type: str | None = None
-    date_format: str | None = None
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import parse_type
+from dayfold.schemas.policy import OnDrift
+from dayfold.sources import Pick, Reading, SourceSpec
 
 
 @dataclass(frozen=True)
@@ -20,7 +16,31 @@ class FeedSpec:
     name: str
     table: TableName
     source: SourceSpec
-    columns: tuple[FeedColumn, ...] = ()  # none means all that the files have
+    columns: tuple[Pick, ...] = ()  # none means all that the files have
     rename: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
     wait_for: str | None = None  # the name of a marker file in the day's folder
+    on_drift: OnDrift = OnDrift.LOG
+
+    @cached_property
+    def reading(self) -> Reading:
+        renames = {name_key(old): new.strip() for old, new in self.rename.items()}
+        types = {name_key(column): parse_type(declared) for column, declared in self.types.items()}
+        return Reading(renames, types, picks=self.columns)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that decides which rows a day's files give. Unset options do not count, so new ones reload nothing."""
+        format_ = {option: value for option, value in vars(self.source).items() if value is not None}
+        del format_["address"]
+        picks = [{option: value for option, value in vars(pick).items() if value} for pick in self.columns]
+        types = sorted((column, str(type_)) for column, type_ in self.reading.types.items())
+        meaning = repr((format_, picks, sorted(self.reading.renames.items()), types))
+        return hashlib.sha256(meaning.encode()).hexdigest()[:8]
+
+    def leaves_out(self, column: str) -> bool:
+        """Whether no file can give a column of this name."""
+        key = name_key(column)
+        if self.columns:
+            return all(name_key(pick.name) != key for pick in self.columns)
+        return key in self.reading.renames and key not in map(name_key, self.rename.values())

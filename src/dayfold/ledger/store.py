@@ -1,7 +1,7 @@
 """Reading the ledger, and committing to it together with the data."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -26,6 +26,8 @@ class Change:
     settings: Mapping[str, Any]
     entries: Sequence[Entry] = ()
     publications: Sequence[Publication] = ()
+    # For a Transactional engine: writes the data as part of the commit, and gives the entries that it came to.
+    work: Callable[[], Sequence[Entry]] | None = None
 
 
 class Ledger:
@@ -82,6 +84,11 @@ class Ledger:
     def commit(self, record: Record, change: Change) -> Record:
         """Publish the data and record it, both or neither, within `writing`. Returns the record as it then is."""
         engine = self._engine
+        if change.work:
+            assert isinstance(engine, Transactional)
+            self.prepare()
+            with engine.transaction():
+                return self.commit(record, replace(change, entries=change.work(), work=None))
         needs_intent = bool(change.publications) and not isinstance(engine, Transactional)
         entries = self._signed(change.entries)
         unnumbered = encode(record, change.kind, change.settings, entries)

@@ -10,6 +10,7 @@ from itertools import groupby, pairwise
 from dayfold.model.errors import UsageError
 
 DayLike = str | int | date
+DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d{1,2})[-/.月](\d{1,2})日?")
 

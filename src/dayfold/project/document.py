@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import YAMLError
 
 from dayfold.model.errors import UsageError
 
@@ -124,7 +125,7 @@ class _Builder:
     values: int = 0
 
     def document(self) -> Any:
-        tops = []
+        tops: list[Any] = []
         for event in self.stream:
             if isinstance(event, events.NodeEvent):
                 if tops:

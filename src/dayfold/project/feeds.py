@@ -5,13 +5,18 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from dayfold.feeds.spec import FeedColumn, FeedSpec
+from dayfold.feeds.spec import FeedSpec
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.nodes import Node
+from dayfold.model.types import INSTANTS, parse_type
 from dayfold.project.document import Document
-from dayfold.project.formats import Format, NamedOrInline
+from dayfold.project.formats import DateFormat, Format, NamedOrInline
 from dayfold.project.kind import Context, Kind
 from dayfold.project.options import NodeOptions, Options, TypeName, Word
+from dayfold.schemas import OnDrift
+from dayfold.sources import Pick
+from dayfold.sources.files.patterns import Pattern
+from dayfold.sources.files.store import settled
 
 
 class ColumnOptions(Options):
@@ -20,8 +25,10 @@ class ColumnOptions(Options):
     """Its name in the files, its position ($1) or a nested path (customer.tags[0]). By default, its name."""
     type: TypeName | None = None
     """Such as integer, decimal(10,2), date or text. By default it is found from the values."""
-    date_format: Word | None = None
+    date_format: DateFormat | None = None
     """A strptime layout, such as %d.%m.%Y, for a date or timestamp."""
+    optional: bool = False
+    """Whether a file may lack it. Otherwise that fails the day."""
     description: str | None = None
 
 
@@ -46,15 +53,24 @@ class FeedOptions(NodeOptions):
     """Types for columns, by their names after renaming."""
     wait_for: Word | None = None
     """A marker file, such as _SUCCESS, without which a day's folder is not loaded."""
+    on_drift: OnDrift = OnDrift.LOG
+    """Whether a change of the files' columns is only logged, or stops the day until it is accepted."""
 
 
 def _convert(node: Node, options: FeedOptions, context: Context) -> Node:
     _check_columns(options, context.document)
     path = context.document.expanded(options.path, "path").replace("{name}", node.short_name)
     address = path if "://" in path or path.startswith(("/", "~")) else f"{context.settings.files}/{path}"
-    columns = tuple(FeedColumn(c.name.strip(), c.from_ or c.name, c.type, c.date_format) for c in options.columns)
+    with context.document.blaming("path"):
+        if "{date" in address:
+            Pattern.parse(address[address.rfind("/", 0, address.index("{date")) + 1 :])
+        settled(address)
+    columns = tuple(Pick(c.name.strip(), c.from_ or c.name, c.date_format, c.optional) for c in options.columns)
+    types = {**options.types, **{column.name: column.type for column in options.columns if column.type}}
     source = context.files(address, options.format)
-    spec = FeedSpec(node.short_name, node.table, source, columns, options.rename, options.types, options.wait_for)
+    spec = FeedSpec(
+        node.short_name, node.table, source, columns, options.rename, types, options.wait_for, options.on_drift
+    )
     return replace(node, spec=spec)
 
 
@@ -65,8 +81,12 @@ def _check_columns(options: FeedOptions, document: Document) -> None:
             raise document.error(("columns", index), f"{column.name} is added to every row. Choose another name.")
         if key in names:
             raise document.error(("columns", index), f"two columns are named {column.name}.")
+        if key in map(name_key, options.rename):
+            raise document.error(("columns", index), f"`rename` gives {column.name} another name. Write that one.")
+        if column.date_format and column.type and parse_type(column.type).kind not in INSTANTS:
+            raise document.error(("columns", index, "date_format"), "date_format is for a date or a timestamp.")
         names.add(key)
-    for name in options.types if names and "types" in document.data else ():
+    for name in options.types if names else ():
         if name_key(name) not in names:
             raise document.error(("types", name), f"{name} is none of `columns`.{did_you_mean(name, names)}")
 

@@ -14,6 +14,7 @@ from dayfold.project.formats import Format
 from dayfold.project.options import NodeOptions
 from dayfold.project.settings import Settings
 from dayfold.sources import SourceSpec
+from dayfold.sources.open import check_options
 
 
 class Nodes:
@@ -61,7 +62,9 @@ class Context:
 
     def files(self, address: str, format_: Format) -> SourceSpec:
         with self.document.blaming("format"):
-            return SourceSpec(address, **self.settings.format(format_).model_dump(exclude_defaults=True))
+            spec = SourceSpec(address, **self.settings.format(format_).model_dump(exclude_defaults=True))
+            check_options(spec)
+        return spec
 
     def source(self, given: str, format_: Format, day_column: str | None) -> tuple[SourceSpec, Node | None]:
         """The option `source`: another node, whose days are in `_day`, or what the command line takes as SOURCE."""

@@ -39,12 +39,23 @@ class Dump:
 
 
 @dataclass(frozen=True)
+class Pick:
+    """A column chosen from files."""
+
+    name: str
+    source: str  # a column's name, a position such as $1, or a nested path such as customer.tags[0]
+    date_format: str | None = None
+    optional: bool = False  # a file without it gives NULL, and is not bad
+
+
+@dataclass(frozen=True)
 class Reading:
     """What a reader must know of its caller's intent. Columns are given by `name_key`, as they are after renaming."""
 
     renames: Mapping[str, str] = field(default_factory=dict)  # from the old name's `name_key` to the new spelling
     types: Mapping[str, Type] = field(default_factory=dict)
     keys: frozenset[str] = frozenset()  # numbers only if they print back as written
+    picks: tuple[Pick, ...] = ()  # none means every column
 
     def renamed(self, name: str) -> str:
         return self.renames.get(name_key(name), name.strip())

@@ -1,8 +1,11 @@
 """From what users give as SOURCE to a dated source."""
 
+import re
 from dataclasses import dataclass
 
 from dayfold.engines import Engine
+from dayfold.model.days import DATE_ORDERS
+from dayfold.model.errors import UsageError
 from dayfold.sources.base import DatedSource, Reading
 
 
@@ -18,6 +21,13 @@ class SourceSpec:
     decimal: str | None = None  # . or ,
     date_order: str | None = None  # dmy, mdy or ymd
     sheet: str | None = None
+    header: bool | None = None  # False for text without one
+    nulls: tuple[str, ...] | None = None  # spellings of NULL, besides an empty cell
+    date_formats: tuple[str, ...] | None = None  # in strptime's letters
+
+    def __post_init__(self) -> None:
+        for listed in ("nulls", "date_formats"):  # JSON gives them back as lists
+            object.__setattr__(self, listed, tuple(getattr(self, listed) or ()) or None)
 
 
 def open_source(spec: SourceSpec, engine: Engine, reading: Reading = Reading()) -> DatedSource:
@@ -30,3 +40,19 @@ def open_source(spec: SourceSpec, engine: Engine, reading: Reading = Reading()) 
     from dayfold.sources.files import FileSource
 
     return FileSource(spec, engine)
+
+
+def check_options(spec: SourceSpec) -> None:
+    """Of a source that is files."""
+    if spec.day_column:
+        raise UsageError("--day-column is for a table: source. Files take their days from their names.")
+    if spec.decimal not in (None, ".", ","):
+        raise UsageError(f"--decimal takes . or , and not {spec.decimal!r}.")
+    if spec.date_order not in (None, *DATE_ORDERS):
+        raise UsageError(f"--date-order takes one of {', '.join(DATE_ORDERS)}, and not {spec.date_order!r}.")
+    if spec.separator is not None and not re.fullmatch(r'[^"\r\n\0]|\\t', spec.separator):
+        raise UsageError(f"--separator takes one character or \\t, and not {spec.separator!r}.")
+    try:
+        b" ".decode(spec.encoding or "utf-8", errors="ignore")
+    except (LookupError, ValueError):
+        raise UsageError(f"{spec.encoding!r} is not an encoding. Try cp932, big5, gb18030 or cp1252.") from None

@@ -148,6 +148,15 @@ class BigQuery(CloudWarehouse):
         if not self._dataset(table):
             super()._create_schema_of(table)
 
+    def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
+        layout = f" PARTITION BY {self.dialect.quote(partition_by)}" if partition_by else ""
+        return super()._create_empty(table, schema, partition_by) + layout
+
+    def add_columns(self, table: TableName, columns: Schema) -> None:
+        """In one statement, since a table takes only five changes in ten seconds."""
+        added = ", ".join(f"ADD COLUMN IF NOT EXISTS {self.dialect.column_list((column,))}" for column in columns)
+        self._ensure(f"ALTER TABLE {self.dialect.table(table)} {added}")
+
     def describe(self, table: TableName) -> Schema | None:
         found = self._table(table)
         return schema_of(found.schema) if found else None

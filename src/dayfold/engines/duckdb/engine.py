@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_BATCH_ROWS = 8_192
+
 
 def _in_schema_of(table: TableName, catalog_column: str, schema_column: str) -> Sql:
     return sql(
@@ -96,6 +98,15 @@ class DuckDB(Transactional):
     def arrow(self, query: Sql) -> pa.Table:
         with self._translated():
             return self._db.sql(self._announced(query)).to_arrow_table()
+
+    def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
+        """Rows as they are made. The connection can do nothing else meanwhile."""
+        with self._translated():
+            reader = self._db.execute(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
+        try:
+            yield from reader
+        except OSError as error:  # Arrow's wrapping of DuckDB's errors
+            raise EngineError(f"DuckDB: {error}") from error
 
     def resolve(self, table: TableName) -> TableName:
         """The file's own name before a table's means the schema of that name if there is one, else `main`."""
@@ -196,6 +207,13 @@ class DuckDB(Transactional):
             else:
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
             self.execute(sql("insert into :target select * from :rows as r", target=target, rows=publication.rows))
+
+    def pour(self, table: TableName, schema: Schema, rows: Sql) -> int:
+        statement = sql("insert into :table select * from :rows as r", table=table, rows=rows)
+        if self.session.access is Access.DRY_RUN:
+            self.execute(statement)
+            return 0
+        return int(self.fetch(statement)[0][0])
 
     @contextmanager
     def lock(self, node: str) -> Iterator[None]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -20,7 +19,7 @@ from dayfold.engines.postgres.dialect import TRY_CAST, TRY_CAST_DEFINITION, Post
 from dayfold.engines.postgres.months import making_room
 from dayfold.engines.publication import Matching, Publication, Whole
 from dayfold.engines.retry import retried
-from dayfold.model.errors import BusyError, DayfoldError, UsageError
+from dayfold.model.errors import BusyError, DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import DATE, Column, Schema
 from dayfold.sql import Sql, sql, values, verbatim
@@ -42,6 +41,8 @@ class PostgreSQL(Transactional):
 
     @cached_property
     def _db(self) -> psycopg.Connection[Row]:
+        if self.session.offline:
+            raise EngineError("This dry run does not connect to the database, so it cannot read from it.")
         opened = connection.opened(self._url, self.session)
         self._closing.callback(opened.close)
         return opened
@@ -75,6 +76,8 @@ class PostgreSQL(Transactional):
 
     def resolve(self, table: TableName) -> TableName:
         """A name means the table spelt exactly so, else one spelt in another case, else a new one."""
+        if self.session.offline:
+            return TableName(*(self.dialect.column_name(part) for part in (table.name, table.schema or "public")))
         if table.catalog and table.catalog.lower() != self._db.info.dbname.lower():
             raise UsageError(f"{table} is in another database than --db, and PostgreSQL cannot reach across.")
         given = table.schema or self.fetch(sql("select coalesce(current_schema(), 'public')"))[0][0]
@@ -94,7 +97,7 @@ class PostgreSQL(Transactional):
         return self.describe_all([table]).get(table)
 
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
-        return self._catalog.describe(tables)
+        return {} if self.session.offline else self._catalog.describe(tables)
 
     def write_sum(self, table: TableName) -> Sql | None:
         """Each stored row bears the number of the transaction that wrote it."""
@@ -119,18 +122,19 @@ class PostgreSQL(Transactional):
 
     def take(self, rows: TableName, schema: Schema) -> TableName:
         table = TableName(self._scratch_name())
-        named = self.dialect.table(table)
-        self.execute(f"CREATE TEMPORARY TABLE {named} ({self.dialect.column_list(schema)})")
-        copy = f"COPY {named} FROM STDIN (FORMAT csv)"
-        if not self.fills_scratch:
-            self.execute(copy)
-            return table
-        with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
-            csv = transfer.exported(self.workbench, rows, schema, Path(folder))
-            self._announced(verbatim(copy))
-            self._called(lambda db: transfer.upload(db, copy, csv))
+        self.execute(f"CREATE TEMPORARY TABLE {self.dialect.table(table)} ({self.dialect.column_list(schema)})")
+        self.pour(table, schema, sql("select * from :rows", rows=rows))
         self._analyze(table)
         return table
+
+    def pour(self, table: TableName, schema: Schema, rows: Sql) -> int:
+        columns = ", ".join(self.dialect.quote(column.name) for column in schema)
+        copy = f"COPY {self.dialect.table(table)} ({columns}) FROM STDIN (FORMAT csv)"
+        if not self.fills_scratch:
+            self.execute(copy)
+            return 0
+        self._announced(verbatim(copy))
+        return self._called(lambda db: transfer.upload(db, copy, transfer.exported(self.workbench, rows, schema)))
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
         return self.take(self.workbench._load(parquet, schema), schema)
@@ -147,7 +151,7 @@ class PostgreSQL(Transactional):
             self.execute(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({columns}){layout}")
 
     def create_schema_of(self, table: TableName) -> None:
-        if table.schema not in [schema for schema, _ in self._catalog.spellings(table)]:
+        if self.session.offline or table.schema not in [schema for schema, _ in self._catalog.spellings(table)]:
             super().create_schema_of(table)
 
     def publish(self, publication: Publication) -> None:

@@ -3,44 +3,48 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import psycopg
 
 from dayfold.engines.base import Row
 from dayfold.engines.postgres.dialect import ANY_NUMBER
-from dayfold.model.names import TableName
-from dayfold.model.types import MOST_DIGITS, NESTED, Column, Kind, Schema, Type
-from dayfold.sql import Sql, name, phrase, sql
+from dayfold.model.types import MOST_DIGITS, NESTED, Kind, Schema, Type
+from dayfold.sql import Sql, phrase, sql, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from dayfold.engines.duckdb import DuckDB
 
-_BLOCK = 1 << 20
 
-
-def exported(workbench: DuckDB, rows: TableName, schema: Schema, folder: Path) -> Path:
+def exported(workbench: DuckDB, rows: Sql, schema: Schema) -> Iterator[memoryview]:
     """Text is always quoted, so that an empty one is not NULL and none is read as the end of the data."""
+    import pyarrow as pa
+    from pyarrow import csv
 
-    def spelled(column: Column) -> Sql:
-        if column.type.kind is Kind.BINARY:
-            return sql("chr(92) || 'x' || hex(:value)", value=name(column.name))
-        return phrase("to_json", name(column.name)) if column.type.kind in NESTED else name(column.name)
+    def spelled(cell: Sql, type_: Type) -> Sql:
+        if type_.kind is Kind.BINARY:
+            return sql("chr(92) || 'x' || hex(:cell)", cell=cell)
+        value = phrase("to_json", cell) if type_.kind in NESTED else cell
+        return value if type_.kind is Kind.INTEGER else sql("cast(:value as text)", value=value)
 
-    path, dialect = folder / "rows.csv", workbench.dialect
-    query = dialect.render(sql("select :values from :rows", values=[spelled(c) for c in schema], rows=rows))
-    workbench.execute(f"COPY ({query}) TO {dialect.literal(str(path))} (FORMAT csv, HEADER false, FORCE_QUOTE *)")
-    return path
+    values = [spelled(verbatim(f"#{place}"), column.type) for place, column in enumerate(schema, 1)]
+    for batch in workbench.batches(sql("select :values from :rows as r", values=values, rows=rows)):
+        buffer = pa.BufferOutputStream()
+        csv.write_csv(batch, buffer, csv.WriteOptions(include_header=False))
+        yield memoryview(buffer.getvalue()).cast("B")
 
 
-def upload(db: psycopg.Connection[Row], statement: str, csv: Path) -> None:
-    with csv.open("rb") as file, db.cursor().copy(statement) as copy:
-        while block := file.read(_BLOCK):
-            copy.write(block)
+def upload(db: psycopg.Connection[Row], statement: str, blocks: Iterable[memoryview]) -> int:
+    """The server takes one block while the next is made."""
+    with db.cursor() as cursor:
+        with cursor.copy(statement) as copy:
+            for block in blocks:
+                copy.write(block)
+        return cursor.rowcount
 
 
 def download(db: psycopg.Connection[Row], query: str, schema: Schema) -> pa.Table:

@@ -181,9 +181,17 @@ class Spark(Warehouse):
         self.create_schema_of(table)
         return CatalogLease(node, self._token, table, self._send_aside)
 
-    def _create_empty(self, table: TableName, schema: Schema) -> str:
-        stored = "parquet" if table.name.startswith(SCRATCH_PREFIX) else f"delta{delta.properties(table, schema)}"
-        return f"{super()._create_empty(table, schema)} USING {stored}"
+    def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
+        layout = f" PARTITIONED BY ({self.dialect.quote(partition_by)})" if partition_by else ""
+        is_scratch = table.name.startswith(SCRATCH_PREFIX)
+        stored = "parquet" if is_scratch else f"delta{layout}{delta.properties(table, schema)}"
+        return f"{super()._create_empty(table, schema, partition_by)} USING {stored}"
+
+    def add_columns(self, table: TableName, columns: Schema) -> None:
+        altering = f"ALTER TABLE {self.dialect.table(table)}"
+        if needed := delta.properties(table, columns):
+            self._ensure(f"{altering} SET{needed}")
+        self.execute(f"{altering} ADD COLUMNS ({self.dialect.column_list(columns)})")
 
     def _create_as(self, table: TableName, query: Sql) -> Sql:
         text = self.dialect.render(query, pretty=self.session.access is Access.DRY_RUN)

@@ -69,7 +69,7 @@ def _number_fits(text: str, plain: str, spelling: Spelling) -> str:
     unmarked = matches(text, _NUMBER.replace("[.]", f"[{spelling.mark}]"))
     is_number = f"if({unmarked}, true, {form_of(text)} in ({forms}))"
     if type_.kind is Kind.FLOAT:
-        return f"lower({text}) in ('nan', 'inf', '-inf', 'infinity', '-infinity') or {is_number} and {_is_float(plain)}"
+        return f"lower({text}) in ('nan', 'inf', '-inf', 'infinity', '-infinity') or {is_number} and {is_float(plain)}"
     exact = f"try_cast({plain} as {type_ if type_.kind is Kind.DECIMAL else 'bigint'})"
     return f"{is_number} and {exact} is not null and {_figures(plain)} = {_figures(f'cast({exact} as varchar)')}"
 
@@ -79,7 +79,7 @@ def _figures(number: str) -> str:
     return f"trim(regexp_replace({number}, '[-+.]|[eE].*', '', 'g'), '0')"
 
 
-def _is_float(number: str) -> str:
+def is_float(number: str) -> str:
     """SQL that is true where a float gives a plainly written number back."""
     value = f"try_cast({number} as double)"
     spellings = ", ".join(_figures(text) for text in (f"cast({value} as varchar)", f"printf('%.17g', {value})"))

@@ -66,7 +66,11 @@ def _as_declared(cell: Cell, reading: Reading) -> Cell:
     wanted = reading.types.get(name_key(reading.renamed(cell.name)))
     if not wanted or cell.type == wanted:
         return cell
-    return Cell(cell.name, casts.converted(cell.value, cell.type or types.TEXT, types.TEXT), bits=cell.bits)
+    return replace(cell, value=_as_text(cell), type=None, sample=None, nullable=True)
+
+
+def _as_text(cell: Cell) -> str:
+    return casts.converted(cell.value, cell.type or types.TEXT, types.TEXT)
 
 
 @dataclass
@@ -147,11 +151,13 @@ class Typist:
 
     def _blame(self, number: int, origin: Origin, condition: str, why: str) -> BadDumpError:
         cell, scan = origin.cell, origin.scan
-        query = f"select min({cell.value}) from {scan.spread.rows} where seen & {1 << number} <> 0 and {condition}"
-        value = self.bench.fetch(verbatim(query))[0][0]
+        whole = cell.whole or cell
+        rows = f"{scan.spread.rows} where seen & {1 << number} <> 0 and {condition}"
+        query = f"select {cell.shown or cell.value}, {_as_text(whole)} from {rows} order by 1 limit 1"
+        ((value, written),) = self.bench.fetch(verbatim(query))
         files = [file.written for n, file in scan.files if n == number]
         found = (
-            (file, line) for file in files if (line := file.layout.line_of(self.bench, file.path, cell.name, value))
+            (file, line) for file in files if (line := file.layout.line_of(self.bench, file.path, whole.name, written))
         )
         file, line = next(found, (files[0], None))
         return BadDumpError(UnreadableError(f"{value[:80]!r} in {cell.name.strip()} {why}", line).at(file.place))

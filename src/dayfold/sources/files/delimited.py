@@ -31,6 +31,7 @@ class Delimited(Layout):
     separator: str = ","
     above: int = 0  # rows before the header
     spaced: bool = False  # every separator has a space after it
+    headed: bool = True  # if not, `header` is made up
 
     @property
     def mark(self) -> str | None:
@@ -46,7 +47,7 @@ class Delimited(Layout):
         return not (self.above or self.spaced or any("\n" in name or "\r" in name for name in self.header))
 
     def relation(self, paths: Sequence[Path]) -> str:
-        return _read_csv(paths, self.width, self.separator, '"')
+        return _read_csv(paths, self.width, self.separator, '"', self.headed)
 
     def shortcut(self, paths: Sequence[Path], seen: str) -> str | None:
         """Pile up whole lines and split only the distinct ones, which takes under half the time."""
@@ -57,8 +58,9 @@ class Delimited(Layout):
         ended = f"line || {separator}"
         bare = """if(prefix(cell, '"'), replace(cell[2:-3], '""', '"'), cell[:-2])"""
         cells = ", ".join(f"nullif(cells[{index + 1}], '') as c{index}" for index in range(self.width))
+        lines = _read_csv(paths, 1, "", "", self.headed)
         return f"""
-            with lines as (select c0 as line, bit_or({seen}) as seen from {_read_csv(paths, 1, "", "")} group by c0),
+            with lines as (select c0 as line, bit_or({seen}) as seen from {lines} group by c0),
             split as (
                 select seen, case when not contains(line, '"') then string_split(line, {separator})
                     when regexp_full_match({ended}, '(?:{cell})+')
@@ -77,7 +79,8 @@ class Delimited(Layout):
             path = as_utf8(path, spare.with_suffix(".utf8"))
         with spare.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, delimiter=self.separator)
-            writer.writerow(f"c{index}" for index in range(self.width))
+            if self.headed:
+                writer.writerow(f"c{index}" for index in range(self.width))
             writer.writerows(row for _, row in self._body(path))
         return spare
 
@@ -89,21 +92,22 @@ class Delimited(Layout):
         # Empty names at the end of a header come of separators that rows need not repeat.
         least = _reach(self.header)
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            for line, row in islice(_rows(_bounded(file), self.separator, spaced=self.spaced), self.above + 1, None):
+            rows = _rows(_bounded(file), self.separator, spaced=self.spaced)
+            for line, row in islice(rows, self.above + self.headed, None):
                 if not (reach := _reach(row)):
                     continue
                 if len(row) < least or reach > self.width:
+                    first = f"the {'header' if self.headed else 'first row'} has {self.width}"
                     raise UnreadableError(
-                        f"the row has {counted(len(row), 'cell')} and the header has {self.width}. Correct the file.",
-                        line,
+                        f"the row has {counted(len(row), 'cell')} and {first}. Correct the file.", line
                     )
                 yield line, (row + [""] * (self.width - len(row)))[: self.width]
 
 
-def _read_csv(paths: Sequence[Path], width: int, separator: str, quote: str) -> str:
+def _read_csv(paths: Sequence[Path], width: int, separator: str, quote: str, headed: bool) -> str:
     columns = ", ".join(f"c{index}: 'varchar'" for index in range(width))
     return (
-        f"read_csv({listed(paths)}, auto_detect = false, header = true, columns = {{{columns}}}, "
+        f"read_csv({listed(paths)}, auto_detect = false, header = {str(headed).lower()}, columns = {{{columns}}}, "
         f"delim = {quoted(separator)}, quote = '{quote}', escape = '{quote}', comment = '', strict_mode = true, "
         "compression = 'none', hive_partitioning = false, "
         f"max_line_size = {MOST_ROW_BYTES}, buffer_size = {_BUFFER})"
@@ -154,12 +158,13 @@ def header_at(rows: Sequence[Row]) -> int | None:
     return None
 
 
-def layout_of(path: Path, separator: str | None) -> Delimited | None:
+def layout_of(path: Path, separator: str | None, *, headed: bool = True) -> Delimited | None:
     """None for a file with nothing in it."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(_bounded(file), _FIRST_ROWS))
         while "".join(lines).count('"') % 2 and len(lines) < 1_000 and (more := list(islice(_bounded(file), 97))):
             lines += more
+    separator = separator and separator.replace("\\t", "\t")
     if lines and (named := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         separator, lines[0] = separator or named[1], "\n"
     candidates = [separator] if separator else [s for s in _SEPARATORS if any(s in line for line in lines)] or [","]
@@ -169,6 +174,10 @@ def layout_of(path: Path, separator: str | None) -> Delimited | None:
     if (above := header_at(rows)) is None:
         return None
     check_columns(len(rows[above]))
+    if not headed:
+        above = next(index for index, row in enumerate(rows) if _reach(row))
+        names = tuple(f"column{place + 1}" for place in range(len(rows[above])))
+        return Delimited(names, separator, above, headed=False)
     # Quoted cells tend to go without the space.
     spaces = [cell.startswith(" ") for row in rows[above + 1 :] for cell in row[1:] if cell]
     if sum(spaces) > len(spaces) / 2 and all(name.startswith(" ") for name in rows[above][1:]):

@@ -43,7 +43,7 @@ class DirectReader:
         return None if batch.problems else batch
 
     def _scan(self, dump: Dump, flag: int) -> Scan | None:
-        if not (schema := self._schema(dump.parts)):
+        if not (schema := self.schema(dump.parts)):
             return None
         stored = self.engine.dialect.stored(schema)
         if [name_key(column.name) for column in stored] != [name_key(column.name) for column in schema]:
@@ -51,7 +51,7 @@ class DirectReader:
         table = self.engine.read_remote(RemoteFiles(tuple(self.bucket.url(part.name) for part in dump.parts), schema))
         return Scan(dump.place, [dump.moment], table, stored, flag_value(flag)) if table else None
 
-    def _schema(self, parts: Sequence[Part]) -> Schema | None:
+    def schema(self, parts: Sequence[Part]) -> Schema | None:
         """The columns of files that are all alike, and whose values need no mending."""
         if not all(
             PARQUET_NAME.search(part.name) and part.size > _ENDING and not labels_of(part.name) for part in parts
@@ -66,5 +66,5 @@ class DirectReader:
         return None
 
     def _fetch_footer(self, part: Part, path: Path) -> None:
-        length = int.from_bytes(self.bucket.tail(part.name, _ENDING)[:4], "little")
-        path.write_bytes(_MAGIC + (self.bucket.tail(part.name, length + _ENDING) if length < part.size else b""))
+        length = int.from_bytes(self.bucket.excerpt(part.name, -_ENDING)[:4], "little")
+        path.write_bytes(_MAGIC + (self.bucket.excerpt(part.name, -length - _ENDING) if length < part.size else b""))

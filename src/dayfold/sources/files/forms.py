@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dayfold.engines.duckdb import DuckDB
+from dayfold.model.days import DATE_ORDERS
 from dayfold.sources.files.patterns import MONTH_NAME
 from dayfold.sql import verbatim
 
 NESTED_SAMPLE = "\ufdd2"
-ORDERS = ("dmy", "mdy", "ymd")
 
 _WHOLE = "(?:0|[1-9][0-9]*)"
 _THOUSANDS = "-?[1-9][0-9]{0,2}"
@@ -98,7 +98,7 @@ def form_of(text: str) -> str:
         f"case when not contains({text}, ':') then 'date' "
         f"when regexp_matches({text}, ':.*{_ZONE}$') then 'timestamptz' else 'timestamp' end"
     )
-    dmy, mdy, ymd = (day_of(text, order) for order in ORDERS)
+    dmy, mdy, ymd = (day_of(text, order) for order in DATE_ORDERS)
     orders = f"concat(if({dmy} is null, '', ' dmy'), if({mdy} is null, '', ' mdy'))"
     number = {name: f"when {matches(text, regex)} then '{name}'" for name, regex in _NUMBERS.items()}
     sure = matches(text, f"(?:{_YEAR_FIRST}|{_NAMED}){_TIME_PART}")

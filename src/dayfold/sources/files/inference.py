@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from dayfold.model import types
+from dayfold.model.days import DATE_ORDERS
 from dayfold.model.types import INSTANTS, MOST_DIGITS, NUMBERS, Kind, Type
-from dayfold.sources.files.forms import NUMBER_FORMS, ORDERS, Form
+from dayfold.sources.files.forms import NUMBER_FORMS, Form
 
 # Few sizes, so that dumps' schemas repeat. Two numbers that fit 18 digits together are stored in half the space.
 _SIZES = (10, 19)
@@ -142,7 +143,7 @@ def _are_instants(names: Collection[str]) -> bool:
 
 def _orders(names: Collection[str]) -> set[str]:
     """The orders that read every value."""
-    possible = set(ORDERS)
+    possible = set(DATE_ORDERS)
     for words in map(str.split, names):
         if not {"iso", "any"} & set(words):
             possible &= {"dmy", "mdy"} if "any_last" in words else set(words)

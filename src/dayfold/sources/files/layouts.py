@@ -5,9 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from dayfold.engines.duckdb import DuckDB
 from dayfold.engines.duckdb.dialect import DuckDBDialect
+from dayfold.model.names import TableName
 from dayfold.model.types import Type
 
 DIALECT = DuckDBDialect()
@@ -33,6 +35,8 @@ class Cell:
     sample: str | None = None  # SQL for text to infer from, where the format says more than the value does
     bits: int = EVERY_DUMP  # the dumps that have this column
     nullable: bool = True
+    whole: "Cell | None" = None  # the file's own column, where this was made from it
+    shown: str | None = None  # SQL for the value as messages give it, where that is not `value`
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,13 @@ class Spread:
     rows: str  # SQL for a table or subquery
     cells: Sequence[Cell]
     faulty: int = 0  # the dumps in which some file needs a closer look
+    tables: Sequence[TableName] = ()  # scratch that `rows` reads
 
 
 class Layout(ABC):
     """All that a scan must know of a file. Files of equal layouts are read by one statement."""
+
+    has_fixed_columns: ClassVar[bool] = True  # so that a file's first rows show them all
 
     @property
     def mark(self) -> str | None:

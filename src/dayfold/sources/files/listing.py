@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -50,8 +50,12 @@ class Listing:
     def _shown(self) -> str:
         return f"{self.store.root}/".removeprefix(f"{Path.cwd()}/")
 
-    def dumps(self) -> list[Dump]:
-        parts = {part.name: part for part in self.store.walk(self._enters) if self._wants(part.name)}
+    def walk(self) -> Iterator[Part]:
+        """Data or not."""
+        return self.store.walk(self._enters)
+
+    def dumps(self, found: Iterable[Part] | None = None) -> list[Dump]:
+        parts = {part.name: part for part in (self.walk() if found is None else found) if self._wants(part.name)}
         try:
             moments = self._by_pattern(list(parts)) if self.pattern and self.pattern.has_date else self._found(parts)
         except UnclearError as error:

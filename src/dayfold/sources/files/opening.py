@@ -70,7 +70,7 @@ class Opener:
             return UnreadableError(f"it cannot be opened ({error.strerror}).")
 
     def _text(self, part: Part, path: Path, spare: Path) -> Ready | None:
-        separator = self.spec.separator and self.spec.separator.replace("\\t", "\t")
+        separator = self.spec.separator
         if head_of(path, 4) == b"PK\x03\x04":
             from dayfold.sources.files.sheets import as_csv
 
@@ -81,7 +81,7 @@ class Opener:
             if head and (_JSON.search(part.name) or re.match(rb'(\[\s*)?\{\s*"', head)):
                 by_line = bool(_JSON_LINES.search(part.name))
                 return self._ready(part, *records.opened(path, spare.with_suffix(".rows"), by_line=by_line))
-        if not (layout := delimited.layout_of(path, separator)):
+        if not (layout := delimited.layout_of(path, separator, headed=self.spec.header is not False)):
             return None
         ready = self._ready(part, path, layout)
         if layout.is_plain:
@@ -89,7 +89,7 @@ class Opener:
         tidy = replace(
             ready.scanned,
             path=layout.mended(path, spare.with_suffix(".rows")),
-            layout=delimited.Delimited(layout.header, layout.separator),
+            layout=delimited.Delimited(layout.header, layout.separator, headed=layout.headed),
         )
         return replace(ready, scanned=tidy)
 

@@ -57,6 +57,7 @@ def canonical(value: str) -> str:
 @dataclass(frozen=True)
 class Records(Layout):
     form: str  # DuckDB's word: `array`, or `unstructured` for one record after another
+    has_fixed_columns = False
 
     @property
     def width(self) -> int:
@@ -75,7 +76,7 @@ class Records(Layout):
         places, faulty = _keys(bench, rows)
         if not places:
             return Spread(rows, [], faulty)
-        pointers = ", ".join(quoted("/" + key.replace("~", "~0").replace("/", "~1")) for key in places)
+        pointers = ", ".join(map(_pointer, places))
         parsed = (
             f"select * exclude (c0), json_extract({_shielded('c0')}, [{pointers}])::varchar[] as members "
             f"from {rows} where seen & ~({faulty}::bigint) <> 0"
@@ -85,7 +86,7 @@ class Records(Layout):
         # A key has a cell for each place that it takes, so that a dump's order of columns is its own.
         placed = [(place, key, index, bits) for index, key in enumerate(places) for place, bits in places[key].items()]
         cells = [_cell(key, f"c{index}", bits) for _, key, index, bits in sorted(placed)]
-        return Spread(DIALECT.table(table), cells, faulty)
+        return Spread(DIALECT.table(table), cells, faulty, [table])
 
     def mended(self, path: Path, spare: Path) -> Path:
         if not is_utf8(path):
@@ -101,10 +102,13 @@ class Records(Layout):
 
     def line_of(self, bench: DuckDB, path: Path, name: str, value: str) -> int | None:
         def spellings(member: object) -> tuple[str, ...]:
-            return str(member), json.dumps(member, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+            nested = json.dumps(member, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+            return str(member).replace('"', ""), nested.replace('"', "")  # whole numbers were parsed as text
 
         whole = path.read_text(encoding="utf-8-sig", errors="replace")
-        starts = (start for start, _, record in _records(whole) if value in spellings(record.get(name)))
+        starts = (
+            start for start, _, record in _records(whole) if value.replace('"', "") in spellings(record.get(name))
+        )
         return next((whole.count("\n", 0, start) + 1 for start in starts), None)
 
 
@@ -149,6 +153,19 @@ def _cell(key: str, member: str, bits: int) -> Cell:
         sample=f"{start} {sample} when {is_nested} then '{NESTED_SAMPLE}' else {member} end",
         bits=bits,
     )
+
+
+def member_at(cell: Cell, steps: Sequence[str | int]) -> tuple[Cell, str]:
+    """What a cell of JSON text holds at a path, and SQL that is true where it has that path."""
+    text = f"cast({cell.value} as varchar)"
+    broken = f"error({quoted(f'{cell.name} is read from JSON that is broken: ')} || left({text}, 80))"
+    sound = f"case when json_valid({text}) then {text} when regexp_matches({text}, '^ *[\\[{{]') then {broken} end"
+    member = f"nullif(cast(json_extract({_shielded(sound)}, {_pointer(*steps)}) as varchar), 'null')"
+    return _cell(cell.name, member, cell.bits), f"json_exists({sound}, {_pointer(*steps)})"
+
+
+def _pointer(*steps: str | int) -> str:
+    return quoted("".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps))
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,6 +21,7 @@ _MACHINE_FAULT = re.compile("Out of Memory|No space left|Too many open files|INT
 _FEWEST_FOR_SHORTCUT = 3  # dumps; in fewer, too few rows repeat
 
 Files = Sequence[tuple[int, Ready]]  # each with the number of its dump
+Gather = Callable[[Files], str]  # a query for the rows to keep of files that share a layout
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,15 @@ class Scan:
 
 
 def raw_rows(files: Files) -> str:
-    """SQL for every row of files that share a layout: c0, c1, ..., then l0, l1, ... for their labels, and `seen`."""
+    """SQL for every row of files that share a layout: c0, c1, ..., their labels l0, l1, ..., `file_index`, `seen`."""
     opened = [file.scanned for _, file in files]
     layout = opened[0].layout
     columns = [f"c{index}" for index in range(layout.width)]
     for index in range(len(opened[0].labels)):
         values = ("null" if (value := file.labels[index][1]) is None else quoted(value) for file in opened)
         columns.append(f"([{', '.join(values)}]::varchar[])[file_index::bigint + 1] as l{index}")
-    return f"select {', '.join(columns)}, {_seen(files)} as seen from {layout.relation([f.path for f in opened])}"
+    columns += ["file_index", f"{_seen(files)} as seen"]
+    return f"select {', '.join(columns)} from {layout.relation([f.path for f in opened])}"
 
 
 def _seen(files: Files) -> str:
@@ -60,6 +62,7 @@ class Scanner:
     bench: DuckDB
     folder: Path
     problems: dict[int, str] = field(default_factory=dict)
+    gather: Gather | None = None  # in place of the distinct rows
 
     def scans(self, files: Files) -> Iterator[Scan]:
         groups: dict[object, list[tuple[int, Ready]]] = defaultdict(list)
@@ -94,7 +97,8 @@ class Scanner:
         return self.bench.scratch(verbatim(f"select {kept}, seen from ({piled})"))
 
     def _scan(self, files: Files) -> Scan:
-        first, table = files[0][1].scanned, self._pile(files)
+        first = files[0][1].scanned
+        table = self.bench.scratch(verbatim(self.gather(files))) if self.gather else self._pile(files)
         layout = first.layout
         spread = layout.spread(self.bench, DIALECT.table(table))
         inside = {name_key(cell.name) for cell in spread.cells}

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -11,28 +11,29 @@ from functools import reduce
 from pathlib import Path
 
 from dayfold.engines import Engine
-from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, widen, widen_schemas
 from dayfold.sources.base import CHUNK, Batch, Dump, Reading
 from dayfold.sources.files.batch import FileBatch
 from dayfold.sources.files.columns import BadDumpError, Typed, Typist, origins_of
 from dayfold.sources.files.direct import DirectReader
-from dayfold.sources.files.forms import ORDERS
+from dayfold.sources.files.direct_rows import DirectFile, read_directly
 from dayfold.sources.files.inference import Habits, resembled
 from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.listing import Listing
 from dayfold.sources.files.opening import Opener, Ready
 from dayfold.sources.files.parquet import Parquet
 from dayfold.sources.files.records import nested_types
-from dayfold.sources.files.scans import Files, Scanner
+from dayfold.sources.files.rows import Rows, every_row, first_rows
+from dayfold.sources.files.scans import Files, Gather, Scanner
+from dayfold.sources.files.shaping import lacking, shaped
 from dayfold.sources.files.store import Bucket
-from dayfold.sources.open import SourceSpec
+from dayfold.sources.open import SourceSpec, check_options
 
 
 class FileSource:
     def __init__(self, spec: SourceSpec, engine: Engine) -> None:
-        _check(spec)
+        check_options(spec)
         self._spec = spec
         self._engine = engine
         self._listing = Listing.of(spec.address)
@@ -76,6 +77,36 @@ class FileSource:
                 if batch and not self._changed(dumps):
                     return batch
             return self._read(dumps, *self._open(dumps, folder), reading, folder)
+
+    @contextmanager
+    def opened(self, dumps: Sequence[Dump], reading: Reading) -> Iterator[Callable[[Collection[datetime], bool], Rows]]:
+        """A function that reads every row of some of these dumps, and is told whether it may guess their types."""
+        names = {self._listing.place(part.name): part.name for dump in dumps for part in dump.parts}
+        with _spare_folder() as folder:
+            files, problems = self._open(dumps, folder)
+
+            def read(only: Collection[datetime], may_guess: bool) -> Rows:
+                chosen = [pair for pair in files if dumps[pair[0]].moment in only]
+                batch = self._read(
+                    dumps, chosen, dict(problems), reading, folder, first_rows if may_guess else every_row
+                )
+                columns = {number: typed for number, typed in batch.columns.items() if dumps[number].moment in only}
+                bad = {moment: problem for moment, problem in batch.problems.items() if moment in only}
+                return Rows(self._engine.workbench, batch.moments, names, batch.scans, columns, bad, may_guess)
+
+            yield read
+
+    def read_directly(self, dump: Dump, reading: Reading) -> list[DirectFile] | None:
+        """Every row of a dump as the engine read it from the object store, if it can."""
+        store, engine = self._listing.store, self._engine
+        if not isinstance(store, Bucket) or not engine.reads_stores:
+            return None
+        with _spare_folder() as folder:
+            return read_directly(DirectReader(engine, store, folder), self._spec, dump, reading)
+
+    def changed(self, dumps: Sequence[Dump]) -> dict[datetime, str]:
+        """The dumps that are no longer as they were listed, each with its problem."""
+        return {dumps[number].moment: problem for number, problem in self._changed(dumps).items()}
 
     def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
         described: dict[datetime, Schema | str] = {}
@@ -125,10 +156,20 @@ class FileSource:
         return files, problems
 
     def _read(
-        self, dumps: Sequence[Dump], files: Files, problems: dict[int, str], reading: Reading, folder: Path
+        self,
+        dumps: Sequence[Dump],
+        files: Files,
+        problems: dict[int, str],
+        reading: Reading,
+        folder: Path,
+        gather: Gather | None = None,
     ) -> FileBatch:
         bench = self._engine.workbench
-        scans = list(Scanner(bench, folder, problems).scans(files))
+        scans = []
+        for scan in Scanner(bench, folder, problems, gather).scans(files):
+            scans.append(shaped(bench, scan, self._spec, reading))
+            for number, problem in lacking(scan, scans[-1], reading):
+                problems.setdefault(number, problem)
         problems |= self._changed(dumps)
         habits = Habits(self._spec.decimal, self._spec.date_order)
         typist = Typist(bench, reading, habits, [origins_of(bench, scan, reading) for scan in scans])
@@ -156,18 +197,3 @@ class FileSource:
 def _spare_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
         yield Path(folder)
-
-
-def _check(spec: SourceSpec) -> None:
-    if spec.day_column:
-        raise UsageError("--day-column is for a table: source. Files take their days from their names.")
-    if spec.decimal not in (None, ".", ","):
-        raise UsageError(f"--decimal takes . or , and not {spec.decimal!r}.")
-    if spec.date_order not in (None, *ORDERS):
-        raise UsageError(f"--date-order takes one of {', '.join(ORDERS)}, and not {spec.date_order!r}.")
-    if spec.separator is not None and not re.fullmatch(r'[^"\r\n\0]|\\t', spec.separator):
-        raise UsageError(f"--separator takes one character or \\t, and not {spec.separator!r}.")
-    try:
-        b" ".decode(spec.encoding or "utf-8", errors="ignore")
-    except (LookupError, ValueError):
-        raise UsageError(f"{spec.encoding!r} is not an encoding. Try cp932, big5, gb18030 or cp1252.") from None

@@ -144,11 +144,11 @@ class Bucket:
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def tail(self, name: str, size: int) -> bytes:
-        """A file's last bytes, or none if it is gone."""
+    def excerpt(self, name: str, start: int, end: int | None = None) -> bytes:
+        """A slice of a file, or nothing if it is gone."""
         with self._translated():
             try:
-                return bytes(self._system.cat_file(self.url(name), start=-size))
+                return bytes(self._system.cat_file(self.url(name), start=start, end=end))
             except FileNotFoundError:
                 return b""
 

@@ -1,0 +1,76 @@
+"""Loading a project's feeds."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from dayfold.engines import Access, Session, connect
+from dayfold.feeds.plan import Choice
+from dayfold.feeds.results import FeedResult, LoadError, LoadResult, LoadWaitingError
+from dayfold.feeds.together import Job, load_all, script_all
+from dayfold.model.days import DayLike, Span, span_between, span_of
+from dayfold.model.errors import UsageError
+from dayfold.model.events import Listener, unheard
+from dayfold.project.kind import Nodes
+from dayfold.project.loader import load_project
+
+__all__ = ["FeedResult", "LoadError", "LoadResult", "LoadWaitingError", "load"]
+
+Days = DayLike | Sequence[DayLike]
+
+
+def load(
+    *feeds: str,
+    latest: bool = False,
+    day: Days = (),
+    from_: DayLike | None = None,
+    to: DayLike | None = None,
+    force: bool = False,
+    accept: Days = (),
+    dry_run: bool = False,
+    threads: int = 4,
+    project: str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    db: str | os.PathLike[str] | None = None,
+    listener: Listener = unheard,
+) -> LoadResult:
+    """Load the new and changed days of a project's feeds, or of those named.
+
+    A feed may bring its own days, as in `customers=20230813,20230901..20230905` or `orders=latest`. After all else is
+    loaded, a failed day raises LoadError and a missing one LoadWaitingError. Both hold the result.
+    """
+    days = [*_spans(day), *([span_between(from_, to)] if from_ or to else [])]
+    if latest and days:
+        raise UsageError("--latest cannot go with --day, --from or --to.")
+    if threads < 1:
+        raise UsageError("--threads is at least 1.")
+    loaded = load_project(project, target)
+    jobs = _jobs(loaded.nodes.of_kind("feed"), feeds, Choice(days, latest, force, _spans(accept)))
+    session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener, offline=dry_run)
+    connecting = partial(connect, db or loaded.settings.db, session)
+    with connecting() as engine:
+        result = script_all(engine, jobs) if dry_run else load_all(engine, jobs, connecting, threads)
+    return result.checked()
+
+
+def _jobs(feeds: Nodes, named: Sequence[str], usual: Choice) -> list[Job]:
+    if not feeds:
+        raise UsageError("The project has no feeds. Add feeds/NAME.yml, or let `dayfold feeds infer` write them.")
+    choices: dict[str, Choice] = {} if named else {node.name: usual for node in feeds}
+    for text in named:
+        name, has_days, days = text.partition("=")
+        words = [word.strip() for word in days.split(",") if word.strip()]
+        if has_days and not words:
+            raise UsageError(f"{text} names no day. Write {name}=20240304, or {name} alone.")
+        own = replace(usual, days=_spans([word for word in words if word != "latest"]), latest="latest" in words)
+        node, choice = feeds.named(name, "feed"), own if has_days else usual
+        before = choices.get(node.name, replace(choice, days=()))
+        choices[node.name] = replace(choice, days=[*before.days, *choice.days], latest=before.latest or choice.latest)
+    return [Job(feeds.named(name).spec, choice) for name, choice in choices.items()]
+
+
+def _spans(days: Days) -> list[Span]:
+    """Text may hold several days with commas, and a range as FIRST..LAST."""
+    words = [word for day in ([days] if isinstance(days, DayLike) else days) for word in str(day).split(",")]
+    return [span_between(*word.split("..", 1)) if ".." in word else span_of(word) for word in words]

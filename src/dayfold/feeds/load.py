@@ -1,0 +1,274 @@
+"""Loading a feed's wanted days. Days are committed together where they can be, and alone where one of them is bad."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from dayfold.engines import Access, Engine, Transactional
+from dayfold.feeds.plan import Choice, arrivals, fingerprint, plan
+from dayfold.feeds.results import FeedResult
+from dayfold.feeds.spec import FeedSpec
+from dayfold.feeds.table import KIND, RawTable, UnfitError
+from dayfold.feeds.writing import Counts, FromStore, FromWorkbench, Incoming, Staged, dates
+from dayfold.ledger import Change, Entry, Ledger, Record, Status
+from dayfold.model.days import label
+from dayfold.model.errors import EngineError
+from dayfold.model.events import Progress
+from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
+from dayfold.model.types import Kind, Schema
+from dayfold.schemas import DriftError, Watch
+from dayfold.sources import CHUNK, Dump
+from dayfold.sources.files import FileSource
+from dayfold.sources.files.direct_rows import MOST_FILES
+from dayfold.sources.files.rows import Rows
+
+CHUNK_BYTES = 2**29  # of the files that are open at once
+
+# The reader's messages name the command line's options.
+_OPTIONS = {
+    r"--(encoding|separator|decimal|sheet)\b": r"the format's `\1`",
+    "--date-order": "the format's `date_order`",
+    "--type": "`types`",
+    r"--rename '?([^=]+)=([^' .]+)'?": r"`rename: {\1: \2}`",
+}
+
+
+def load(engine: Engine, spec: FeedSpec, choice: Choice) -> FeedResult:
+    """A day that is bad or missing is in the result, and raises nothing."""
+    ledger, name = Ledger(engine), engine.resolve(spec.table)
+    with ledger.writing(ledger.node_of(name)) as record:
+        found = arrivals(spec)
+        loader = _Loader(spec, choice, ledger, record, RawTable.claim(engine, name, record), found.ready)
+        loader.forget_lost_days()
+        failed = {day.date() for day, entry in loader.record.latest.items() if entry.status is not Status.DONE}
+        todo = plan(
+            spec, found, {day.date(): e.fingerprint for day, e in loader.record.standing.items()}, failed, choice
+        )
+        loader.load(todo.wanted)
+        # Days that were read as numbers or dates get their own spelling back when a column turns to text.
+        asked = {*todo.unchanged, *loader.result.loaded}
+        while stale := [dump for dump in found.ready if dump.moment in asked and loader.is_outdated(dump)]:
+            loader.load(stale)
+    unchanged = [day for day in todo.unchanged if day not in loader.result.loaded]
+    return replace(loader.result, unchanged=unchanged, missing=todo.missing)
+
+
+class _DayError(Exception):
+    """Some of the days that were tried together cannot be written. Nothing was."""
+
+
+@dataclass
+class _Loader:
+    spec: FeedSpec
+    choice: Choice
+    ledger: Ledger
+    record: Record
+    table: RawTable
+    dumps: Sequence[Dump]  # all that are there
+    result: FeedResult = field(init=False)
+    _setbacks: list[Entry] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.engine = self.table.engine
+        self.is_dry = self.engine.session.access is Access.DRY_RUN
+        self.source = FileSource(self.spec.source, self.engine)
+        self.result = FeedResult(self.spec.name, str(self.table.name))
+
+    def forget_lost_days(self) -> None:
+        if self.record.standing and not self.table.schema:
+            self._note([Entry(day, Status.DROPPED, reason="the table was gone") for day in self.record.standing])
+
+    def is_outdated(self, dump: Dump) -> bool:
+        entry = self.record.standing.get(dump.moment)
+        return bool(entry and not entry.fingerprint and dump.moment not in self.result.failed)
+
+    def load(self, wanted: Sequence[Dump]) -> None:
+        whole = [dump for dump in wanted if not self._has_lost_files(dump)]
+        self.result.incomplete.extend(sorted({dump.moment for dump in wanted} - {dump.moment for dump in whole}))
+        done = 0
+        for chunk in _chunks(whole):
+            self.engine.session.listener(Progress(self.spec.name, "loading days", done, len(whole)))
+            if rest := self._load_from_store(chunk):
+                with self.source.opened(rest, self.spec.reading) as read:
+                    self._load_from_workbench(read, rest, may_guess=True)
+            self._note(self._setbacks)
+            self._setbacks, done = [], done + len(chunk)
+        self.engine.session.listener(Progress(self.spec.name, "loading days", done, done))
+
+    def _has_lost_files(self, dump: Dump) -> bool:
+        """Files that are cleared away must not take their rows along."""
+        entry = self.record.standing.get(dump.moment)
+        is_fewer = entry is not None and _parts(dump).items() < entry.detail["parts"].items()
+        return is_fewer and not self.choice.accepts(dump.moment) and not self.is_outdated(dump)
+
+    def _load_from_store(self, dumps: Sequence[Dump]) -> Sequence[Dump]:
+        """Returns the days that the engine could not read by itself."""
+        files = {}
+        for dump in dumps:
+            if not (read := self.source.read_directly(dump, self.spec.reading)):
+                break
+            files[dump.moment] = read
+        try:
+            if files:
+                self._write(FromStore(files), dumps[: len(files)])
+        except _DayError:
+            return dumps
+        return dumps[len(files) :]
+
+    def _load_from_workbench(
+        self, read: Callable[[Collection[datetime], bool], Rows], dumps: Sequence[Dump], *, may_guess: bool
+    ) -> None:
+        try:
+            rows = read({dump.moment for dump in dumps}, may_guess)
+        except EngineError as error:
+            for dump in dumps if len(dumps) > 1 else ():
+                self._load_from_workbench(read, [dump], may_guess=may_guess)
+            if len(dumps) == 1:
+                self._fail(dumps[0], f"{dumps[0].place}: {str(error).splitlines()[0]}", Status.FAILED)
+            return
+        with closing(rows):
+            errors = self._write_each(FromWorkbench(rows), [dump for dump in dumps if dump.moment in rows.schemas])
+        for dump in (dump for dump in dumps if dump.moment in rows.problems or dump.moment in errors):
+            cause = errors[dump.moment].__cause__ if dump.moment in errors else None
+            if dump.moment in rows.guessed and not isinstance(cause, DriftError):
+                self._load_from_workbench(read, [dump], may_guess=False)
+            elif isinstance(cause, EngineError):
+                self._fail(dump, f"{dump.place}: {cause}", Status.FAILED)
+            else:
+                self._fail(dump, str(cause or rows.problems[dump.moment]), Status.HELD)
+
+    def _write_each(self, incoming: Incoming, dumps: Sequence[Dump]) -> dict[datetime, _DayError]:
+        """Halve the days until those that cannot be written stand alone."""
+        try:
+            if dumps:
+                self._write(incoming, dumps)
+        except _DayError as error:
+            if len(dumps) == 1:
+                return {dumps[0].moment: error}
+            half = len(dumps) // 2
+            return self._write_each(incoming, dumps[:half]) | self._write_each(incoming, dumps[half:])
+        return {}
+
+    def _write(self, incoming: Incoming, dumps: Sequence[Dump]) -> None:
+        engine, days = self.engine, [dump.moment for dump in dumps]
+        schemas = {day: schema for day, schema in incoming.schemas.items() if day in days}
+        if not self.record.kind:
+            self._note([])  # the table is known to be this feed's before it is made
+        is_committing = False
+        try:
+            self._check_names(schemas.values(), dumps[0])
+            table = self.table.holding(self.spec, schemas, self.record.standing)
+            self.table.check_floats(table, dates(days))
+            entries = [*self._outdated(table, days), *(self._entry(dump, schemas[dump.moment]) for dump in dumps)]
+            watch = Watch.over(engine, str(table.name), self.source, self.dumps, self.spec.reading)
+            review = watch.stopping(self.spec.on_drift, self.choice.accept).review(engine, self.record, entries)
+            change = self._change(table, incoming.bound_for(table, days), dumps, entries)
+            is_committing = True
+            record = self._scripted(change) if self.is_dry else review.commit(self.ledger, change)
+        except (EngineError, UnfitError, DriftError) as error:
+            # Without a transaction, a commit that broke off is left for the next run to finish.
+            if is_committing and not isinstance(engine, Transactional):
+                raise
+            raise _DayError from error
+        self.record, self.table = record, replace(table, is_scripted=self.is_dry)
+        self.result.loaded.update({day: record.standing[day].rows for day in days})
+        self.result.schema_changes.extend(
+            change for change in review.changes if change.day in days and change not in self.result.schema_changes
+        )
+
+    def _change(
+        self, table: RawTable, rows: Staged | Callable[[], Counts], dumps: Sequence[Dump], entries: Sequence[Entry]
+    ) -> Change:
+        days = dates([dump.moment for dump in dumps])
+
+        def confirmed(counts: Counts) -> list[Entry]:
+            self._check_read(dumps, counts)
+            return [replace(entry, rows=counts.get(entry.day, entry.rows)) for entry in entries]
+
+        if isinstance(rows, Staged):
+            counted = confirmed(rows.counts)
+            return Change(KIND, table.settings, counted, [*self.table.become(table, days), rows.publication])
+
+        def work() -> list[Entry]:
+            for rewrite in self.table.become(table, days):
+                self.engine.publish(rewrite)
+            return confirmed(rows())
+
+        return Change(KIND, table.settings, entries, work=work)
+
+    def _check_read(self, dumps: Sequence[Dump], counts: Counts) -> None:
+        for problem in self.source.changed(dumps).values():
+            raise UnfitError(problem)
+        for dump in () if self.is_dry else dumps:
+            before = self.record.standing.get(dump.moment)
+            if before and before.rows and not counts[dump.moment] and not self.choice.accepts(dump.moment):
+                accept = f"If that is right, add --accept {label(dump.moment)}."
+                raise UnfitError(f"{dump.place}: it has no rows, and would replace {before.rows:,}. {accept}")
+
+    def _check_names(self, schemas: Collection[Schema], dump: Dump) -> None:
+        reading = self.spec.reading
+        names = {name_key(reading.renamed(column.name)) for schema in set(schemas) for column in schema}
+        for taken in names & set(LOAD_COLUMNS):
+            raise UnfitError(f"{dump.place}: {taken} is a column that dayfold adds. Give the files' own a `rename`.")
+        # A column may come later, but a name that is nearly another's is more likely a slip.
+        known = names | {name_key(column.name) for column in self.table.schema}
+        for declared in () if reading.picks else reading.types.keys() - known:
+            if hint := did_you_mean(declared, names - reading.types.keys() - reading.renames.keys()):
+                raise UnfitError(f"{dump.place}: `types` names {declared}, and there is no such column.{hint}")
+
+    def _entry(self, dump: Dump, columns: Schema) -> Entry:
+        detail = {"parts": _parts(dump), "spec": self.spec.digest}
+        return Entry(
+            dump.moment, Status.DONE, fingerprint(self.spec, dump), 0, dump.size, columns=columns, detail=detail
+        )
+
+    def _outdated(self, table: RawTable, days: Collection[datetime]) -> Iterator[Entry]:
+        """The entries, without their fingerprints, of the days that lose their own spelling as the table changes."""
+        texts = self.table.turned_to_text(table)
+        for dump in (dump for dump in self.dumps if texts and dump.moment not in days):
+            entry = self.record.standing.get(dump.moment)
+            if entry and entry.fingerprint == fingerprint(self.spec, dump):
+                columns = self.spec.reading.applied(entry.columns)
+                if any(name_key(c.name) in texts and c.inferred not in (None, Kind.NULL) for c in columns):
+                    yield replace(entry, fingerprint="")
+
+    def _fail(self, dump: Dump, reason: str, status: Status) -> None:
+        for option, spelled in _OPTIONS.items():
+            reason = re.sub(option, spelled, reason)
+        self.result.failed[dump.moment] = reason
+        entry = Entry(dump.moment, status, fingerprint(self.spec, dump), size=dump.size, reason=reason)
+        last = self.record.latest.get(dump.moment)
+        if not last or (last.status, last.fingerprint, last.reason) != (status, entry.fingerprint, reason):
+            self._setbacks.append(entry)
+
+    def _note(self, entries: Sequence[Entry]) -> None:
+        change = Change(KIND, self.record.settings, entries)
+        if entries or not self.record.kind:
+            self.record = self._scripted(change) if self.is_dry else self.ledger.commit(self.record, change)
+
+    def _scripted(self, change: Change) -> Record:
+        """A dry run leaves the ledger out of its SQL, which may be pasted into a database that it has not seen."""
+        entries = change.entries
+        for publication in change.publications:
+            self.engine.publish(publication)
+        if change.work and isinstance(self.engine, Transactional):
+            with self.engine.transaction():
+                entries = change.work()
+        return replace(self.record, kind=KIND, entries=(*self.record.entries, *entries))
+
+
+def _parts(dump: Dump) -> Mapping[str, str]:
+    return {part.name: part.stamp for part in dump.parts}
+
+
+def _chunks(dumps: Sequence[Dump]) -> Iterator[Sequence[Dump]]:
+    start = size = files = 0
+    for end, dump in enumerate(dumps):
+        size, files = size + dump.size, files + len(dump.parts)
+        if end > start and (end - start == CHUNK or size > CHUNK_BYTES or files > MOST_FILES):
+            yield dumps[start:end]
+            start, size, files = end, dump.size, len(dump.parts)
+    if dumps:
+        yield dumps[start:]

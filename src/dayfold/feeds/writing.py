@@ -1,0 +1,110 @@
+"""The three ways by which days' rows reach a table. Each gives the ledger a change to commit."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Protocol
+
+from dayfold.engines import Publication, Transactional
+from dayfold.feeds.table import RawTable, UnfitError
+from dayfold.model.days import utc_now
+from dayfold.model.names import name_key
+from dayfold.model.types import Column, Schema, widen_schemas
+from dayfold.sources.files.direct_rows import DirectFile, surely_fits
+from dayfold.sources.files.rows import Rows
+from dayfold.sources.piles import numbered
+from dayfold.sql import Sql, any_of, convert, literal, name, null, own, sql, union_all
+
+Counts = Mapping[datetime, int]
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Rows that wait in the engine's scratch tables."""
+
+    publication: Publication
+    counts: Counts
+
+
+class Incoming(Protocol):
+    """The rows of some days, wherever they are now."""
+
+    @property
+    def schemas(self) -> Mapping[datetime, Schema]: ...
+
+    def bound_for(self, table: RawTable, days: Sequence[datetime]) -> Staged | Callable[[], Counts]:
+        """The rows staged, or a function that replaces those days within a transaction."""
+
+
+def dates(days: Sequence[datetime]) -> list[date]:
+    return [day.date() for day in days]
+
+
+@dataclass(frozen=True)
+class FromWorkbench:
+    rows: Rows
+
+    @property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        return self.rows.schemas
+
+    def bound_for(self, table: RawTable, days: Sequence[datetime]) -> Staged | Callable[[], Counts]:
+        if isinstance(engine := table.engine, Transactional):
+            return lambda: self._poured(engine, table, days)
+        bench = engine.workbench
+        scratch = bench.scratch(self.rows.query(table.schema, days, utc_now()))
+        try:
+            day = own(f"c{table.day_index}")
+            counts = dict(bench.fetch(sql("select :day, count(*) from :rows group by 1", day=day, rows=scratch)))
+            taken = engine.take(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))
+        finally:
+            bench.drop(scratch)
+        return Staged(table.replacing(dates(days), taken), {day: counts.get(day.date(), 0) for day in days})
+
+    def _poured(self, engine: Transactional, table: RawTable, days: Sequence[datetime]) -> Counts:
+        """A large day has a statement of its own, which counts its rows. The small ones share one."""
+        now, counts = utc_now(), {day: self.rows.counts[day] for day in days if day not in self.rows.guessed}
+        nothing = sql("select :cells where false", cells=numbered([null(column.type) for column in table.schema]))
+        engine.publish(table.replacing(dates(days), nothing))
+        if counts:
+            engine.pour(table.name, table.stored, self.rows.query(table.schema, counts, now))
+        for day in (day for day in days if day in self.rows.guessed):
+            counts[day] = engine.pour(table.name, table.stored, self.rows.query(table.schema, [day], now))
+        return counts
+
+
+@dataclass(frozen=True)
+class FromStore:
+    """Files that the engine has read from the object store."""
+
+    files: Mapping[datetime, Sequence[DirectFile]]
+
+    @property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        def joined(schemas: list[Schema]) -> Schema:
+            return schemas[0] if len(set(schemas)) == 1 else widen_schemas(schemas)
+
+        return {day: joined([file.schema for file in files]) for day, files in self.files.items()}
+
+    def bound_for(self, table: RawTable, days: Sequence[datetime]) -> Staged:
+        engine, now = table.engine, utc_now()
+        rows = union_all(_select(file, table.schema, day, now) for day in days for file in self.files[day])
+        counting = sql("select :day, count(*) from :rows as r group by 1", day=own(f"c{table.day_index}"), rows=rows)
+        counts = dict(engine.fetch(counting)) if engine.fills_scratch else {}
+        return Staged(table.replacing(dates(days), rows), {day: counts.get(day.date(), 0) for day in days})
+
+
+def _select(file: DirectFile, schema: Schema, day: datetime, now: datetime) -> Sql:
+    constants = {"_day": literal(day.date()), "_file": literal(file.name), "_loaded_at": literal(now)}
+
+    def value(column: Column) -> Sql:
+        if stored := file.stored.get(key := name_key(column.name)):
+            if stored.type.kind is not column.type.kind and not surely_fits(stored.type, column.type):
+                raise UnfitError(f"the values of {column.name} must be looked at before they are cast.")
+            return convert(name(stored.name), stored.type, column.type)
+        return constants.get(key, null(column.type))
+
+    # The workbench passes over a line of text that has no values.
+    filled = any_of(sql(":cell is not null", cell=name(column.name)) for column in file.texts)
+    template = "select :values from :file as dayfold_file" + (" where :filled" if file.texts else "")
+    return sql(template, values=numbered([value(column) for column in schema]), file=file.table, filled=filled)
