@@ -24,7 +24,7 @@ Path("models/members.sql").write_text(f"""
     from read_parquet('{source}/{{{{ start_ds | replace("-", "") }}}}/*.parquet')
     JINJA_END;""")
 
-gateway = GatewayConfig(connection=DuckDBConnectionConfig(database="out.duckdb"))
+gateway = GatewayConfig(connection=DuckDBConnectionConfig(database="replay.duckdb"))
 context = Context(paths=".", config=Config(gateways=gateway, model_defaults=ModelDefaultsConfig(dialect="duckdb")))
 context.plan(execution_time=days[-1] + (days[1] - days[0]), auto_apply=True, no_prompts=True, skip_tests=True)
 print(context.fetchdf("select count(*) from history.members").iloc[0, 0])
