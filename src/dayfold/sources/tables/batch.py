@@ -11,7 +11,7 @@ from dayfold.model.types import TEXT, Column, Schema
 from dayfold.sources.base import Reading
 from dayfold.sources.piles import Pile, combine, condensed, numbered
 from dayfold.sources.tables.declared import Declaration
-from dayfold.sql import Sql, convert, name, null, sql, union_all
+from dayfold.sql import Sql, convert, name, null, sql, union_all, verbatim
 
 
 @dataclass(frozen=True)
@@ -71,14 +71,15 @@ class TableBatch:
         dialect = self._engine.dialect
         return Declaration(column, self._reading.types.get(self._key(column), dialect.groupable(column.type)), dialect)
 
-    def _cells(self, present: Schema, wanted: Schema) -> list[Sql]:
+    def _cells(self, present: Schema, wanted: Schema) -> Sql:
+        """Printed at once, since every shard of a shape repeats them."""
         found = {self._key(column): self._declaration(column) for column in present}
 
         def value(column: Column) -> Sql:
             given = found.get(name_key(column.name))
             return convert(given.value(), given.type, column.type) if given else null(column.type)
 
-        return numbered([value(column) for column in wanted])
+        return verbatim(", ".join(map(self._engine.dialect.render, numbered([value(column) for column in wanted]))))
 
     def _clash(self, scan: Scan) -> str | None:
         first: dict[str, Column] = {}
