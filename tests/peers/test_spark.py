@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import SparkSession
 
+import dayfold
 from dayfold.engines import Access, Listed, Publication, Session, Whole, connect, lease
 from dayfold.engines.remote import CsvLayout, RemoteFiles
 from dayfold.engines.spark import engine as spark_engine
@@ -239,12 +240,12 @@ def test_the_command_line_starts_a_spark_whose_tables_last(tmp_path):
     (tmp_path / "m").mkdir()
     (tmp_path / "m/20240101.csv").write_text("id,plan\n1,free\n")
 
-    def dayfold(*arguments):
+    def run(*arguments):
         command = [Path(sys.executable).with_name("dayfold"), *arguments, "--db", db]
         return subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
 
-    dayfold("fold", "m", "--key", "id")
-    assert json.loads(dayfold("asof", "m_history", "2024-01-01", "--format", "json")) == [{"id": 1, "plan": "free"}]
+    run("fold", "m", "--key", "id")
+    assert json.loads(run("asof", "m_history", "2024-01-01", "--format", "json")) == [{"id": 1, "plan": "free"}]
 
 
 def test_a_dead_writers_lock_lapses_and_its_scratch_goes(lake, monkeypatch):
@@ -257,3 +258,11 @@ def test_a_dead_writers_lock_lapses_and_its_scratch_goes(lake, monkeypatch):
             assert rerun.describe(left) is None
             with pytest.raises(BusyError):
                 claim.check()
+
+
+def test_a_map_in_a_file_is_folded_as_json(lake, tmp_path):
+    for day, value in ((1, 1), (2, 2)):
+        tags = pa.array([[("a", value)]], pa.map_(pa.string(), pa.int64()))
+        pq.write_table(pa.table({"id": [1], "tags": tags}), tmp_path / f"2024010{day}.parquet")
+        dayfold.fold(tmp_path, "id", db=lake.db, into=lake["h"])
+    assert lake.rows("h", "tags") == Counter([('{"a":1}',), ('{"a":2}',)])
