@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import dayfold
+from tests import model
 from tests.series import day
 
 
@@ -135,3 +136,24 @@ def test_a_dry_run_writes_nothing_and_its_sql_does_the_work(series):
     before = series.db.read_bytes()
     assert series.fold(dry_run=True).folded == [day(3)]
     assert series.db.read_bytes() == before
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_an_ignored_column_that_changes_daily_keeps_each_versions_first_value(series, suffix):
+    def rows(number):
+        present = [key for key in range(6) if (key + number) % 7]
+        return [{"id": key, "v": (key + number) // 4 % 2, "stamp": number * 10 + key} for key in present]
+
+    dumps = {number: rows(number) for number in range(1, 13)}
+    dumps[3].append(dumps[3][0])
+    dumps[5].append({**dumps[5][0], "stamp": 0})
+    dumps[10][1]["stamp"] = Decimal("0.5") if suffix == "csv" else 0
+    for number, dump in dumps.items():
+        series.write_rows(number, ["id", "v", "stamp"], dump)
+        if suffix == "parquet":
+            series.path(number).unlink()
+            pq.write_table(pa.Table.from_pylist(dump), series.path(number, "p.parquet"))
+    assert [held.day for held in series.fold(ignore_cols="stamp", skip_bad=True).held] == [day(5)]
+    good = {day(number): dump for number, dump in dumps.items() if number != 5}
+    assert series.stored() == model.expected(good, ["id"], tracked=["v"])
+    assert series.query("select distinct typeof(stamp) like 'DECIMAL%' from members_history") == [(suffix == "csv",)]

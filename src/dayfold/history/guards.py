@@ -9,7 +9,7 @@ from dayfold.history.chunk import Chunk
 from dayfold.history.layout import Layout
 from dayfold.model.errors import counted
 from dayfold.model.types import TEXT
-from dayfold.sources.piles import condensed
+from dayfold.sources.piles import condensed, total_of_bits
 from dayfold.sql import Sql, all_of, convert, own, phrase, sql, union_all
 
 _EXAMPLES = 3
@@ -37,11 +37,10 @@ def examine(engine: Engine, layout: Layout, chunk: Chunk) -> tuple[Chunk, dict[d
 
 
 def _per_key(layout: Layout, chunk: Chunk) -> Sql:
-    """Two rows of one key share a dump exactly when adding their bits carries."""
     return sql(
-        """select :key, :seen as seen,
-                  case when sum(cast(seen as decimal(20, 0))) <> :seen then 1 else 0 end as clash
+        """select :key, :seen as seen, case when :total <> :seen then 1 else 0 end as clash
            from :pile as p group by :key""",
+        total=total_of_bits(own("seen", "p")),
         key=layout.key_cells(),
         seen=phrase("bit_or", own("seen", "p")),
         pile=chunk.table,

@@ -1,7 +1,7 @@
 """Reading dumps and judging them, before anything is written."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from dayfold.engines import Engine
@@ -13,6 +13,8 @@ from dayfold.model.days import label
 from dayfold.model.events import Progress
 from dayfold.model.types import Schema, position
 from dayfold.sources import CHUNK, Batch, DatedSource, Dump
+from dayfold.sources.piles import mask
+from dayfold.sources.thinning import Thinner
 
 _SHRINKS_FROM = 100
 
@@ -29,6 +31,7 @@ class BadDump:
 class _Scan:
     batch: Batch
     moments: list[datetime]
+    thinner: Thinner | None
     made_for: tuple[Schema, list[datetime]] | None = None
     chunk: Chunk | None = None
 
@@ -41,6 +44,7 @@ class Intake:
     source: DatedSource
     spec: HistorySpec
     node: str
+    folded: Collection[datetime] | None = None  # the dumps that the history holds; needed for thinning
     dumps: dict[datetime, Dump] = field(default_factory=dict)
     schemas: dict[datetime, Schema] = field(default_factory=dict)
     census: dict[datetime, Census] = field(default_factory=dict)
@@ -55,16 +59,29 @@ class Intake:
         ordered = sorted(dumps, key=lambda dump: dump.moment)
         for start in range(0, len(ordered), CHUNK):
             self.engine.session.listener(Progress(self.node, "reading dumps", start, len(ordered)))
-            some = ordered[start : start + CHUNK]
-            batch = self.source.read(some, self.spec.reading)
-            self._scans.append(_Scan(batch, [dump.moment for dump in some]))
-            self.dumps.update({dump.moment: dump for dump in some})
-            self.schemas.update(batch.schemas)
-            for moment, problem in batch.problems.items():
-                self.condemn(moment, problem)
+            self._scans.append(self._scan(ordered[start : start + CHUNK]))
+
+    def _scan(self, dumps: Sequence[Dump]) -> _Scan:
+        moments = [dump.moment for dump in dumps]
+        others = {*(self.folded or ()), *self.good} - set(moments)
+        is_unbroken = self.folded is not None and not any(moments[0] < other < moments[-1] for other in others)
+        thinner = Thinner(self.spec.key, self.spec.tracks) if is_unbroken else None
+        batch = self.source.read(dumps, replace(self.spec.reading, thinner=thinner))
+        self.dumps.update(zip(moments, dumps, strict=True))
+        self.schemas.update(batch.schemas)
+        for moment, problem in batch.problems.items():
+            self.condemn(moment, problem)
+        return _Scan(batch, moments, thinner)
+
+    def _without_spoiled(self, scan: _Scan) -> _Scan:
+        """A thinned run has its first dump's values, which must not be those of a bad one."""
+        good = [self.dumps[moment] for moment in scan.moments if moment not in self.bad]
+        spoiled = mask(bit for bit, moment in enumerate(scan.moments) if moment in self.bad)
+        return self._scan(good) if good and scan.thinner and scan.thinner.bits & spoiled else scan
 
     def chunks(self, layout: Layout) -> list[Chunk]:
         """The dumps not yet found bad, in a layout that holds them, each counted in `census`."""
+        self._scans = [self._without_spoiled(scan) for scan in self._scans]
         for done, scan in enumerate(self._scans):
             good = [moment for moment in scan.moments if moment not in self.bad]
             if scan.made_for == (layout.schema, good):

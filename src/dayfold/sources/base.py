@@ -9,6 +9,7 @@ from typing import Protocol
 
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
 from dayfold.model.types import Schema, Type
+from dayfold.sources.thinning import Thinner
 
 # The dumps read at once. Each takes a bit of a signed 64-bit integer, with room left to shift by one.
 CHUNK = 62
@@ -56,6 +57,7 @@ class Reading:
     types: Mapping[str, Type] = field(default_factory=dict)
     keys: frozenset[str] = frozenset()  # numbers only if they print back as written
     picks: tuple[Pick, ...] = ()  # none means every column
+    thinner: Thinner | None = None  # a source may use it in place of the plain aggregate
 
     def renamed(self, name: str) -> str:
         return self.renames.get(name_key(name), name.strip())

@@ -25,6 +25,11 @@ def mask(bits: Iterable[int]) -> int:
     return sum(1 << bit for bit in bits)
 
 
+def total_of_bits(seen: Sql) -> Sql:
+    """Differs from their bitwise or exactly when two rows of the group share a dump, for then the sum carries."""
+    return sql("sum(cast(:seen as decimal(20, 0)))", seen=seen)
+
+
 def condensed(rows: Sql, width: int) -> Sql:
     """The distinct rows of a query for c0, c1, ... and `seen`."""
     return sql(

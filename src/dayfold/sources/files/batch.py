@@ -37,7 +37,8 @@ class FileBatch:
             table = recipes[0][0].table
         else:
             selects = [
-                f"select {_named(values)}, seen & {bits} as seen from {scan.spread.rows} where seen & {bits} <> 0"
+                f"select {_named(values)}, seen & {bits} as seen from {scan.spread.rows} "
+                f"where seen > 0 and seen & {bits} <> 0"
                 for scan, values, bits in recipes
             ]
             nothing = f"select {_named([_null(column.type) for column in schema])}, 0::bigint as seen where false"
@@ -68,7 +69,7 @@ class FileBatch:
         raw = [f"c{index}" for index in range(scan.layout.width)]
         as_stored = scan.spread.rows == DIALECT.table(scan.table) and not scan.files[0][1].scanned.labels
         is_exact = all(cell.type and cell.type.kind is not Kind.JSON for cell in scan.spread.cells)
-        return as_stored and is_exact and bits == scan.bits and list(values) == raw
+        return as_stored and is_exact and not scan.has_samples and bits == scan.bits and list(values) == raw
 
 
 def _null(type_: Type) -> str:

@@ -38,6 +38,10 @@ class Delimited(Layout):
         return {",": ".", ";": ","}.get(self.separator)
 
     @property
+    def names(self) -> Sequence[str]:
+        return self.header
+
+    @property
     def width(self) -> int:
         return len(self.header)
 

@@ -60,6 +60,16 @@ class Layout(ABC):
         return "."
 
     @property
+    def names(self) -> Sequence[str]:
+        """Those of c0, c1, ..., where each is a column."""
+        return ()
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the columns' types are known without looking at their values."""
+        return False
+
+    @property
     @abstractmethod
     def width(self) -> int: ...
 

@@ -33,6 +33,14 @@ class Parquet(Layout):
     columns: Schema  # as DuckDB reads them
 
     @property
+    def names(self) -> Sequence[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def is_typed(self) -> bool:
+        return not any(column.type.native in _NANOSECONDS for column in self.columns)
+
+    @property
     def width(self) -> int:
         return len(self.columns)
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model.errors import EngineError
 from dayfold.model.names import TableName, name_key
+from dayfold.sources.base import Reading
 from dayfold.sources.files.layouts import DIALECT, Cell, Layout, Spread, quoted
 from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.opening import Ready
 from dayfold.sources.piles import mask
-from dayfold.sql import verbatim
+from dayfold.sql import Sql, verbatim
 
 # What says nothing about a file. It must fail the run rather than be held against a dump.
 _MACHINE_FAULT = re.compile("Out of Memory|No space left|Too many open files|INTERRUPT|Could not write", re.I)
@@ -32,6 +33,7 @@ class Scan:
     files: Files
     table: TableName
     spread: Spread
+    has_samples: bool = False  # rows with a negative `seen`, which only show values for typing
 
     @property
     def bits(self) -> int:
@@ -63,11 +65,16 @@ class Scanner:
     folder: Path
     problems: dict[int, str] = field(default_factory=dict)
     gather: Gather | None = None  # in place of the distinct rows
+    reading: Reading = field(default_factory=Reading)
 
     def scans(self, files: Files) -> Iterator[Scan]:
         groups: dict[object, list[tuple[int, Ready]]] = defaultdict(list)
         for number, file in files:
             groups[file.scanned.layout, tuple(name for name, _ in file.scanned.labels)].append((number, file))
+        numbers = [{number for number, _ in group} for group in groups.values()]
+        if sum(map(len, numbers)) > len(set().union(*numbers)):
+            # A key that a dump repeats in files of two layouts would go unseen.
+            self.reading = replace(self.reading, thinner=None)
         for group in groups.values():
             try:
                 scan = self._scan(group)
@@ -92,19 +99,42 @@ class Scanner:
             with suppress(EngineError):
                 return self.bench.scratch(verbatim(query))
         raw = ", ".join([f"c{index}" for index in range(layout.width)] + labels)
-        kept = ", ".join([f"{layout.kept(index)} as c{index}" for index in range(layout.width)] + labels)
-        piled = f"select {raw}, bit_or(seen) as seen from ({raw_rows(files)}) group by {raw}"
-        return self.bench.scratch(verbatim(f"select {kept}, seen from ({piled})"))
+        return self._kept(layout, f"select {raw}, bit_or(seen) as seen from ({raw_rows(files)}) group by {raw}", labels)
+
+    def _thinned(self, files: Files) -> tuple[TableName, bool] | None:
+        """The pile, and whether it has samples: types come from all values, also from those that it leaves out."""
+        first, thinner = files[0][1].scanned, self.reading.thinner
+        if not thinner or first.labels or self.reading.picks:
+            return None
+        layout, names = first.layout, [self.reading.renamed(name) for name in first.layout.names]
+
+        def rows_of(flags: Sequence[int]) -> Sql:
+            return verbatim(raw_rows([pair for pair in files if 1 << pair[0] in flags]))
+
+        if not (pile := thinner.pile(self.bench, names, sorted({1 << number for number, _ in files}), rows_of)):
+            return None
+        parts = [DIALECT.render(pile)]
+        if has_samples := not layout.is_typed or bool(self.reading.types):
+            loose = ", ".join(f"c{index}" for index in thinner.untracked(names))
+            parts.append(f"select {loose}, bit_or(seen) | {-(2**63)} as seen from ({raw_rows(files)}) group by all")
+        return self._kept(layout, " union all by name ".join(parts)), has_samples
+
+    def _kept(self, layout: Layout, pile: str, labels: Sequence[str] = ()) -> TableName:
+        kept = ", ".join([*(f"{layout.kept(index)} as c{index}" for index in range(layout.width)), *labels])
+        return self.bench.scratch(verbatim(f"select {kept}, seen from ({pile})"))
 
     def _scan(self, files: Files) -> Scan:
         first = files[0][1].scanned
-        table = self.bench.scratch(verbatim(self.gather(files))) if self.gather else self._pile(files)
+        if self.gather:
+            table, has_samples = self.bench.scratch(verbatim(self.gather(files))), False
+        else:
+            table, has_samples = self._thinned(files) or (self._pile(files), False)
         layout = first.layout
         spread = layout.spread(self.bench, DIALECT.table(table))
         inside = {name_key(cell.name) for cell in spread.cells}
         extra = [Cell(name, f"l{index}") for index, (name, _) in enumerate(first.labels)]
         cells = [*spread.cells, *(cell for cell in extra if name_key(cell.name) not in inside)]
-        return Scan(layout, files, table, replace(spread, cells=cells))
+        return Scan(layout, files, table, replace(spread, cells=cells), has_samples)
 
     def _sound(self, files: Files) -> Files:
         """The files that can be scanned, mended where need be. The others' dumps get their problems."""

@@ -166,7 +166,7 @@ class FileSource:
     ) -> FileBatch:
         bench = self._engine.workbench
         scans = []
-        for scan in Scanner(bench, folder, problems, gather).scans(files):
+        for scan in Scanner(bench, folder, problems, gather, reading).scans(files):
             scans.append(shaped(bench, scan, self._spec, reading))
             for number, problem in lacking(scan, scans[-1], reading):
                 problems.setdefault(number, problem)

@@ -53,16 +53,23 @@ class TableBatch:
         flags = {moment: flag for moment, flag in self._flags.items() if moment in only}
         bits = sum(flags.values())
         if not self._pile or self._pile.schema != schema or bits & ~self._pile.bits:
-            self._pile = Pile(self._piled(self._scans_for(flags), schema), schema, bits)
+            self._pile = Pile(self._piled(flags, schema), schema, bits)
         return combine(self._engine, [self._pile], schema, bits)
 
-    def _piled(self, scans: Sequence[Scan], schema: Schema) -> TableName:
+    def _piled(self, flags: Mapping[datetime, int], schema: Schema) -> TableName:
+        def rows_of(some: Sequence[int]) -> Sql:
+            return self._rows(self._scans_for({at: flag for at, flag in flags.items() if flag in some}), schema)
+
+        thinner, every = self._reading.thinner, list(flags.values())
+        thinned = thinner.pile(self._engine, [column.name for column in schema], every, rows_of) if thinner else None
+        return self._engine.scratch(thinned or condensed(rows_of(every), len(schema)))
+
+    def _rows(self, scans: Sequence[Scan], schema: Schema) -> Sql:
         cells = {shape: self._cells(shape, schema) for shape in {scan.schema for scan in scans}}
-        rows = union_all(
+        return union_all(
             sql("select :cells, :seen as seen from :rows as s", cells=cells[s.schema], seen=s.seen, rows=s.relation)
             for s in scans
         )
-        return self._engine.scratch(condensed(rows, len(schema)))
 
     def _key(self, column: Column) -> str:
         return name_key(self._reading.renamed(column.name))

@@ -1,0 +1,101 @@
+"""Small piles from dumps in which an untracked column, such as the time of export, changes all the time.
+
+Every row of such dumps is distinct. So one pass piles the tracked columns alone, and a second fetches the row at the
+start of each run of bits, which then stands for its whole run.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dayfold.engines import Engine
+from dayfold.model.names import LOAD_COLUMNS, name_key
+from dayfold.model.types import INTEGER, Column
+from dayfold.sources.piles import cells, condensed, total_of_bits
+from dayfold.sql import Sql, all_of, own, phrase, sql, values
+
+_FEWEST_DUMPS = 5
+_WORTH_FROM = 1.2  # distinct rows for each key in two dumps
+
+RowsOf = Callable[[Sequence[int]], Sql]  # c0, c1, ... and `seen`, of the dumps with these flags
+
+
+@dataclass
+class Thinner:
+    """For one read of dumps that follow each other in the history."""
+
+    key: Sequence[str]
+    tracks: Callable[[str], bool]
+    bits: int = 0  # the dumps that were thinned; if one of them is then left out, the rest must be read again
+
+    def untracked(self, names: Sequence[str]) -> list[int]:
+        return [index for index, name in enumerate(names) if not self.tracks(name) or name_key(name) in LOAD_COLUMNS]
+
+    def pile(self, engine: Engine, names: Sequence[str], flags: Sequence[int], rows_of: RowsOf) -> Sql | None:
+        """A query for the thinned pile, unless the plain one would be as small. `names` are those of c0, c1, ..."""
+        places = {name_key(name): index for index, name in enumerate(names)}
+        key = [places.get(name_key(name), -1) for name in self.key]
+        untracked = self.untracked(names)
+        if len(flags) < _FEWEST_DUMPS or -1 in key or not untracked or not engine.fills_scratch:
+            return None
+        if not _is_restless(engine, rows_of(flags[-2:]), _cells(key), _cells(untracked)):
+            return None
+        tracked = _cells([index for index in range(len(names)) if index not in untracked])
+        groups = sql(
+            "select :key, :seen as seen, :total as total from :rows as r group by :tracked",
+            key=_cells(key),
+            seen=phrase("bit_or", own("seen", "r")),
+            total=total_of_bits(own("seen", "r")),
+            rows=rows_of(flags),
+            tracked=tracked,
+        )
+        starts = sql(
+            "select :cells, w.run as seen from :rows as r join :runs as w on :same_key and r.seen = w.flag",
+            cells=cells(len(names), "r"),
+            rows=rows_of(flags),
+            runs=engine.scratch(_runs(sql("select * from :groups", groups=engine.scratch(groups)), key, flags)),
+            same_key=_same(key, "r", "w"),
+        )
+        self.bits |= sum(flags)
+        return condensed(starts, len(names))
+
+
+def _is_restless(engine: Engine, rows: Sql, key: list[Sql], untracked: list[Sql]) -> bool:
+    query = sql(
+        """select sum(n), count(*)
+           from (select count(*) as n from (select distinct :key, :untracked from :rows as r) as d
+                 group by :key) as k""",
+        key=key,
+        untracked=untracked,
+        rows=rows,
+    )
+    [(distinct, keys)] = engine.fetch(query)
+    return bool(keys) and int(distinct) > keys * _WORTH_FROM
+
+
+def _runs(groups: Sql, key: Sequence[int], flags: Sequence[int]) -> Sql:
+    """The first bit and all the bits of each run. A key that some dump repeats keeps every row, to be judged."""
+    seen, flag = own("seen", "g"), own("flag", "f")
+    firsts = phrase("bit_and", seen, phrase("bit_not", phrase("shift_left", seen, 1)))
+    return sql(
+        """select :key_of_group, f.flag, case when k.repeats then f.flag else :past_the_run - f.flag end as run
+           from :groups as g
+           join (select :key, sum(total) <> :any as repeats from :groups as a group by :key) as k on :same_key
+           cross join :flags as f
+           where :is_wanted <> 0""",
+        key_of_group=_cells(key, "g"),
+        past_the_run=phrase("bit_and", sql("g.seen + f.flag"), phrase("bit_not", seen)),
+        groups=groups,
+        key=_cells(key),
+        any=phrase("bit_or", own("seen", "a")),
+        same_key=_same(key, "g", "k"),
+        flags=values((Column("flag", INTEGER),), [(each,) for each in flags]),
+        is_wanted=phrase("bit_and", sql("case when k.repeats then g.seen else :firsts end", firsts=firsts), flag),
+    )
+
+
+def _cells(indexes: Sequence[int], of: str | None = None) -> list[Sql]:
+    return [own(f"c{index}", of) for index in indexes]
+
+
+def _same(key: Sequence[int], left: str, right: str) -> Sql:
+    return all_of(phrase("same_key", *pair) for pair in zip(_cells(key, left), _cells(key, right), strict=True))
