@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .cache/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requirements.lock
-EXTRAS := postgres,spark,bigquery,snowflake,s3
+EXTRAS := postgres,spark,bigquery,snowflake,s3,airflow,openlineage
 
 .PHONY: bench demo test test-install test-engines system-packages lint lock
 
