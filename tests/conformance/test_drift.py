@@ -4,12 +4,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 
-import pytest
-
 import dayfold
-from dayfold import EngineError
 from dayfold.model.names import TableName
-from dayfold.schemas.tables import SharedTable
 from dayfold.sql import sql
 from tests.lake import bag
 
@@ -71,7 +67,14 @@ def test_the_log_of_an_analytics_export(lake):
     assert log == expected
 
     make(lake, events_20230503=1)
-    late, log = drift()
+    lake.make({"id": "integer", "was": "text"}, m_20240101=[(n, f"name {n}") for n in range(6)])
+    lake.make({"now": "text", "id": "integer"}, m_20240102=[(f"name {n}", n) for n in range(6)])
+    with ThreadPoolExecutor() as pool:
+        beside = pool.submit(dayfold.drift, f"table:{lake['m_*']}", db=lake.db)
+        (late, log), other = drift(), beside.result()
+    assert [option.lower() for option in other.renames] == ["--rename was=now"]
+    fresh = sorted(row.log_id - first.rows[-1].log_id for row in (late.rows[0], *other.rows))
+    assert 0 < fresh[0] < fresh[1] < fresh[2]
     assert log == [*expected[1:], (date(2023, 5, 3), *expected[0][1:])]
     assert late.rows[1:] == first.rows[1:]
     history = shared(lake, "schema_history", [late.node], "column_name", "data_type", "valid_from", "valid_to")
@@ -82,24 +85,3 @@ def test_the_log_of_an_analytics_export(lake):
         ("text", datetime(2023, 10, 26), None): 1,
         (record, datetime(2023, 5, 3), None): 1,
     }
-
-
-def test_the_log_survives_a_failure_and_a_second_writer(lake, monkeypatch):
-    def fold(into):
-        return dayfold.fold(f"table:{lake['m_*']}", "id", into=lake[into], db=lake.db)
-
-    def refuse(*_):
-        raise EngineError("refused")
-
-    rows = [(n, f"name {n}") for n in range(6)]
-    lake.make({"id": "integer", "was": "text"}, m_20240101=rows)
-    lake.make({"id": "integer", "now": "text"}, m_20240102=rows)
-    with monkeypatch.context() as patched, pytest.raises(EngineError, match="refused"):
-        patched.setattr(SharedTable, "change", refuse)
-        fold("h")
-    with ThreadPoolExecutor() as pool:
-        watched = pool.submit(dayfold.drift, f"table:{lake['m_*']}", db=lake.db)
-        nodes = [fold("h").table.lower(), watched.result().node]
-    log = list(shared(lake, "schema_changes", nodes, "log_id", "change_type", "renamed_from").elements())
-    assert len({log_id for log_id, _, _ in log}) == 4
-    assert Counter((kind, was and was.lower()) for _, kind, was in log) == {("REMOVED", None): 2, ("ADDED", "was"): 2}

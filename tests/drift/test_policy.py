@@ -4,6 +4,7 @@ import pytest
 
 import dayfold
 from dayfold.model.events import Statement
+from dayfold.schemas import tables, watch
 
 
 def logged(series):
@@ -53,6 +54,25 @@ def test_rereading_an_old_day_of_one_table_is_no_drift(series):
     fold()
     series.query("alter table m add v int; insert into m values ('2024-01-04', 1, 1), ('2023-12-31', 1, 1)")
     assert [str(change) for change in fold()] == ["2024-01-04 v added"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_fold_that_fails_while_logging_loses_no_change(series, monkeypatch, together):
+    def refuse(*_):
+        raise dayfold.EngineError("refused")
+
+    if not together:  # as on an engine whose transactions cover one table
+        monkeypatch.setattr(watch, "Transactional", type(None))
+    series.write(1, "id,v / 1,a")
+    series.fold()
+    series.write(2, "id,v,w / 1,b,1")
+    with monkeypatch.context() as patched:
+        patched.setattr(tables.SharedTable, "change", refuse)
+        with pytest.raises(dayfold.EngineError, match="refused"):
+            series.fold()
+    assert (len(series.versions()), logged(series)) == (1 if together else 2, [])
+    series.fold()
+    assert (len(series.versions()), logged(series)) == (2, [(2, "ADDED", "w")])
 
 
 def test_a_steady_schema_costs_no_statement(series):

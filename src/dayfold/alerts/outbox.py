@@ -8,7 +8,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -19,6 +19,7 @@ from dayfold.ledger import INTERNAL, Change, Ledger, Record, Status
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, NotYetError, UsageError, some_of
 from dayfold.model.names import TableName
+from dayfold.schemas import SchemaChange
 from dayfold.schemas.tables import CHANGES, Logged, SchemaTables
 from dayfold.sql import sql
 
@@ -37,7 +38,7 @@ class Report:
     name: str
     node: str | TableName | None = None  # in the ledger, once that is known
     failures: Sequence[str] = ()
-    downstream: Sequence[str] = ()
+    reach: Callable[[SchemaChange], Sequence[str]] = lambda change: ()  # the nodes downstream of a breaking change
 
     def is_of(self, table: str) -> None:
         self.name, self.node = table, TableName.parse(table)
@@ -112,7 +113,7 @@ def _failures(report: Report) -> Iterator[Alert]:
 def _bad_dumps(report: Report, record: Record) -> Iterator[Alert]:
     for entry in (entry for entry in record.latest.values() if entry.status is Status.HELD):
         day = label(entry.day)
-        text = f"{report.name}, {day}: a bad dump is left out: {entry.reason}"
+        text = f"{report.name}, {day}: the dump is held back: {entry.reason}"
         yield Alert("bad_dump", report.name, text, f"{day} {entry.reason}", {"day": day, "reason": entry.reason})
 
 
@@ -123,7 +124,7 @@ def _drift(report: Report, node: str, log: Sequence[Logged]) -> Iterator[Alert]:
     for row in sorted(log, key=lambda row: row.change.day):
         change = row.change
         times[change.signature] += 1
-        reached = report.downstream if change.breaking else ()
+        reached = report.reach(change)
         notes = [
             *(["breaking"] if change.breaking else []),
             *([f"reaches {some_of(reached)}"] if reached else []),

@@ -69,16 +69,13 @@ def drift(
     session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)
     with reporting(None if dry_run else hook, db, report), connect(db, session) as engine:
         result = drifting.log_of(engine, job) if node and node.kind != drifting.KIND else drifting.drift(engine, job)
+        report.name, report.node = node.name if node else result.source, result.node
         if loaded:
-            from dayfold.project.drift import downstream
+            from dayfold.project.drift import reach
 
-            result = replace(result, downstream=downstream(loaded.nodes, result.broken))
-        report.name, report.node, report.downstream = (
-            node.name if node else result.source,
-            result.node,
-            result.downstream,
-        )
-    return result.checked()
+            report.reach = reach(loaded.nodes, result.address)
+    reached = dict.fromkeys(name for change in result.changes for name in report.reach(change))
+    return replace(result, downstream=list(reached)).checked()
 
 
 def _loaded(project: str | os.PathLike[str] | None, target: str | None) -> Project | None:

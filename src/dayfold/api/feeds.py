@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from dayfold.alerts import Report, deliver, reporting
+from dayfold.api.alerts import report_of
 from dayfold.engines import Access, Session, connect
 from dayfold.feeds.plan import Choice
 from dayfold.feeds.results import FeedResult, LoadError, LoadResult, LoadWaitingError
@@ -48,9 +50,12 @@ def load(
     loaded = load_project(project, target)
     jobs = _jobs(loaded.nodes.of_kind("feed"), feeds, Choice(days, latest, force, _spans(accept)))
     session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener, offline=dry_run)
-    connecting = partial(connect, db or loaded.settings.db, session)
-    with connecting() as engine:
+    db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
+    connecting = partial(connect, db, session)
+    with reporting(hook, db, Report(f"load {loaded.settings.name}", "load")), connecting() as engine:
         result = script_all(engine, jobs) if dry_run else load_all(engine, jobs, connecting, threads)
+    named = loaded.nodes.of_kind("feed").named
+    deliver(hook, db, [report_of(loaded, named(feed.feed), feed.failures) for feed in result.feeds])
     return result.checked()
 
 

@@ -23,6 +23,10 @@ class FeedResult:
     errors: list[str] = field(default_factory=list)  # what stopped the feed as a whole
 
     @property
+    def failures(self) -> list[str]:
+        return [*(f"{label(day)}: {reason}" for day, reason in sorted(self.failed.items())), *self.errors]
+
+    @property
     def problems(self) -> list[str]:
         days = [f"{self.feed}, {label(day)}: {reason}" for day, reason in sorted(self.failed.items())]
         if len(days) > _MOST_LISTED:

@@ -1,8 +1,9 @@
 """The files in drift/, and the nodes that a schema change reaches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName
@@ -10,7 +11,7 @@ from dayfold.model.nodes import Node
 from dayfold.project.formats import Format, NamedOrInline
 from dayfold.project.kind import Context, Kind
 from dayfold.project.options import NodeOptions, Word
-from dayfold.schemas import OnDrift, drift
+from dayfold.schemas import OnDrift, SchemaChange, drift
 from dayfold.steps.spec import StepSpec
 
 
@@ -36,15 +37,19 @@ def _convert(node: Node, options: DriftOptions, context: Context) -> Node:
 KIND = Kind(drift.KIND, "drift", DriftOptions, _convert, table_suffix="_drift")
 
 
-def downstream(nodes: Iterable[Node], places: Iterable[str]) -> list[str]:
-    """The nodes that read any of these tables, shards or folders, and all that follow them. `nodes` are in order."""
-    changed, reached = list(places), {}
-    for node in nodes:
-        reads = any(_is_same(place, read) for read in _reads(node) for place in changed)
-        if node.kind != drift.KIND and (reads or any(name in reached for name in node.depends_on)):
-            reached[node.name] = node
-            changed.append(str(node.table))
-    return list(reached)
+def reach(nodes: Iterable[Node], address: str) -> Callable[[SchemaChange], list[str]]:
+    """For a source's changes: the nodes that read the changed table, and all that follow them. `nodes` are in order."""
+
+    @cache
+    def downstream(place: str) -> list[str]:
+        reached: dict[str, Node] = {}
+        for node in (node for node in nodes if node.kind != drift.KIND):
+            if any(name in reached for name in node.depends_on) or any(_is_same(place, read) for read in _reads(node)):
+                reached[node.name] = node
+        return list(reached)
+
+    is_table = address.lower().startswith("table:")
+    return lambda change: downstream(change.table_name if is_table else address) if change.breaking else []
 
 
 def _reads(node: Node) -> Iterator[str]:

@@ -58,12 +58,6 @@ class DriftResult:
         return [row.change for row in self.rows]
 
     @property
-    def broken(self) -> list[str]:
-        """The tables, shards or folder that had a breaking change."""
-        is_table = self.address.startswith("table:")
-        return list({change.table_name if is_table else self.address for change in self.changes if change.breaking})
-
-    @property
     def log(self) -> "pa.Table":
         """With the columns of dayfold_meta.schema_changes."""
         return as_arrow([row.cells(self.node) for row in self.rows])
