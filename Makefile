@@ -1,6 +1,8 @@
 PYTHON ?= python3
 UV := .cache/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requirements.lock
+# Without cached bytecode every process would compile the sources anew.
+unexport PYTHONDONTWRITEBYTECODE
 EXTRAS := postgres,spark,bigquery,snowflake,s3,airflow,openlineage
 
 .PHONY: bench demo test test-install test-engines system-packages lint lock

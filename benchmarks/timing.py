@@ -12,6 +12,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 DAYFOLD = Path(sys.executable).with_name("dayfold")
 PEERS_PYTHON = ROOT / ".venv-bench" / "bin" / "python"
+# An installed package has its bytecode, so a checkout should too.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 NO_CALLING_OUT = {
     "DO_NOT_TRACK": "1",
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",

@@ -1,10 +1,12 @@
 """The command line: parse, call, print. Nothing heavy is imported before a command runs."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
 
-from dayfold.cli import demo, drift, feeds, history
+from dayfold.cli import demo, drift, export, feeds, history, runs
 from dayfold.cli.output import say
 from dayfold.model.errors import DayfoldError
 
@@ -24,7 +26,10 @@ class _Commands(click.Group):
 @click.version_option(package_name="dayfold")
 def main() -> None:
     """Turn dated dumps of a table into history that can be trusted."""
+    # A short run spends a tenth of its time in collecting what imports made, which is no garbage.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
-for _command in (*history.COMMANDS, *feeds.COMMANDS, drift.drift, demo.demo):
+for _command in (*history.COMMANDS, *feeds.COMMANDS, runs.run, runs.status, export.export, drift.drift, demo.demo):
     main.add_command(_command)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
 from dayfold.sql import Sql, sql, verbatim
+from dayfold.sql.build import Value
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -207,6 +209,14 @@ class DuckDB(Transactional):
             else:
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
             self.execute(sql("insert into :target select * from :rows as r", target=target, rows=publication.rows))
+
+    def append(self, table: TableName, schema: Schema, rows: Sequence[Sequence[Value]]) -> None:
+        """One JSON literal is parsed many times faster than a list of values."""
+        names = [column.name for column in schema]
+        records = json.dumps([dict(zip(names, row, strict=True)) for row in rows], default=str, ensure_ascii=False)
+        shape = json.dumps([{column.name: self.dialect.type_name(column.type) for column in schema}])
+        parsed = f"from_json_strict({self.dialect.literal(records)}, {self.dialect.literal(shape)})"
+        self.execute(f"INSERT INTO {self.dialect.table(table)} SELECT unnest({parsed}, recursive := true)")
 
     def pour(self, table: TableName, schema: Schema, rows: Sql) -> int:
         statement = sql("insert into :table select * from :rows as r", table=table, rows=rows)
