@@ -1,5 +1,7 @@
 """Drift among a project's nodes."""
 
+from datetime import datetime
+
 import duckdb
 import pytest
 
@@ -56,3 +58,25 @@ def test_a_feed_logs_its_drift_and_stops_as_told(shop, hook):
     log = dayfold.drift("raw.orders", project=shop)
     assert [str(change) for change in log.changes] == ["2024-01-02 w added", "2024-01-03 v removed"]
     assert events(hook) == [("raw.orders", "drift", ["orders_history"])]
+
+
+def test_a_run_blocks_what_depends_on_a_stopped_node(shop, hook):
+    def run(**options):
+        result = dayfold.run(project=shop, now=now, **options)
+        return {node.name: node.state for node in result.nodes if node.state != "done"}
+
+    now, gated = datetime(2024, 1, 3), "{{ config(depends_on=['ga4_drift', 'all_drift']) }} select 1 as n"
+    write(shop, {"steps/gated.sql": gated, "steps/broken.sql": "select nothing"})
+    write(shop, {"drift/all.yml": "{source: 'table:raw.*', depends_on: raw.orders}"})
+    assert run() == run() == {"ga4_drift": "failed", "gated": "blocked", "broken": "failed"}
+    status = dayfold.status(project=shop, now=now).node("ga4_drift")
+    assert [stretch.state for stretch in status.stretches] == ["done", "failed"]
+    assert "Downstream: visits, report" in status.stretches[1].reason
+    assert run(accept="2024-01-02") == run() == {"broken": "failed"}
+    assert len(hook.posts) == 1
+    assert sorted(event[:2] for event in events(hook)) == [
+        ("broken", "failure"),
+        ("ga4_drift", "drift"),
+        ("ga4_drift", "failure"),
+        ("raw.orders", "drift"),
+    ]

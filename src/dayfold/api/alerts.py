@@ -4,11 +4,20 @@ from collections.abc import Sequence
 
 from dayfold.alerts import Report
 from dayfold.model.nodes import Node
-from dayfold.project.drift import reach
+from dayfold.model.outcomes import NodeResult, State
 from dayfold.project.loader import Project
+from dayfold.runs.reach import reach
 from dayfold.schemas.drift import DriftJob
 
 
 def report_of(project: Project, node: Node, failures: Sequence[str]) -> Report:
     watched = node.spec.source.address if isinstance(node.spec, DriftJob) else f"table:{node.table}"
     return Report(str(node.table), node.name, node.table, failures, reach(project.nodes, watched))
+
+
+def report_of_run(project: Project, result: NodeResult) -> Report:
+    """A failure is dated by its first day, which stays while more days fail. A drift node's names its own days."""
+    node = project.nodes.named(result.name)
+    failed = [problem for problem in result.problems if problem.state is State.FAILED]
+    is_drift = isinstance(node.spec, DriftJob)
+    return report_of(project, node, [p.reason if is_drift else f"{p.first}: {p.reason}" for p in failed])

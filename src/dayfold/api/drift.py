@@ -59,23 +59,24 @@ def drift(
     job = _job_of(node) if node else DriftJob(SourceSpec(os.fspath(source), **source_options), rename=rename or {})
     job = replace(
         job,
-        on_drift=_POLICIES[fail_on] if fail_on else job.on_drift,
+        fail_on=_POLICIES[fail_on] if fail_on else None,
         accept=[span_of(day) for day in ([accept] if isinstance(accept, DayLike) else accept)],
         span=span_between(from_, to),
     )
+    if loaded:
+        from dayfold.runs.reach import reach
+
+        address = job.source.address
+        is_path = not node and not address.lower().startswith(("table:", "query:")) and "://" not in address
+        job = replace(job, reach=reach(loaded.nodes, str(Path(address).resolve()) if is_path else address))
     db = db or (loaded.settings.db if loaded else DEFAULT_DB)
     hook = Webhook.at(webhook, webhook_format) or (loaded.settings.webhook if loaded else None)
     report = Report(f"drift {source}", node.name if node else "drift")
     session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)
     with reporting(None if dry_run else hook, db, report), connect(db, session) as engine:
         result = drifting.log_of(engine, job) if node and node.kind != drifting.KIND else drifting.drift(engine, job)
-        report.name, report.node = node.name if node else result.source, result.node
-        if loaded:
-            from dayfold.project.drift import reach
-
-            report.reach = reach(loaded.nodes, result.address)
-    reached = dict.fromkeys(name for change in result.changes for name in report.reach(change))
-    return replace(result, downstream=list(reached)).checked()
+        report.name, report.node, report.reach = node.name if node else result.source, result.node, job.reach
+    return result.checked()
 
 
 def _loaded(project: str | os.PathLike[str] | None, target: str | None) -> Project | None:

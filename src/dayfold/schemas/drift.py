@@ -1,6 +1,6 @@
 """A node that does nothing but log a source's drift."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,8 @@ class DriftJob:
     on_drift: OnDrift = OnDrift.LOG
     accept: Sequence[Span] = ()
     span: Span = field(default_factory=Span)  # of the changes that are reported; all are logged
+    fail_on: OnDrift | None = None  # in place of `on_drift`, for those changes and this call alone
+    reach: Callable[[SchemaChange], Sequence[str]] = lambda change: ()
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,13 @@ class UnreadDump:
 class DriftResult:
     node: str
     source: str  # as the log names it
-    address: str
     rows: Sequence[Logged]  # within the days asked for, in the order of the days
     new: Sequence[SchemaChange]  # those of them that this run logged
     unaccepted: Sequence[SchemaChange]  # those of them that the policy stops at
     renames: Sequence[str]  # the options that would join the columns that look renamed
+    downstream: Sequence[str]  # the project's nodes that the breaking ones reach
     dumps: Sequence[datetime]
-    held: Sequence[UnreadDump]
-    downstream: Sequence[str] = ()  # the project's nodes that a breaking change reaches
+    held: Sequence[UnreadDump] = ()
 
     @property
     def changes(self) -> list[SchemaChange]:
@@ -89,24 +90,17 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
         _check(address, seen, record, rename)
         reading = Reading({name_key(old): new for old, new in rename.items()})
         review = Watch.over(engine, seen.table, source, seen.dumps, reading).review(engine, record, seen.entries)
-        accepted = _accepted(review.changes, record, job.accept)
-        settings = {"source": asdict(spec), "rename": rename, "accepted": accepted}
+        accepted, name = _accepted(review.changes, record, job.accept), seen.table or address.removeprefix("table:")
+        # What the node's own policy makes of the whole log is recorded, so that `status` can tell it too.
+        whole = _result(replace(job, fail_on=None, span=Span()), record, name, review.foreseen, accepted, review)
+        stopped = [whole.unaccepted[0].day.date(), str(LoggedDriftError(whole))] if whole.unaccepted else None
+        settings = {"source": asdict(spec), "rename": rename, "accepted": accepted, "stopped": stopped}
         record = review.commit(ledger, Change(KIND, settings, seen.entries), recheck=True)
-        log = _within(job.span, _log(review))
-    changes, there = [row.change for row in log], {dump.moment for dump in seen.dumps}
-    return DriftResult(
-        node=record.node,
-        source=seen.table or address.removeprefix("table:"),
-        address=address,
-        rows=log,
-        new=[change for change in review.unlogged if change.day in job.span],
-        unaccepted=[c for c in changes if job.on_drift.stops_at(c) and c.sighting not in accepted],
-        renames=review.rename_options(changes, to_latest=True),
-        dumps=list(record.standing),
-        held=[
-            UnreadDump(day, e.reason) for day, e in record.latest.items() if e.status is Status.HELD and day in there
-        ],
-    )
+        is_numbered = review.unlogged and engine.session.access is not Access.DRY_RUN
+        log = review.tables.log_of(record.node) if is_numbered else review.foreseen
+    there = {dump.moment for dump in seen.dumps}
+    held = [UnreadDump(day, e.reason) for day, e in record.latest.items() if e.status is Status.HELD and day in there]
+    return replace(_result(job, record, name, log, accepted, review), held=held)
 
 
 def log_of(engine: Engine, job: DriftJob) -> DriftResult:
@@ -117,13 +111,29 @@ def log_of(engine: Engine, job: DriftJob) -> DriftResult:
     if job.accept or not any(entry.columns for entry in record.standing.values()):
         why = "accept its changes with dayfold run --accept" if job.accept else "it has taken in no dump"
         raise DayfoldError(f"{job.node}: {why}. To watch its table, give {job.source.address}.")
-    log = _within(job.span, SchemaTables(engine).log_of(record.node))
-    stops = [row.change for row in log if job.on_drift.stops_at(row.change)]
-    return DriftResult(record.node, str(job.node), job.source.address, log, (), stops, (), list(record.standing), ())
+    return _result(job, record, str(job.node), SchemaTables(engine).log_of(record.node), ())
 
 
-def _within(span: Span, log: Sequence[Logged]) -> list[Logged]:
-    return sorted((row for row in log if row.change.day in span), key=lambda row: row.change.day)
+def _result(
+    job: DriftJob,
+    record: Record,
+    name: str,
+    log: Sequence[Logged],
+    accepted: Collection[Sighting],
+    review: Review | None = None,
+) -> DriftResult:
+    rows = sorted((row for row in log if row.change.day in job.span), key=lambda row: row.change.day)
+    changes, policy = [row.change for row in rows], job.fail_on or job.on_drift
+    return DriftResult(
+        node=record.node,
+        source=name,
+        rows=rows,
+        new=[change for change in review.unlogged if change.day in job.span] if review else (),
+        unaccepted=[change for change in changes if policy.stops_at(change) and change.sighting not in accepted],
+        renames=review.rename_options(changes, to_latest=True) if review else (),
+        downstream=list(dict.fromkeys(node for change in changes for node in job.reach(change))),
+        dumps=list(record.standing),
+    )
 
 
 def _undated(source: SourceSpec) -> SourceSpec:
@@ -160,11 +170,3 @@ def _accepted(changes: Sequence[SchemaChange], record: Record, accept: Sequence[
     """An accepted change stays so when a late dump moves it."""
     pending = set(unseen(changes, map(tuple, record.settings.get("accepted", ()))))
     return [c.sighting for c in changes if c not in pending or any(c.day in span for span in accept)]
-
-
-def _log(review: Review) -> list[Logged]:
-    if review.engine.session.access is not Access.DRY_RUN and review.unlogged:
-        return review.tables.log_of(review.record.node)
-    changes = set(review.changes)
-    kept = [row for row in review.logged if replace(row.change, renamed_from=None) in changes]
-    return [*kept, *map(Logged, review.unlogged)]

@@ -14,6 +14,8 @@ from dayfold.model.types import Column, Kind, Schema, Type
 from dayfold.sources import CHUNK, DatedSource, Dump
 from dayfold.sources.tables import Live, Shards
 
+SEEN = "described"  # the fingerprint of a table, whose columns are looked at in each run whatever its rows do
+
 _DATED = re.compile(r"(.*?[^0-9])(?:19|2[01])[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9]")
 
 
@@ -49,7 +51,7 @@ def _differing(record: Record, schemas: Mapping[datetime, Schema]) -> list[Entry
             same[pair] = known == schema
         return same[pair]
 
-    return [Entry(day, Status.DONE, columns=schema) for day, schema in schemas.items() if not is_known(day, schema)]
+    return [Entry(day, Status.DONE, SEEN, columns=it) for day, it in schemas.items() if not is_known(day, it)]
 
 
 def _files(engine: Engine, source: DatedSource, record: Record, *, afresh: bool) -> Observation:
@@ -75,7 +77,7 @@ def _now(record: Record, tables: Mapping[str, Schema]) -> Observation:
     schema = tuple(Column(name, Type(Kind.STRUCT, fields=columns)) for name, columns in sorted(tables.items()))
     last, now = next(reversed(record.standing.values()), None), utc_now()
     is_known = last.columns == schema and last.day.date() == now.date() if last else not schema
-    return Observation(None, [] if is_known else [Entry(now, Status.DONE, columns=schema)])
+    return Observation(None, [] if is_known else [Entry(now, Status.DONE, SEEN, columns=schema)])
 
 
 def _tables_of(engine: Engine, schema: TableName) -> dict[str, Schema]:

@@ -141,6 +141,13 @@ class Review:
         return self.with_renames([change for change in dict.fromkeys(self.changes) if change not in known])
 
     @cached_property
+    def foreseen(self) -> list[Logged]:
+        """Its rows after this run, the new ones still without an id."""
+        changes = set(self.changes)
+        kept = [row for row in self.logged if replace(row.change, renamed_from=None) in changes]
+        return [*kept, *map(Logged, self.unlogged)]
+
+    @cached_property
     def _digest(self) -> str:
         return _digest(self.changes, [history_cells("", period)[0] for period in self.timeline.periods])
 
