@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
+from dayfold.api.dbt import Place, connected, database, find_snapshot
 from dayfold.engines import DEFAULT_DB, Access, Engine, Session, connect
 from dayfold.history import fold as folding
 from dayfold.history import questions
 from dayfold.history import retract as retracting
 from dayfold.history import verify as verifying
+from dayfold.history.foreign import as_found
+from dayfold.history.job import FoldJob
 from dayfold.history.plan import Wanted
 from dayfold.history.results import BadDumpsError, FoldResult, NewestHeldError
+from dayfold.history.snapshot import options_of
+from dayfold.history.spec import HistorySpec
 from dayfold.history.stored import History
 from dayfold.history.verify import VerifyResult
 from dayfold.model.days import DayLike, span_between, span_of
+from dayfold.model.errors import UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.model.names import TableName
 from dayfold.sources import SourceSpec
@@ -38,15 +45,14 @@ __all__ = [
     "verify",
 ]
 
-Place = str | os.PathLike[str]
 Columns = str | Sequence[str]
 
 
 def fold(
-    source: Place,
+    source: Place | None = None,
     key: Columns | None = None,
     *,
-    db: Place = DEFAULT_DB,
+    db: Place | None = None,
     into: str | None = None,
     strategy: str | None = None,
     check_cols: Columns | None = None,
@@ -65,6 +71,12 @@ def fold(
     to: DayLike | None = None,
     rebuild: bool = False,
     moved: bool = False,
+    dbt_project: Place | None = None,
+    snapshot: str | None = None,
+    dbt_profiles_dir: Place | None = None,
+    dbt_target: str | None = None,
+    dbt_vars: str | Mapping[str, object] | None = None,
+    dbt_since: DayLike | None = None,
     webhook: str | None = None,
     webhook_format: str | None = None,
     dry_run: bool = False,
@@ -75,6 +87,9 @@ def fold(
 
     An option left as None keeps the value remembered with the table. Columns are a list, or text with commas.
     `source_options` say how to read the source, such as `day_column` or `encoding`.
+
+    With `snapshot`, dbt gives the table, the options and, unless there is a `db`, the database. Without a `source`,
+    the snapshot's select is then folded as it is now.
     """
     options = {
         "key": _columns(key),
@@ -90,18 +105,27 @@ def fold(
         "keep_latest_by": keep_latest_by,
         "on_drift": on_drift,
     }
+    given = {option: value for option, value in options.items() if value is not None}
+    if not (source or snapshot):
+        raise UsageError("Give a SOURCE, or --snapshot NAME to fold a dbt snapshot's select as it is now.")
     accepted = [accept] if isinstance(accept, DayLike) else accept
-    job = folding.FoldJob(
-        SourceSpec(os.fspath(source), **source_options),
-        {option: value for option, value in options.items() if value is not None},
+    wanted = Wanted(span_between(from_, to), [span_of(day) for day in accepted])
+    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target, dbt_vars, given)
+    job = FoldJob(
+        SourceSpec(f"query:{found.select}" if found and not source else os.fspath(source or ""), **source_options),
+        given,
         TableName.parse(into) if into else None,
-        Wanted(span_between(from_, to), [span_of(day) for day in accepted]),
+        wanted,
         skip_bad,
         rebuild,
         moved,
+        snapshot=found,
+        is_own_select=not source,
+        dbt_since=span_of(dbt_since).first if dbt_since else None,
     )
-    hook, report = None if dry_run else Webhook.at(webhook, webhook_format), Report(f"fold {source} {into}", "fold")
-    with reporting(hook, db, report), connect(db, _writing(dry_run, listener)) as engine:
+    hook = None if dry_run else Webhook.at(webhook, webhook_format)
+    report, session = Report(f"fold {source} {into or snapshot}", "fold"), _writing(dry_run, listener)
+    with database(db, found) as place, reporting(hook, place, report), connected(place, found, session) as engine:
         try:
             result = folding.fold(engine, job)
         except NewestHeldError as error:
@@ -140,16 +164,51 @@ def trace(table: str, *key: object, db: Place = DEFAULT_DB) -> pa.Table:
         return questions.trace(engine, history, key)
 
 
-def verify(table: str, *, db: Place = DEFAULT_DB, listener: Listener = unheard) -> VerifyResult:
-    """Check a history's invariants, and each dump that is still there against it."""
-    with _reading(table, db, listener) as (engine, history):
-        return verifying.verify(engine, history)
+def verify(
+    table: str | None = None,
+    key: Columns | None = None,
+    *,
+    db: Place | None = None,
+    valid_to_current: str | None = None,
+    meta_names: Mapping[str, str] | None = None,
+    dbt_project: Place | None = None,
+    snapshot: str | None = None,
+    dbt_profiles_dir: Place | None = None,
+    dbt_target: str | None = None,
+    dbt_vars: str | Mapping[str, object] | None = None,
+    listener: Listener = unheard,
+) -> VerifyResult:
+    """Check a history's invariants, and each dump that is still there against it.
+
+    Any dbt snapshot table can be checked too, given its `key` or its `snapshot`.
+    """
+    options = {"key": _columns(key), "valid_to_current": valid_to_current, "meta_names": meta_names}
+    given: dict[str, Any] = {option: value for option, value in options.items() if value}
+    if not (table or snapshot):
+        raise UsageError("Give a TABLE, or --snapshot NAME.")
+    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target, dbt_vars, given)
+    with database(db, found) as place, connected(place, found, Session(Access.READ, listener)) as engine:
+        name = found.table if found and not table else TableName.parse(table or "")
+        given = options_of(engine, found, for_dumps=False) if found else given
+        return verifying.verify_table(engine, engine.resolve(name), HistorySpec.from_json(given))
 
 
 def _columns(given: Columns | None) -> tuple[str, ...] | None:
     if given is None:
         return None
-    return tuple(name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip())
+    return tuple(name.strip() for name in (_split(given) if isinstance(given, str) else given) if name.strip())
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are not inside an expression's brackets or quotes."""
+    parts, depth = [""], 0
+    for piece in re.findall(r"(?<!\w)'[^']*'|.", text, re.DOTALL):
+        depth += (piece == "(") - (piece == ")")
+        if piece == "," and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return parts
 
 
 def _writing(dry_run: bool, listener: Listener) -> Session:
@@ -157,7 +216,7 @@ def _writing(dry_run: bool, listener: Listener) -> Session:
 
 
 @contextmanager
-def _reading(table: str, db: Place, listener: Listener = unheard) -> Iterator[tuple[Engine, History]]:
+def _reading(table: str, db: Place) -> Iterator[tuple[Engine, History]]:
     name = TableName.parse(table)
-    with connect(db, Session(Access.READ, listener)) as engine:
-        yield engine, History.open(engine, name)
+    with connect(db, Session(Access.READ)) as engine:
+        yield engine, as_found(engine, History.open(engine, name))

@@ -8,14 +8,20 @@ import click
 
 import dayfold
 from dayfold.cli import options
+from dayfold.cli.dbt import db_or_snapshot
 from dayfold.cli.output import print_result, print_sql, print_table, say
 from dayfold.cli.progress import progress_bar
 from dayfold.cli.summary import fold_figures, fold_summary, verify_summary
 
+_meta_options = options.together(
+    click.option("--valid-to-current", metavar="SQL", help="What dbt_valid_to holds in open versions, not NULL."),
+    options.pairs("--meta-name", "meta_names", "META=NAME", "Another name for a dbt_ column."),
+)
+
 
 @click.command()
-@click.argument("source")
-@click.option("--key", metavar="A[,B]", help="The columns that identify a row.")
+@click.argument("source", required=False)
+@click.option("--key", metavar="A[,B]", help="The columns, or SQL expressions, that identify a row.")
 @click.option("--into", metavar="TABLE", help="The history table (default: the source's name plus _history).")
 @click.option("--check-cols", metavar="A,B|all", help="Only a change in these columns starts a version.")
 @click.option("--ignore-cols", metavar="A,B", help="A change in these columns starts no version.")
@@ -30,8 +36,7 @@ from dayfold.cli.summary import fold_figures, fold_summary, verify_summary
     type=click.Choice(["invalidate", "ignore", "new_record"]),
     help="What a key's absence does: end its version (the default), nothing, or also add a deletion row.",
 )
-@click.option("--valid-to-current", metavar="SQL", help="What dbt_valid_to holds in open versions, in place of NULL.")
-@options.pairs("--meta-name", "meta_names", "META=NAME", "Another name for a dbt_ column.")
+@_meta_options
 @options.pairs("--rename", "rename", "OLD=NEW", "Read a column under another name.")
 @options.pairs("--type", "types", "COL=TYPE", "Declare a column's type. A value that does not fit makes its dump bad.")
 @click.option("--keep-latest-by", metavar="COL", help="Of several rows for a key in a dump, keep the greatest COL.")
@@ -46,12 +51,13 @@ from dayfold.cli.summary import fold_figures, fold_summary, verify_summary
 @options.source_options
 @click.option("--rebuild", is_flag=True, help="Fold every dump again, as changed options need. Keeps a backup.")
 @click.option("--moved", is_flag=True, help="SOURCE is the new place of the dumps that the table was folded from.")
-@options.together(options.webhook, options.dry_run, options.db, options.output_format)
+@click.option("--dbt-since", metavar="DAY", help="When dbt first wrote the table, if --updated-at hides that.")
+@options.together(options.webhook, options.dry_run, db_or_snapshot, options.output_format)
 def fold(format_: str, **given: Any) -> None:
     """Fold a source's new and changed dumps into a type-2 history.
 
     SOURCE is a folder, glob, pattern or object-store URL with dates in its names, or table:SCHEMA.NAME. Options are
-    remembered with the table.
+    remembered with the table. With --snapshot and no SOURCE, the snapshot's select is folded as it is now.
     """
     try:
         with progress_bar() as listener:
@@ -108,10 +114,11 @@ def trace(table: str, key: tuple[str, ...], db: str, format_: str) -> None:
 
 
 @click.command()
-@click.argument("table")
-@options.together(options.db, options.output_format)
+@click.argument("table", required=False)
+@click.option("--key", metavar="A[,B]", help="The key of a dbt snapshot table that dayfold does not keep.")
+@options.together(_meta_options, db_or_snapshot, options.output_format)
 def verify(format_: str, **given: Any) -> None:
-    """Check a history's invariants, and the dumps against it."""
+    """Check a history's invariants, and the dumps against it; or any dbt snapshot table."""
     with progress_bar() as listener:
         result = dayfold.verify(**given, listener=listener)
     figures = {"table": result.table, "versions": result.versions, "problems": len(result.problems)}

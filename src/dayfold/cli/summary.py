@@ -28,7 +28,9 @@ def fold_figures(result: FoldResult) -> dict[str, object]:
 def fold_summary(result: FoldResult) -> str:
     lines = [("dumps", f"{len(result.dumps):,}, {_range(result)}" if result.dumps else "none")]
     missing = sum(gap.missing for gap in result.gaps)
-    lines.append(("gaps", f"{missing:,} missing: {some_of(reversed(result.gaps), 3)}" if missing else "none"))
+    if not result.live:
+        lines.append(("gaps", f"{missing:,} missing: {some_of(reversed(result.gaps), 3)}" if missing else "none"))
+    lines += _about_dbt(result)
     lines += [("held", f"{label(dump.day)}: {dump.reason}") for dump in result.held]
     lines += [("incomplete", f"{label(day)} has lost files; it stands as folded") for day in result.incomplete]
     lines.append(("rows read", f"{result.rows_read:,} from {counted(result.dumps_read, 'dump')}"))
@@ -36,12 +38,12 @@ def fold_summary(result: FoldResult) -> str:
         lines.append(("versions", f"{result.versions:,}, of which {result.open_versions:,} open"))
     changes = result.schema_changes
     lines.append(("schema", f"{counted(len(changes), 'change')}: {some_of(changes[::-1], 5)}" if changes else "steady"))
-    if result.versions:
+    if result.versions and result.dumps and not result.dbt_since:
         ratio = result.rows_in_dumps / result.versions
         lines.append(("size", f"the dumps have {result.rows_in_dumps:,} rows, {ratio:,.1f} times the history's"))
     if result.backup:
         lines.append(("backup", result.backup))
-    if result.dumps and result.versions is not None:
+    if result.dumps and result.versions is not None and not result.live:
         lines.append(("old dumps", "may be deleted: the history holds them all" if result.lossless else _KEEP))
     return "\n".join([f"{result.table}: {_headline(result)}", *(f"  {name:<11}{text}" for name, text in lines)])
 
@@ -54,6 +56,14 @@ def verify_summary(result: VerifyResult) -> str:
 
 
 _KEEP = "keep them: with these options a repair has to reread them"
+
+
+def _about_dbt(result: FoldResult) -> list[tuple[str, str]]:
+    lines = [("dbt", f"its rows stand from {label(result.dbt_since)} on")] if result.dbt_since else []
+    for days, why in ((result.left_to_dbt, "from dbt's time"), (result.ahead_of_dbt, "later than dbt's clock")):
+        if days:
+            lines.append(("not folded", f"{counted(len(days), 'dump')} {why}: {some_of(map(label, days), 3)}"))
+    return lines + [("columns", note) for note in result.notes]
 
 
 def _headline(result: FoldResult) -> str:

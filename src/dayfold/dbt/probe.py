@@ -19,7 +19,9 @@ def main(name: str, options: list[str]) -> None:
         manifest = _succeeded(runner.invoke(["parse", *options, *quiet]))
         snapshots = [node for node in manifest.nodes.values() if node.resource_type == "snapshot"]
         named = [node for node in snapshots if name in (node.name, f"{node.package_name}.{node.name}")]
-        answer: dict[str, Any] = {"known": [f"{n.package_name}.{n.name}" if named else n.name for n in named or snapshots]}
+        answer: dict[str, Any] = {
+            "known": [f"{n.package_name}.{n.name}" if named else n.name for n in named or snapshots]
+        }
         if len(named) == 1:
             runner.manifest = manifest
             selector = f"--select=fqn:{'.'.join(named[0].fqn)},resource_type:snapshot"

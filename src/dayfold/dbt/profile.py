@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from dayfold.engines import Engine, Session, connect
+from dayfold.engines import Engine
 from dayfold.model.errors import DayfoldError
-from dayfold.sql import name, verbatim
+from dayfold.sql import verbatim
 
 _POSTGRES = ("host", "port", "user", "password", "connect_timeout", "sslmode", "sslcert", "sslkey", "sslrootcert")
 _POSTGRES_FILES = ("sslcert", "sslkey", "sslrootcert")
@@ -25,15 +25,12 @@ class Profile:
     credentials: Mapping[str, Any] = field(repr=False)
     folder: Path  # what relative paths start from
 
-    @contextmanager
-    def connected(self, database: str | None, session: Session) -> Iterator[Engine]:
-        """An engine that writes to `database`."""
-        with self.address(database) as address, connect(address, session) as engine:
-            for alias, path in self._duckdb_files().items():
-                if str(path) != address:
-                    literal, quoted = engine.dialect.literal(str(path)), engine.dialect.render(name(alias))
-                    engine.fetch(verbatim(f"ATTACH IF NOT EXISTS {literal} AS {quoted} (READ_ONLY)"))
-            yield engine
+    def attach_others(self, engine: Engine, database: str | None) -> None:
+        """Let an engine that has one of the profile's DuckDB files read the rest."""
+        for alias, path in self._duckdb_files().items():
+            if alias != database:
+                literal, quoted = engine.dialect.literal(str(path)), engine.dialect.quote(alias)
+                engine.fetch(verbatim(f"ATTACH IF NOT EXISTS {literal} AS {quoted} (READ_ONLY)"))
 
     @contextmanager
     def address(self, database: str | None) -> Iterator[str]:

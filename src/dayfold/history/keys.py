@@ -5,14 +5,16 @@ from itertools import combinations
 
 from dayfold.engines import Engine
 from dayfold.history.intake import Intake
+from dayfold.history.source import layers
 from dayfold.history.spec import HistorySpec
 from dayfold.history.widths import columns_for
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, UsageError, some_of
 from dayfold.model.names import TableName, did_you_mean, name_key
-from dayfold.model.types import NESTED, Kind, Schema, position, widen_schemas
+from dayfold.model.types import NESTED, NULL, Column, Kind, Schema, position, widen_schemas
 from dayfold.sources import DatedSource, Dump
 from dayfold.sources.piles import cells
+from dayfold.sources.selected import Selected
 from dayfold.sql import sql, union_all
 
 _DUMPS_TRIED = 3
@@ -32,7 +34,9 @@ def missing_key_error(engine: Engine, source: DatedSource, spec: HistorySpec, du
 
 
 def _unique(engine: Engine, rows: TableName, schema: Schema) -> str:
-    usable = [n for n, column in enumerate(schema) if column.type.kind not in (*NESTED, Kind.NULL, Kind.OTHER)]
+    usable = [
+        n for n, column in enumerate(schema) if column.type.kind not in (*NESTED, NULL, Column, Kind.NULL, Kind.OTHER)
+    ]
     counts = [sql("count(distinct :cell)", cell=cells(len(schema))[n]) for n in usable]
     [(total, *distinct)] = engine.fetch(sql("select count(*), :counts from :rows", counts=counts, rows=rows))
     if singles := [schema[n].name for n, count in zip(usable, distinct, strict=True) if count == total > 0]:
@@ -65,9 +69,17 @@ def check_named_columns(intake: Intake, remembered: HistorySpec, folded: Collect
         raise DayfoldError(f"{intake.node}: {option} names {column}, which no dump has.{hint} Nothing was written.")
 
 
+def check_dump_options(intake: Intake, remembered: HistorySpec, dumps: list[Dump]) -> None:
+    """The same for the renames and types that come before a snapshot's select."""
+    for selected in (layer for layer in layers(intake.source) if isinstance(layer, Selected)):
+        new, old = (HistorySpec(rename=spec.rename, types=spec.types) for spec in (intake.spec, remembered))
+        shape = selected.shape or (Column("", NULL),)
+        check_named_columns(Intake(intake.engine, selected.inner, new, intake.node), old, [shape], dumps)
+
+
 def _unknown(spec: HistorySpec, remembered: HistorySpec, schemas: Collection[Schema]) -> list[tuple[str, str, Schema]]:
     as_written, renamed = widen_schemas(schemas), widen_schemas(map(spec.reading.applied, schemas))
-    named = [("--rename", old, as_written) for old in spec.rename if old not in remembered.rename]
+    named = [("--rename", old, as_written) for old in spec.rename if old not in remembered.rename and not spec.select]
     named += [(*use, renamed) for use in spec.named_columns() if use not in remembered.named_columns()]
     return [(option, column, known) for option, column, known in named if position(known, column) is None]
 

@@ -10,6 +10,7 @@ from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position
+from dayfold.sources.computed import expression
 from dayfold.sources.piles import cells, numbered
 from dayfold.sql import Dialect, Sql, all_of, as_, convert, literal, name, null, own, phrase, sql, verbatim
 
@@ -19,6 +20,7 @@ class Layout:
     spec: HistorySpec
     schema: Schema  # the source's columns, in their first spelling
     dialect: Dialect
+    times: Type | None = None  # for a table that is taken as found: the type of its times. Its names are exact.
 
     @cached_property
     def key(self) -> list[int]:
@@ -48,6 +50,8 @@ class Layout:
 
     @cached_property
     def time_type(self) -> Type:
+        if self.times:
+            return self.times
         declared = self.schema[self.index(self.spec.updated_at)].type if self.spec.updated_at else None
         # A column's own type may round, as timestamp(0) does, and versions can be a microsecond apart.
         return replace(declared, native=None) if declared and declared.kind is not Kind.NULL else self.dialect.instant
@@ -74,10 +78,24 @@ class Layout:
         return self.dialect.column_name(self.spec.meta_names.get(meta, meta))
 
     @cached_property
+    def data(self) -> list[int]:
+        """The columns that are stored. The others are computed from them."""
+        return [index for index, column in enumerate(self.schema) if column.name not in self.spec.computed]
+
+    @cached_property
+    def stored_data(self) -> Schema:
+        columns = tuple(self.schema[index] for index in self.data)
+        return columns if self.times or self.spec.has_exact_names else self.dialect.stored(columns)
+
+    @property
+    def cluster_by(self) -> tuple[str, ...]:
+        return tuple(self.stored_data[self.data.index(index)].name for index in self.key if index in self.data)
+
+    @cached_property
     def stored_schema(self) -> Schema:
         types = (TEXT, self.time_type, self.time_type, self.time_type, TEXT)
         metas = [Column(self.meta_name(meta), type_) for meta, type_ in zip(META_COLUMNS, types, strict=True)]
-        return (*self.dialect.stored(self.schema), *metas[: None if self.has_deletion_rows else -1])
+        return (*self.stored_data, *metas[: None if self.has_deletion_rows else -1])
 
     def is_stored_like(self, other: "Layout") -> bool:
         def shape(layout: Layout) -> list[object]:
@@ -105,10 +123,11 @@ class Layout:
         if self.spec.valid_to_current:
             valid_to = sql("nullif(:valid_to, :current)", valid_to=valid_to, current=self._current())
         deleted = sql("coalesce(:flag, '') = 'True'", flag=name(self.meta_name("dbt_is_deleted")))
+        names = {index: name(column.name) for index, column in zip(self.data, self.stored_data, strict=True)}
         return sql(
             """select :cells, :since as valid_from, :until as valid_to, :id as scd_id, :deleted as is_deleted
                from :table as dayfold_history""",
-            cells=numbered([name(column.name) for column in self.dialect.stored(self.schema)]),
+            cells=numbered([names.get(index) or expression(column.name) for index, column in enumerate(self.schema)]),
             since=convert(name(self.meta_name("dbt_valid_from")), self.time_type, TIMESTAMP),
             until=convert(valid_to, self.time_type, TIMESTAMP),
             id=name(self.meta_name("dbt_scd_id")),
@@ -140,7 +159,7 @@ class Layout:
         if self.spec.valid_to_current:
             until = sql("coalesce(:until, :current)", until=until, current=self._current())
         deleted = sql("case when is_deleted then 'True' else 'False' end")
-        values = (*self.cells(), own("scd_id"), since, since, until, deleted)
+        values = (*(own(f"c{index}") for index in self.data), own("scd_id"), since, since, until, deleted)
         columns = [as_(value, name(column.name)) for column, value in zip(self.stored_schema, values, strict=False)]
         return sql("select :columns from :rows as r", columns=columns, rows=rows)
 

@@ -22,12 +22,12 @@ def asof(engine: Engine, history: History, moment: datetime) -> pa.Table:
     layout = history.layout
     query = sql(
         "select :cells from :rows as s where :stands order by :key",
-        cells=layout.cells(),
+        cells=_shown(layout),
         rows=layout.live_rows(history.table),
         stands=_stands_at(moment),
         key=layout.key_cells(),
     )
-    return engine.arrow(query).rename_columns([column.name for column in layout.schema])
+    return engine.arrow(query).rename_columns(_names(layout))
 
 
 def diff(engine: Engine, history: History, first: datetime, second: datetime) -> pa.Table:
@@ -44,7 +44,7 @@ def diff(engine: Engine, history: History, first: datetime, second: datetime) ->
         )
         for side, moment, other in ((1, first, second), (2, second, first))
     )
-    others = [index for index in range(len(layout.schema)) if index not in layout.key]
+    others = [index for index in layout.data if index not in layout.key]
     before = "lag(:cell) over (partition by :key order by side)"
     paired = sql(
         "select :cells, :olds, side, count(*) over (partition by :key) as sides from :sides as s",
@@ -57,14 +57,14 @@ def diff(engine: Engine, history: History, first: datetime, second: datetime) ->
         """select case when sides = 2 then 'changed' when side = 1 then 'removed' else 'added' end as verdict, :cells,
                   case when sides = 2 then :names end as column_names, case when sides = 2 then :olds end as old_values
            from :paired as p where sides = 1 or (side = 2 and not :same) order by :key""",
-        cells=layout.cells(),
+        cells=_shown(layout),
         names=_where_changed({n: literal(layout.schema[n].name) for n in others}),
         olds=_where_changed({n: _old_value(layout, n) for n in others}),
         paired=paired,
         same=all_of(map(_is_same, others)),
         key=layout.key_cells(),
     )
-    names = ["_change", *(column.name for column in layout.schema), "_changed_columns", "_old_values"]
+    names = ["_change", *_names(layout), "_changed_columns", "_old_values"]
     return engine.arrow(query).rename_columns(names)
 
 
@@ -77,10 +77,18 @@ def trace(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
         rows=layout.stored_rows(history.table),
         is_key=all_of(_is_value(layout, index, part) for index, part in zip(layout.key, key, strict=True)),
     )
-    since = layout.stored_schema[len(layout.schema) + 2].name
-    metas = [column.name.lower() for column in layout.stored_schema[len(layout.schema) :]]
+    since = layout.stored_schema[len(layout.data) + 2].name
+    metas = [column.name.lower() for column in layout.stored_schema[len(layout.data) :]]
     found = engine.arrow(layout.published(rows)).sort_by(since)
-    return found.rename_columns([*(column.name for column in layout.schema), *metas])
+    return found.rename_columns([*_names(layout), *metas])
+
+
+def _shown(layout: Layout) -> list[Sql]:
+    return [own(f"c{index}") for index in layout.data]
+
+
+def _names(layout: Layout) -> list[str]:
+    return [layout.schema[index].name for index in layout.data]
 
 
 def _stands_at(moment: datetime) -> Sql:

@@ -32,6 +32,11 @@ class FoldResult:
     lossless: bool  # the dumps may be deleted: a repair needs none of them
 
     sql: Sequence[str] = ()  # in a dry run, what would have been run
+    live: bool = False  # the source is a table or query as it is now, so there are no old dumps
+    dbt_since: datetime | None = None  # from this time on the table's rows are dbt's
+    left_to_dbt: Sequence[datetime] = ()  # the dumps from then on, which are not folded
+    ahead_of_dbt: Sequence[datetime] = ()  # dumps dated later than dbt's clock, which wait
+    notes: Sequence[str] = ()
 
 
 class BadDumpsError(DayfoldError):

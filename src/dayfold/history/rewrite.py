@@ -35,7 +35,7 @@ class Rewrite:
 
     def publication(self, engine: Engine) -> Publication:
         layout = self.layout
-        cluster_by = tuple(layout.stored_schema[index].name for index in layout.key)
+        cluster_by = layout.cluster_by
         if not self._is_local():
             rows = layout.published(self.rows(engine))
             content = engine.scratch(rows) if self.old else rows

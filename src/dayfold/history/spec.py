@@ -41,6 +41,10 @@ class HistorySpec:
     valid_to_current: str | None = None  # a SQL expression
     meta_names: Mapping[str, str] = field(default_factory=dict)
     on_drift: OnDrift = OnDrift.LOG
+    computed: tuple[str, ...] = ()  # the columns named above that are SQL expressions, and are not stored
+    snapshot: str | None = None  # the dbt snapshot that gave these options
+    select: str | None = None  # its compiled select, through which each dump goes
+    select_from: tuple[dict[str, Any], ...] = ()  # the columns of the table that it reads, as JSON
 
     def __post_init__(self) -> None:
         if self.strategy is Strategy.TIMESTAMP and not self.updated_at:
@@ -83,10 +87,20 @@ class HistorySpec:
         return replace(self, **options)
 
     @cached_property
-    def reading(self) -> Reading:
+    def dump_reading(self) -> Reading:
         renames = {name_key(old): new for old, new in self.rename.items()}
         types = {name_key(column): parse_type(declared) for column, declared in self.types.items()}
         return Reading(renames, types, frozenset(_keys(self.key)))
+
+    @cached_property
+    def reading(self) -> Reading:
+        """Renames and types come before a select, and do not apply to its result."""
+        return Reading(keys=self.dump_reading.keys) if self.select else self.dump_reading
+
+    @property
+    def has_exact_names(self) -> bool:
+        """dbt finds a snapshot's columns only as its select spells them."""
+        return bool(self.snapshot)
 
     def tracks(self, column: str) -> bool:
         """Whether a change in the column can start a version."""
@@ -103,7 +117,7 @@ class HistorySpec:
             "--ignore-cols": self.ignore_cols,
             "--updated-at": [self.updated_at],
             "--keep-latest-by": [self.keep_latest_by],
-            "--type": self.types,
+            "--type": () if self.select else self.types,
         }
         return [(option, column) for option, columns in named.items() for column in columns if column]
 
@@ -113,6 +127,12 @@ class HistorySpec:
         if not stored.keep_latest_by:
             # No folded dump had two rows for a key, so a new rule for that changes none of them.
             del ours["--keep-latest-by"]
+        if stored.select:
+            ours["select"], theirs["select"] = ((spec.select or "").split() for spec in (self, stored))
+            ours["--rename"], theirs["--rename"] = (spec.dump_reading.renames for spec in (self, stored))
+            ours["--type"], theirs["--type"] = (spec.dump_reading.types for spec in (self, stored))
+        elif not stored.snapshot:
+            ours["--snapshot"], theirs["--snapshot"] = self.snapshot, None
         return [option for option, meaning in ours.items() if meaning != theirs[option]]
 
     def _meaning(self, dumps: Collection[Schema]) -> dict[str, object]:

@@ -1,6 +1,7 @@
 """A history as the ledger describes it."""
 
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from typing import Any
 
 from dayfold.engines import Engine, Publication, Whole
@@ -41,6 +42,12 @@ class History:
             raise DayfoldError(f"{table} is no history that dayfold keeps in this database.{hint}")
         return cls.of(engine, table, record)
 
+    @property
+    def dbt_since(self) -> datetime | None:
+        """When dbt first wrote to the table, if the two of us are known to share it."""
+        since = self.record.settings.get("dbt_since")
+        return datetime.fromisoformat(since) if since else None
+
     def check_columns(self, engine: Engine) -> None:
         """Refuse to write over columns that someone else added or changed."""
         found = {name_key(column.name) for column in engine.describe(self.table) or ()}
@@ -53,8 +60,9 @@ class History:
             )
 
 
-def settings_of(source: SourceSpec, layout: Layout) -> dict[str, Any]:
-    return {"source": asdict(source), "spec": layout.spec.to_json(), "columns": schema_to_json(layout.schema)}
+def settings_of(source: SourceSpec, layout: Layout, dbt_since: datetime | None = None) -> dict[str, Any]:
+    settings = {"source": asdict(source), "spec": layout.spec.to_json(), "columns": schema_to_json(layout.schema)}
+    return {**settings, "dbt_since": dbt_since.isoformat()} if dbt_since else settings
 
 
 def backup(engine: Engine, table: TableName) -> Publication:

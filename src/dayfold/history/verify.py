@@ -1,22 +1,29 @@
 """Checking a history against its invariants, its ledger and the dumps that are still there."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from dayfold.engines import Engine
 from dayfold.history.chunk import Chunk
+from dayfold.history.foreign import lacking_metas, layout_of
+from dayfold.history.handover import surveyed
 from dayfold.history.intake import Intake
 from dayfold.history.invariants import Problem, broken_invariants, example_keys
 from dayfold.history.layout import Layout
 from dayfold.history.pieces import disagreements
 from dayfold.history.plan import Wanted, plan
 from dayfold.history.rewrite import Rewrite
-from dayfold.history.stored import History, count_versions
+from dayfold.history.seam import Stage
+from dayfold.history.source import expressions_among, source_of
+from dayfold.history.spec import HistorySpec
+from dayfold.history.stored import KIND, History, count_versions
 from dayfold.history.widths import columns_for
+from dayfold.ledger import Ledger, Status
 from dayfold.model.days import label
+from dayfold.model.errors import DayfoldError, some_of
+from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
-from dayfold.sources import open_source
 from dayfold.sql import Sql, own, phrase, sql, union_all
 
 
@@ -33,18 +40,68 @@ class VerifyResult:
         return not self.problems
 
 
+def verify_table(engine: Engine, table: TableName, given: HistorySpec) -> VerifyResult:
+    """As a history if it is one, unless another key is given; else as a dbt snapshot."""
+    ledger = Ledger(engine)
+    record = ledger.record(ledger.node_of(table))
+    if record.kind == KIND and any(entry.status is Status.DONE for entry in record.entries):
+        history = History.open(engine, table, record)
+        if set(map(name_key, given.key)) in (set(), history.layout.spec.reading.keys):
+            return verify(engine, history)
+    if given.key:
+        return _verify_snapshot(engine, table, given)
+    if not lacking_metas(engine.describe(table) or (), given):
+        raise DayfoldError(f"{table} is no history that dayfold keeps. To check it as a dbt snapshot, add --key.")
+    return verify(engine, History.open(engine, table, record))
+
+
 def verify(engine: Engine, history: History) -> VerifyResult:
-    layout, standing = history.layout, history.record.standing
-    problems = broken_invariants(engine, layout, history.table, is_ours=True)
+    survey = surveyed(engine, history, is_strict=False)
+    if not survey:
+        problems = broken_invariants(engine, history.layout, history.table, is_ours=True)
+        versions, _ = count_versions(engine, history.layout, history.table)
+        return _against_source(engine, history, VerifyResult(str(history.table), versions, problems))
+    seam = survey.seam(history.layout.spec)
+    result = _on_its_own(engine, seam.found, history.table)
+    if seam.stage is Stage.ADOPTING:
+        return result
+    folded = seam.folded(engine, history.layout)
+    odd = engine.scratch(seam.missing(history.layout, folded))
+    if count := engine.fetch(sql("select count(*) from :odd", odd=odd))[0][0]:
+        lost = Problem("folded versions that the table has lost", count, example_keys(engine, seam.found, odd))
+        result = replace(result, problems=[*result.problems, lost])
+    return _against_source(engine, replace(history, table=folded), result)
+
+
+def _verify_snapshot(engine: Engine, table: TableName, spec: HistorySpec) -> VerifyResult:
+    """Any table with dbt's meta columns, whoever keeps it."""
+    columns = engine.describe(table)
+    if columns is None:
+        raise DayfoldError(f"There is no table {table} in this database. Check --db.")
+    if lacking := lacking_metas(columns, spec):
+        raise DayfoldError(
+            f"{table} is no dbt snapshot: it has no {some_of(lacking)}. If they are renamed, add --meta-name META=NAME."
+        )
+    spec = replace(spec, computed=spec.computed or expressions_among(engine, spec.key, columns))
+    return _on_its_own(engine, layout_of(engine, table, columns, spec), table)
+
+
+def _on_its_own(engine: Engine, layout: Layout, table: TableName) -> VerifyResult:
+    versions, _ = count_versions(engine, layout, table)
+    return VerifyResult(str(table), versions, broken_invariants(engine, layout, table, is_ours=False))
+
+
+def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> VerifyResult:
+    layout, standing, problems = history.layout, history.record.standing, list(so_far.problems)
     if not layout.spec.updated_at:
         problems += _against_ledger(engine, history)
 
-    source = open_source(history.source, engine, layout.spec.reading)
+    source = source_of(engine, history.source, layout.spec)
     todo = plan(source.dumps(), history.record, Wanted(), source.digest)
     dumps = [*todo.unchanged.values(), *(dump for dump in todo.arrivals if dump.moment in standing)]
     if layout.spec.updated_at and len(dumps) < len(standing):
         dumps = []
-    intake = Intake(engine, source, layout.spec, history.table.name)
+    intake = Intake(engine, source, layout.spec, so_far.table, standing)
     intake.read(dumps)
     for moment, schema in intake.good.items():
         if schema != standing[moment].columns and not _holds(layout, schema):
@@ -52,8 +109,8 @@ def verify(engine: Engine, history: History) -> VerifyResult:
     problems += [Problem(f"{label(bad.day)}: {bad.reason.rstrip('.')}", 1) for bad in intake.bad.values()]
     if chunks := intake.chunks(layout):
         problems += (_against_refold if layout.spec.updated_at else _against_dumps)(engine, history, chunks)
-    versions, _ = count_versions(engine, layout, history.table)
-    return VerifyResult(str(history.table), versions, problems, len(dumps), len(standing) - len(dumps))
+    dated = sum(not entry.detail.get("live") for entry in standing.values())
+    return replace(so_far, problems=problems, dumps_checked=len(dumps), dumps_unchecked=dated - len(dumps))
 
 
 def _holds(layout: Layout, dump: Schema) -> bool:

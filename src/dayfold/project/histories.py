@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from dayfold.history.fold import FoldJob
+from dayfold.history.job import FoldJob
 from dayfold.history.spec import HistorySpec
 from dayfold.model.nodes import Node
 from dayfold.project.formats import Format, NamedOrInline

@@ -37,6 +37,11 @@ class Written:
         except sqlglot.errors.SqlglotError as error:
             raise UnreadableError(str(error).splitlines()[0]) from None
 
+    def checked(self) -> "Written":
+        """Raise UnreadableError now rather than on first use."""
+        _ = self._tree
+        return self
+
     @cached_property
     def _tables(self) -> list[exp.Table]:
         """Wherever something is read that the query does not itself define."""

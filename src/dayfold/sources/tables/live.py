@@ -19,7 +19,7 @@ class Live(TableSource):
     def __init__(self, engine: Engine, what: TableName | str) -> None:
         super().__init__(engine)
         self._what = what
-        self._moment = utc_now()
+        self.moment = utc_now()
         self.name = what.name if isinstance(what, TableName) else "query"
         self.address = f"table:{what}" if isinstance(what, TableName) else f"query:{what}"
         self._place = str(what) if isinstance(what, TableName) else "the query"
@@ -35,9 +35,9 @@ class Live(TableSource):
         return self._what if isinstance(self._what, TableName) else verbatim(self._what + "\n")
 
     def dumps(self, within: Span = Span()) -> list[Dump]:
-        if self._schema is None or self._moment not in within:
+        if self._schema is None or self.moment not in within:
             return []
-        return [Dump(self._moment, (Part(self.name, self._moment.isoformat()),), self._place)]
+        return [Dump(self.moment, (Part(self.name, self.moment.isoformat()),), self._place)]
 
     def scans(self, flags: Mapping[datetime, int]) -> list[Scan]:
         return [Scan(self._place, [at], self._relation, self._schema or (), flag_value(flags[at])) for at in flags]
