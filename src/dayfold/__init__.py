@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from dayfold.api.drift import *  # noqa: F403
     from dayfold.api.feeds import *  # noqa: F403
     from dayfold.api.history import *  # noqa: F403
+    from dayfold.api.projects import *  # noqa: F403
+    from dayfold.api.reads import *  # noqa: F403
+    from dayfold.api.runs import *  # noqa: F403
 else:
     # A module is imported when one of its names is first used, so that each command pays only for itself.
     _MODULES = {
@@ -21,6 +24,10 @@ else:
         "drift": "drift DriftResult DriftError LoggedDriftError SchemaChange",
         "feeds": "load LoadResult FeedResult LoadError LoadWaitingError",
         "history": "fold retract asof diff trace verify FoldResult VerifyResult BadDumpsError NewestHeldError",
+        "reads": "get_external_table export_dbt_package Relation",
+        "runs": "run watch status attempts graph due_day RunResult NodeResult NodeStarted NodeFinished State Stretch "
+        "ProjectStatus NodeStatus Attempt Input Graph GraphNode",
+        "projects": "init json_schemas infer_feeds import_feeds SpecsResult",
     }
 
     def __getattr__(name: str) -> object:

@@ -21,7 +21,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def say(message: str, *, err: bool = True) -> None:
-    click.echo("\n".join(map(_inert, message.split("\n"))), err=err)
+    click.echo("\n".join(map(inert, message.split("\n"))), err=err)
 
 
 def print_sql(statements: Sequence[str]) -> None:
@@ -32,13 +32,23 @@ def print_sql(statements: Sequence[str]) -> None:
 def print_result(result: Any, format_: str, figures: Mapping[str, object], summary: str) -> None:
     """A command's outcome: all of it as JSON, its figures as one CSV row, or its summary."""
     if format_ == "json":
-        click.echo(json.dumps(asdict(result), default=str, ensure_ascii=False, indent=2))
+        print_json(asdict(result))
     elif format_ == "csv":
-        import pyarrow as pa
-
-        print_table(pa.Table.from_pylist([figures]), format_)
+        print_rows([figures])
     else:
         say(summary, err=False)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, default=str, ensure_ascii=False, indent=2))
+
+
+def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
+    """As CSV."""
+    import pyarrow as pa
+
+    if rows:
+        print_table(pa.Table.from_pylist(rows), "csv")
 
 
 def print_table(table: pa.Table, format_: str) -> None:
@@ -61,7 +71,7 @@ def print_table(table: pa.Table, format_: str) -> None:
 def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:
     from rich.cells import cell_len
 
-    lines = [["NULL" if cell is None else _inert(cell) for cell in row] for row in (header, *rows)]
+    lines = [["NULL" if cell is None else inert(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:
@@ -69,6 +79,6 @@ def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str | None]]) 
         sys.stdout.write("  ".join(padded).rstrip() + "\n")
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """Data must not steer the terminal."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)

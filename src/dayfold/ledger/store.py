@@ -13,9 +13,9 @@ from dayfold.ledger.intent import Intent
 from dayfold.ledger.record import Entry, Record
 from dayfold.ledger.rows import COLUMNS, LedgerRow, decode, encode
 from dayfold.ledger.summary import Summary, summarize
-from dayfold.model.days import utc_now
+from dayfold.model.days import Span, utc_now
 from dayfold.model.names import TableName
-from dayfold.sql import Sql, case, literal, own, sql
+from dayfold.sql import Sql, all_of, case, literal, own, sql
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,15 @@ class Ledger:
     def records(self) -> dict[str, Record]:
         return {node: decode(node, rows) for node, rows in groupby(self._rows(literal(True)), lambda row: row.node)}
 
+    def entries(self, nodes: Collection[str], days: Span = Span(), after: int = 0) -> dict[str, Sequence[Entry]]:
+        """Some of the nodes' entries: those for some days, or those written after a `last_seq`."""
+        bounds = [sql("seq > :after", after=after)]
+        if days != Span():
+            bounds.append(sql(":day between :first and :last", day=own("day"), first=days.first, last=days.last))
+        wanted = sql("node in (:nodes) and (subject = 'schema' or :some)", nodes=list(nodes), some=all_of(bounds))
+        rows = self._rows(wanted) if nodes else []
+        return {node: decode(node, its).entries for node, its in groupby(rows, lambda row: row.node)}
+
     def summaries(self, nodes: Collection[str], known: Mapping[str, Summary] | None = None) -> dict[str, Summary]:
         """Those in `known` are read again only if the node has been written since."""
         found = dict.fromkeys(nodes, Summary())
@@ -56,7 +65,9 @@ class Ledger:
         if known:
             ends = sql("select node, max(seq), max(recorded_at) from :ledger group by node", ledger=self.table)
             marks = {node: (seq, str(written)) for node, seq, written in self._engine.fetch(ends)}
-            found |= {n: known[n] for n in nodes if n in known and marks.get(n) == (known[n].last_seq, known[n].written)}
+            found |= {
+                n: known[n] for n in nodes if n in known and marks.get(n) == (known[n].last_seq, known[n].written)
+            }
         if unread := [node for node, summary in found.items() if not summary.last_seq]:
             brief = case([(sql("subject = 'node'"), own("detail"))])
             rows = self._rows(sql("node in (:nodes)", nodes=unread), detail=brief)

@@ -12,16 +12,14 @@ from dayfold.engines.retry import TransientError
 from dayfold.ledger import Ledger, Summary
 from dayfold.model.days import Span, days_span, unbroken
 from dayfold.model.errors import DayfoldError, EngineError
-from dayfold.model.names import TableName, did_you_mean, name_key
+from dayfold.model.names import TableName, did_you_mean
 from dayfold.model.types import DATE, Column, Kind, position
 from dayfold.sources import Dump
 from dayfold.sources.tables import Partitions, Shards
 from dayfold.sources.tables.day_column import DayColumn, whole_day
 from dayfold.sources.tables.source import stamp
 from dayfold.sql import Sql, any_of, literal, name, phrase, sql, verbatim
-from dayfold.steps.reads import Layout, Operation, Read
-
-DAY = "_day"
+from dayfold.steps.reads import DAY, Layout, Operation, Read
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -41,16 +39,19 @@ def holdings_of(engine: Engine, read: Read, zone: tzinfo) -> Holdings:
     if read.layout is Layout.SHARDED or read.table.name.endswith("*"):
         return Sharded(engine, read.table)
     table, column = engine.resolve(read.table), read.partition_column or DAY
-    if name_key(column) == DAY:
-        summary = _recorded(engine, table)
-        if summary.kind or read.node:
-            return Recorded(engine, table, zone, summary)
-    return Partitioned(engine, table, column, zone) if read.layout else Sharded(engine, read.table)
+    summary = _recorded(engine, table) if read.is_by_own_day else Summary()
+    keeps_days = summary.kind == "feed" or summary.settings.get("materialized") == "daily"
+    if keeps_days or (summary.kind and read.operation is Operation.ALL):
+        return Recorded(engine, table, zone, summary)
+    is_partitioned = read.layout or read.node or summary.kind
+    return Partitioned(engine, table, column, zone) if is_partitioned else Sharded(engine, read.table)
 
 
 def relation(engine: Engine, holdings: Holdings, read: Read, days: Sequence[date], number: int = 1) -> str:
     """Text to put after FROM, with or without an alias. `number` tells it from the query's other ones."""
-    rows = holdings.table if read.operation is Operation.ALL and isinstance(holdings, Partitioned) else holdings.rows(days)
+    if read.operation is Operation.ALL and isinstance(holdings, Partitioned):
+        return engine.dialect.table(holdings.table)
+    rows = holdings.rows(days)
     if isinstance(rows, TableName):
         return engine.dialect.table(rows)
     return engine.dialect.say("relation", engine.dialect.render(rows), f"dayfold_read_{number}")
@@ -173,11 +174,6 @@ class Recorded(Partitioned):
         first, last = within.first.date(), within.last.date()
         standing = self._summary.versions.items() if self._schema is not None else ()
         return {day: version for day, version in standing if first <= day <= last}
-
-    def rows(self, days: Sequence[date]) -> Sql | TableName:
-        if self._schema is not None and position(self._schema, DAY) is None:
-            raise DayfoldError(f"{self.table} is not kept by day. Use ref, all_partitions or a partition_column.")
-        return super().rows(days)
 
 
 def narrowed(holdings: Holdings, read: Read, days: Sequence[date], also: Iterable[date] = ()) -> Span | None:

@@ -8,8 +8,9 @@ from enum import StrEnum
 
 from dayfold.model.days import ANY_DAY, DayLike, Span, day_of, days_span, unbroken
 from dayfold.model.errors import DayfoldError, NotYetError, UsageError, counted, some_of
-from dayfold.model.names import TableName, did_you_mean
+from dayfold.model.names import TableName, did_you_mean, name_key
 
+DAY = "_day"  # the column that dates the rows of feeds and daily steps
 MOST_DAYS = 40_000
 
 
@@ -84,15 +85,17 @@ class Read:
 
     @property
     def follows_run_day(self) -> bool:
-        return not (self.is_open_ended or self.partitions or self.whole)
+        return self.max_age_days is not None or not (self.is_open_ended or self.partitions or self.whole)
+
+    @property
+    def is_by_own_day(self) -> bool:
+        """Whether its days are the ledger's, if dayfold builds the table."""
+        return name_key(self.partition_column or DAY) == DAY
 
     @property
     def place(self) -> "Read":
         """What all reads of one table have in common."""
         return Read(self.table, Operation.ALL, self.layout, self.partition_column)
-
-    def seen_whole(self, operation: Operation) -> "Read":
-        return replace(self, operation=operation) if self.whole else self
 
     def named_days(self, day: date) -> Sequence[date]:
         return self.partitions or [day - timedelta(back) for back in reversed(range(self.days_back))]

@@ -12,7 +12,7 @@ from dayfold.model.events import Progress
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import DATE, Column, Schema, position, schema_from_json, schema_to_json, widen_schemas
 from dayfold.sql import Sql, as_, by_name, convert, name, sql, union_all, verbatim
-from dayfold.steps.holdings import DAY
+from dayfold.steps.reads import DAY
 from dayfold.steps.spec import KIND, Materialized
 from dayfold.steps.writer import Order, Step, Writer
 
@@ -97,6 +97,8 @@ class TableBuilder:
         engine = self._engine
         schema = engine.columns_of(verbatim(query))
         engine.create_schema_of(self._table)
+        if not self._is_there:  # so that a run killed from here on knows the view for its own
+            self._record = self._ledger.commit(self._record, Change(KIND, {"materialized": self._as, "columns": []}))
         creation = f"CREATE OR REPLACE VIEW {engine.dialect.table(self._table)} AS {query}"
         with engine.together():
             if self._was != Materialized.VIEW or not _extends(schema, self._columns):
@@ -172,9 +174,11 @@ class TableBuilder:
         if old and dialect.column_list(old) == dialect.column_list(schema):
             return Publication(self._table, schema, union_all(rows), days, self._day)
         if old:
-            kept = "select :cells from :table where not :replaced"
-            copy = self._engine.scratch(sql(kept, cells=by_name(old, schema), table=self._table, replaced=days.condition()))
-            rows.append(sql("select * from :copy", copy=copy))
+            cells, replaced = by_name(old, schema), days.condition()
+            kept = sql(
+                "select :cells from :table where not :replaced", cells=cells, table=self._table, replaced=replaced
+            )
+            rows.append(sql("select * from :copy", copy=self._engine.scratch(kept)))
         return Publication(self._table, schema, union_all(rows), Whole(), self._day)
 
 

@@ -1,0 +1,82 @@
+"""Guarded reads, from Python and from dbt."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, tzinfo
+from pathlib import Path
+from zlib import crc32
+from zoneinfo import ZoneInfo
+
+from dayfold.engines import DEFAULT_DB, Access, Session, connect
+from dayfold.model.days import DayLike, day_of
+from dayfold.model.errors import DayfoldError, UsageError
+from dayfold.model.events import Listener, unheard
+from dayfold.steps.holdings import holdings_of, relation
+from dayfold.steps.reads import Read
+
+__all__ = ["Relation", "export_dbt_package", "get_external_table"]
+
+Place = str | os.PathLike[str]
+
+_PACKAGE = Path(__file__).parents[1] / "dbt_package"
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Something to select from. It prints as its SQL."""
+
+    sql: str
+    days: Sequence[date]
+
+    def __str__(self) -> str:
+        return self.sql
+
+
+def get_external_table(
+    name: str,
+    operation: str = "partition_run_id",
+    layout: str | None = None,
+    partition_column: str | None = None,
+    partitions: DayLike | Sequence[DayLike] | None = None,
+    days_back: int | None = None,
+    max_age_days: int | None = None,
+    *,
+    day: DayLike | None = None,
+    timezone: str | tzinfo = UTC,
+    db: Place = DEFAULT_DB,
+    listener: Listener = unheard,
+) -> Relation:
+    """Chosen days of a sharded or partitioned table, or NotYetError naming those that are not there.
+
+    `day` is the run's, by default today. `timezone` decides which day that is, and which day an instant falls on.
+    """
+    read = Read.asked(name, operation, layout, partition_column, partitions, days_back, max_age_days)
+    try:
+        zone = ZoneInfo(timezone) if isinstance(timezone, str) else timezone
+    except (KeyError, ValueError, OSError):
+        raise UsageError(f"There is no time zone {timezone}. Write one such as Asia/Tokyo.") from None
+    run_day = day_of(day) if day else datetime.now(zone).date()
+    with connect(db, Session(Access.READ, listener)) as engine:
+        holdings = holdings_of(engine, read, zone)
+        there = holdings.days(read.reach(run_day, run_day))
+        if not (chosen := read.choose(run_day, there)):
+            raise read.refusal([run_day], there)
+        # Several may stand in one query, so each has a name of its own.
+        return Relation(relation(engine, holdings, read, chosen, crc32(repr((read, run_day)).encode())), list(chosen))
+
+
+def export_dbt_package(folder: Place) -> Path:
+    """Write the dbt package that has the get_external_table macro. An earlier export there is brought up to date."""
+    into = Path(folder)
+    is_ours = (into / "macros" / "get_external_table.sql").is_file() and _name_of(into) == _name_of(_PACKAGE)
+    if into.exists() and not is_ours and (into.is_file() or any(into.iterdir())):
+        raise DayfoldError(f"{into} is not empty. Nothing was written. Name a new folder, such as packages/dayfold.")
+    return Path(shutil.copytree(_PACKAGE, into, dirs_exist_ok=True, copy_function=shutil.copyfile))
+
+
+def _name_of(package: Path) -> list[str]:
+    path = package / "dbt_project.yml"
+    lines = path.read_text(encoding="utf-8").splitlines() if path.is_file() else []
+    return [line for line in lines if line.startswith("name:")]

@@ -1,0 +1,218 @@
+"""Running a project day by day, and asking how it stands."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, date, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from dayfold.alerts import Report, deliver, reporting
+from dayfold.api.alerts import report_of_run
+from dayfold.engines import Access, Session
+from dayfold.model.days import DayLike, Span, day_of, days_span, span_between, span_of, unbroken
+from dayfold.model.errors import DayfoldError, UsageError
+from dayfold.model.events import Listener, NodeFinished, NodeStarted, unheard
+from dayfold.model.outcomes import Attempt, Input, NodeResult, State, Stretch
+from dayfold.project.loader import Project, load_project
+from dayfold.project.settings import Settings
+from dayfold.runs.calendar import Calendar, Wanted
+from dayfold.runs.copy import StateCopy
+from dayfold.runs.database import Database
+from dayfold.runs.graph import Graph, GraphNode, described, selected
+from dayfold.runs.results import RunResult
+from dayfold.runs.runner import Policy, Runner
+from dayfold.runs.site import Site
+from dayfold.runs.status import NodeStatus, Onlooker, ProjectStatus
+from dayfold.runs.tasks import tasks_of
+
+__all__ = [
+    "Attempt",
+    "Graph",
+    "GraphNode",
+    "Input",
+    "NodeFinished",
+    "NodeResult",
+    "NodeStarted",
+    "NodeStatus",
+    "ProjectStatus",
+    "RunResult",
+    "State",
+    "Stretch",
+    "attempts",
+    "due_day",
+    "graph",
+    "run",
+    "status",
+    "watch",
+]
+
+Place = str | os.PathLike[str]
+Days = DayLike | Sequence[DayLike]
+Selection = str | Sequence[str]
+
+
+def run(
+    select: Selection = (),
+    *,
+    day: Days = (),
+    from_: DayLike | None = None,
+    to: DayLike | None = None,
+    days: Mapping[str, Days] | None = None,
+    force: bool = False,
+    rebuild: bool = False,
+    accept: Days = (),
+    threads: int | None = None,
+    retries: int | None = None,
+    dry_run: bool = False,
+    project: Place | None = None,
+    target: str | None = None,
+    db: Place | None = None,
+    now: datetime | None = None,
+    listener: Listener = unheard,
+) -> RunResult:
+    """Build what is missing or stale, by default up to the newest day due. A node's failure raises nothing.
+
+    `days` gives some nodes days of their own. `db` stands in for the target's, and `now` for the clock. The listener
+    is called from several threads.
+    """
+    if (threads is not None and threads < 1) or (retries or 0) < 0:
+        raise UsageError("threads is at least 1, and retries at least 0.")
+    loaded = load_project(project, target)
+    options, spans = loaded.settings.options, _spans(day, from_, to)
+    own = {loaded.nodes.named(name).name: _spans(given) for name, given in (days or {}).items()}
+    wanted = partial(Wanted, force=force, rebuild=rebuild, accept=[span_of(each) for each in _listed(accept)])
+    session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener, revision=_commit(loaded.settings.root))
+    db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
+    with reporting(hook, db, Report(f"run {loaded.settings.name}", "run")), _site(loaded, db, now, session) as site:
+        wanted(spans).days(site.calendar.due, site.calendar.due)  # refuses too long a range before anything runs
+        names = selected(site.tasks, _listed(select), loaded.nodes.named)
+        tries = {n: described(site.tasks[n], options.retries).retries if retries is None else retries for n in names}
+        policy = Policy(threads or options.threads, tries, options.retry_seconds)
+        runner = Runner(site, {name: wanted(own.get(name, spans)) for name in names}, policy)
+        result = runner.rehearse() if dry_run else runner.run()
+    deliver(hook, db, [report_of_run(loaded, node) for node in result.nodes] if hook else [])
+    return result
+
+
+def watch(
+    select: Selection = (),
+    *,
+    clock: Callable[[], datetime] = partial(datetime.now, UTC),
+    sleep: Callable[[float], object] = time.sleep,
+    **options: Any,
+) -> Iterator[RunResult | DayfoldError]:
+    """Run now, and then on the project's schedule, for as long as the caller takes results. Options are `run`'s.
+
+    The project is read anew each time. A run that could not start gives its error, and the next one is still made.
+    """
+    from dayfold.runs.watch import next_time, ticks
+
+    def scheduled() -> Callable[[datetime], datetime]:
+        settings = Settings.read(options.get("project"), options.get("target"))
+        with settings.document.blaming("schedule"):
+            if not settings.options.schedule:
+                raise UsageError("--watch needs a schedule, such as `schedule: '30 6 * * *'`.")
+            upcoming = partial(next_time, settings.document.expanded(settings.options.schedule), settings.timezone)
+            upcoming(clock())
+        return upcoming
+
+    upcoming = scheduled()
+    for now in ticks(lambda after: upcoming(after), clock, sleep):
+        try:
+            upcoming = scheduled()
+            outcome: RunResult | DayfoldError = run(select, now=now, **options)
+        except (DayfoldError, OSError) as error:
+            outcome = error if isinstance(error, DayfoldError) else DayfoldError(str(error))
+        yield outcome
+
+
+def status(
+    select: Selection = (),
+    *,
+    from_: DayLike | None = None,
+    to: DayLike | None = None,
+    project: Place | None = None,
+    target: str | None = None,
+    db: Place | None = None,
+    now: datetime | None = None,
+) -> ProjectStatus:
+    """How each day of each node stands. Nothing is built, and a run that is going on is not disturbed."""
+    loaded, window = load_project(project, target), span_between(from_, to)
+    with _site(loaded, db, now) as site:
+        nodes = Onlooker(site).nodes(selected(site.tasks, _listed(select), loaded.nodes.named), window)
+        return ProjectStatus.of(loaded.settings.name, loaded.settings.target, site.calendar.due, nodes)
+
+
+def attempts(
+    node: Selection | None = None,
+    day: DayLike | None = None,
+    *,
+    from_: DayLike | None = None,
+    to: DayLike | None = None,
+    latest: bool = False,
+    project: Place | None = None,
+    target: str | None = None,
+    db: Place | None = None,
+) -> list[Attempt]:
+    """What the ledger has on some nodes and days, each node's in the order written. With `latest`, one for a day."""
+    loaded, window = load_project(project, target), span_of(day) if day else span_between(from_, to)
+    with _site(loaded, db, None) as site:
+        found = Onlooker(site).attempts(selected(site.tasks, _listed(node or ()), loaded.nodes.named), window)
+    return list({(attempt.node, attempt.day): attempt for attempt in found}.values()) if latest else found
+
+
+def graph(*, project: Place | None = None, target: str | None = None) -> Graph:
+    """The project's nodes and what they read, from its files alone."""
+    loaded = load_project(project, target)
+    settings, options = loaded.settings, loaded.settings.options
+    nodes = [described(task, options.retries) for task in tasks_of(loaded.nodes).values()]
+    zone = str(settings.timezone)
+    return Graph(settings.name, settings.target, zone, options.schedule, options.delay_days, options.start, nodes)
+
+
+def due_day(*, project: Place | None = None, target: str | None = None, now: datetime | None = None) -> date:
+    """The newest day that a run waits for."""
+    return _calendar(Settings.read(project, target), now).due
+
+
+@contextmanager
+def _site(loaded: Project, db: Place | None, now: datetime | None, session: Session | None = None) -> Iterator[Site]:
+    settings = loaded.settings
+    address = os.fspath(db or settings.db)
+    if address == ":memory:":
+        raise UsageError("A project's db cannot be :memory:, since its ledger would be lost. Name a file.")
+    onlooker = Session(Access.READ) if "://" in address else Session(Access.READ, patience=0)
+    with Database(address, session or onlooker) as database:
+        copy = StateCopy(database.file, settings.name, settings.root / ".dayfold" / settings.target)
+        yield Site(tasks_of(loaded.nodes), _calendar(settings, now), database, copy)
+
+
+def _calendar(settings: Settings, now: datetime | None) -> Calendar:
+    """A time without a zone is in the project's."""
+    moment = now.replace(tzinfo=now.tzinfo or settings.timezone) if now else datetime.now(UTC)
+    return Calendar.at(moment, settings.timezone, settings.options.delay_days, settings.options.end)
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, DayLike) else list(given)
+
+
+def _spans(day: Days, from_: DayLike | None = None, to: DayLike | None = None) -> list[Span]:
+    named = sorted({day_of(each) for given in _listed(day) for each in str(given).split(",")})
+    if named and (from_ or to):
+        raise UsageError("Give --day, or --from and --to, but not both.")
+    return [days_span(*run) for run in unbroken(named)] or [span_between(from_ and day_of(from_), to and day_of(to))]
+
+
+def _commit(root: Path) -> str:
+    """DAYFOLD_COMMIT is for an image that is built without its repository."""
+    if given := os.environ.get("DAYFOLD_COMMIT"):
+        return given
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=10).stdout.strip()
+    return ""

@@ -1,0 +1,58 @@
+"""Which days a run wants."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta, tzinfo
+from functools import cache
+
+from dayfold.model.days import Span
+from dayfold.model.errors import UsageError
+from dayfold.steps.reads import MOST_DAYS
+
+_day = cache(date.fromordinal)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    zone: tzinfo
+    due: date  # the newest day that is waited for
+    today: date  # the days after `due` are built as soon as their inputs are known to be complete
+
+    @classmethod
+    def at(cls, now: datetime, zone: tzinfo, delay_days: int, end: date | None) -> "Calendar":
+        today, end = now.astimezone(zone).date(), end or date.max
+        return cls(zone, min(today - timedelta(delay_days), end), min(today, end))
+
+
+@dataclass(frozen=True)
+class Wanted:
+    spans: Sequence[Span] = (Span(),)
+    force: bool = False  # redo the days that are done
+    rebuild: bool = False  # fold histories anew
+    accept: Sequence[Span] = ()
+
+    @property
+    def is_default(self) -> bool:
+        return list(self.spans) == [Span()]
+
+    @property
+    def has_start(self) -> bool:
+        return all(span.first > datetime.min for span in self.spans)
+
+    @property
+    def has_end(self) -> bool:
+        return all(span.last < datetime.max for span in self.spans)
+
+    def days(self, first: date, last: date) -> list[date]:
+        """Oldest first. `first` and `last` stand in for the ends that were left open."""
+        numbers: set[int] = set()
+        for span in self.spans:
+            start = span.first.date() if span.first > datetime.min else first
+            end = span.last.date() if span.last < datetime.max else last
+            if (end - start).days > MOST_DAYS:
+                raise UsageError(f"{start} to {end} is more than the limit of {MOST_DAYS:,} days. Give a later start.")
+            # A day that was named is wanted, even if it is not due or is older than the data.
+            if start > end and span != Span():
+                start = end = start if span.first > datetime.min else end
+            numbers.update(range(start.toordinal(), end.toordinal() + 1))
+        return list(map(_day, sorted(numbers)))

@@ -1,0 +1,120 @@
+"""The copy of a project's state that is kept in files, so that looking at it never locks a run out."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import date
+from glob import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from dayfold.engines import Access, Engine, Session, connect
+from dayfold.ledger import Ledger, Summary
+from dayfold.ledger.rows import FORMAT_VERSION, to_json
+from dayfold.model.errors import EngineError
+from dayfold.runs.planner import Stock
+from dayfold.runs.scene import Knowledge
+from dayfold.sql import sql
+
+HEARTBEAT_SECONDS = 2
+_DEAD_SECONDS = 60  # without a heartbeat, after which a run is taken to have been killed
+
+Running = Mapping[str, Sequence[tuple[date, date]]]
+
+
+class StateCopy:
+    """It can be deleted at any time, and failing to write it fails nothing."""
+
+    def __init__(self, database: Path | None, project: str, elsewhere: Path) -> None:
+        """Beside a database file. Without one, only what is running is kept, in `elsewhere`."""
+        self._database = database
+        beside = database.with_name(database.name + ".state") if database else elsewhere
+        self._folder = beside / quote(project, safe="").replace(".", "%2E")
+        self._own = f"running-{secrets.token_hex(4)}.json"
+
+    def stamp(self) -> list[list[int]]:
+        """Changes when the database's file is written."""
+        files = (self._database, self._database.with_name(self._database.name + ".wal")) if self._database else ()
+        found = []
+        for file in files:
+            with suppress(OSError):
+                facts = file.stat()
+                found.append([facts.st_mtime_ns, facts.st_size, facts.st_ino])
+        return found
+
+    def load(self) -> tuple[Knowledge, bool]:
+        """What was known, and whether the database is still as it was then."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads((self._folder / "days.json").read_bytes())
+            if self._database and stored["version"] == FORMAT_VERSION:
+                summaries = {node: Summary.from_json(facts) for node, facts in stored["summaries"].items()}
+                seen = {
+                    key: Stock(dict(zip(map(date.fromordinal, days), versions, strict=True)), is_recorded=recorded)
+                    for key, (days, versions, recorded) in stored["seen"].items()
+                }
+                return Knowledge(stored["keys"], summaries, set(stored["absent"]), seen), stored[
+                    "stamp"
+                ] == self.stamp()
+        return Knowledge(), False
+
+    def save(self, knowledge: Knowledge, stamp: list[list[int]] | None) -> None:
+        if not self._database:
+            return
+        seen = {
+            key: ([day.toordinal() for day in stock.days], list(stock.versions.values()), stock.is_recorded)
+            for key, stock in knowledge.seen.items()
+        }
+        summaries = {node: summary.to_json() for node, summary in knowledge.summaries.items()}
+        facts = {"keys": knowledge.keys, "summaries": summaries, "absent": sorted(knowledge.absent), "seen": seen}
+        text = to_json({"version": FORMAT_VERSION, "stamp": stamp, **facts})
+        self._replace("days.json", lambda path: path.write_text(text, encoding="utf-8"))
+
+    def save_ledger(self, engine: Engine) -> None:
+        if self._database and (ledger := Ledger(engine)).exists():
+            self._replace("ledger.parquet", lambda path: engine.workbench.export(ledger.table, path))
+
+    @property
+    def has_ledger(self) -> bool:
+        return (self._folder / "ledger.parquet").exists()
+
+    @contextmanager
+    def ledger(self) -> Iterator[Ledger]:
+        with connect(":memory:", Session(Access.WRITE)) as engine:
+            table = Ledger(engine).table
+            if self.has_ledger:
+                engine.create_schema_of(table)
+                path = str(self._folder / "ledger.parquet")
+                view = sql("create view :table as select * from read_parquet(:path)", table=table, path=escape(path))
+                engine.execute(view)
+            yield Ledger(engine)
+
+    def note_running(self, running: Running) -> None:
+        if running:
+            self._replace(self._own, lambda path: path.write_text(to_json(running), encoding="utf-8"))
+        else:
+            with suppress(OSError):
+                (self._folder / self._own).unlink()
+
+    def running(self) -> Running:
+        found = {}
+        for path in self._folder.glob("running-*.json"):
+            with suppress(OSError, ValueError):
+                if time.time() - path.stat().st_mtime > _DEAD_SECONDS:
+                    path.unlink()
+                for node, runs in json.loads(path.read_bytes()).items():
+                    found[node] = [(date.fromisoformat(first), date.fromisoformat(last)) for first, last in runs]
+        return found
+
+    def _replace(self, name: str, write: Callable[[Path], object]) -> None:
+        """Readers find the old file or the new."""
+        draft = self._folder / f"{name}.{secrets.token_hex(4)}.new"
+        with suppress(OSError, EngineError):
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                (self._folder.parent / ".gitignore").write_text("*\n", encoding="utf-8")
+                write(draft)
+                draft.replace(self._folder / name)
+            finally:
+                draft.unlink(missing_ok=True)

@@ -1,0 +1,186 @@
+"""The days wanted, less those done with unchanged inputs. Pure: it is handed what the ledger and the tables hold.
+
+A day's fingerprint is the step's definition and the versions of the input days that it reads. Inputs are compared a
+column of days at a time, since `status` does this for every day of every node.
+"""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from functools import cached_property
+
+from dayfold.ledger import Summary
+from dayfold.model.outcomes import State
+from dayfold.steps.reads import Operation, Read
+
+COMING = "?"  # the version of a day that has yet to be built or rebuilt
+
+_LONGEST = 64  # of a fingerprint's versions, beyond which they are hashed
+
+
+@dataclass(frozen=True)
+class Stock:
+    """What one table holds for its readers."""
+
+    versions: Mapping[date, str] = field(default_factory=dict)  # oldest first
+    failed: Collection[date] = frozenset()  # or blocked
+    is_recorded: bool = False  # in a ledger, so that a day which is there is also complete
+    gaps_until: date = date.min  # a day that it lacks up to here is not waited for by a plain ref
+
+    @cached_property
+    def days(self) -> list[date]:
+        return list(self.versions)
+
+    @cached_property
+    def running(self) -> list[str]:
+        """For each day, a digest of it and all before."""
+        digest, digests = hashlib.blake2b(digest_size=10), []
+        for day, version in self.versions.items():
+            digest.update(f"{day.toordinal()}{version}".encode())
+            digests.append(digest.hexdigest())
+        return digests
+
+
+@dataclass(frozen=True)
+class Need:
+    read: Read
+    stock: Stock
+    counts: bool = True  # False if it need only be there
+
+    @property
+    def first_day(self) -> date | None:
+        """The first day that a run can be made for, if that depends on this."""
+        read, known = self.read, [*self.stock.days[:1], *self.stock.failed]
+        if read.is_open_ended or read.partitions or not known or min(known) == date.min:
+            return None
+        return min(known) + timedelta(read.days_back - 1)
+
+    def is_blocked(self, day: date) -> bool:
+        read, failed = self.read, self.stock.failed
+        if read.is_exact:
+            return any(each in failed for each in read.named_days(day))
+        if read.operation is Operation.MOST_RECENT:
+            return bool(failed) and max(failed) >= max(self.stock.days[-1:], default=date.min)
+        return bool(failed) if read.operation is Operation.ALL else day in failed
+
+    def tokens(self, days: Sequence[date]) -> Sequence[str | None]:
+        """For each day, text that changes with the rows that it would read, or None if they are not there."""
+        read, stock = self.read, self.stock
+        if read.is_exact:
+            return self._exact(days)
+        if read.operation is Operation.UP_TO:
+            ends = [bisect_right(stock.days, d) if d <= stock.gaps_until or d in stock.versions else 0 for d in days]
+            return [stock.running[end - 1] if end else None for end in ends]
+        if read.operation is Operation.ALL:
+            return [self.token_at(date.max)] * len(days)
+        return [self.token_at(chosen[0]) if (chosen := read.choose(day, stock.days)) else None for day in days]
+
+    def token_at(self, newest: date) -> str | None:
+        """As it would be had no later day arrived."""
+        if not self.counts:
+            return "" if self.stock.days else None
+        if self.read.operation is Operation.ALL:
+            end = bisect_right(self.stock.days, newest)
+            return self.stock.running[end - 1] if end else None
+        version = self.stock.versions.get(newest)
+        return version and f"{newest.toordinal()}.{version}"
+
+    def _exact(self, days: Sequence[date]) -> Sequence[str | None]:
+        read, version_of = self.read, self.stock.versions.get
+        if read.partitions:
+            return [_joined(list(map(version_of, read.partitions)))] * len(days)
+        if read.days_back == 1:
+            return list(map(version_of, days))
+        start = days[0].toordinal()
+        line = list(map(version_of, map(date.fromordinal, range(start - read.days_back + 1, days[-1].toordinal() + 1))))
+        return [_joined(line[(at := day.toordinal() - start) : at + read.days_back]) for day in days]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    definition: str
+    needs: Sequence[Need]
+    keeps_pace: bool = False  # a new day of a table that it reads to the end makes it stale
+    reads_itself: bool = False
+
+
+@dataclass
+class Plan:
+    states: dict[date, State] = field(default_factory=dict)
+    todo: dict[date, str] = field(default_factory=dict)  # with the fingerprint that each will have
+
+
+def plan(recipe: Recipe, days: Sequence[date], summary: Summary, *, force: bool = False) -> Plan:
+    """`days` are oldest first."""
+    wanted = _fingerprints(recipe, days, [need.tokens(days) for need in recipe.needs])
+    recorded = list(map(summary.fingerprints.get, days))
+    result = Plan(dict.fromkeys(days, State.DONE))
+    failing = [need for need in recipe.needs if need.stock.failed]
+    for day, fresh, old in zip(days, wanted, recorded, strict=True):
+        if recipe.reads_itself:
+            fresh = _chained(fresh, day, summary, result)
+        if fresh and fresh == old and not (force or day in summary.setbacks):
+            continue
+        has_failed = day in summary.setbacks and summary.setbacks[day].fingerprint == fresh
+        if old and not (force or has_failed) and _stands(recipe, day, old, fresh, summary, result):
+            continue
+        if any(need.is_blocked(day) for need in failing) or (recipe.reads_itself and _follows_failure(day, result)):
+            result.states[day] = State.BLOCKED
+        elif fresh is None:
+            result.states[day] = State.WAITING
+        else:
+            result.states[day] = State.FAILED if has_failed else State.STALE if old else State.MISSING
+            result.todo[day] = fresh
+    return result
+
+
+def anchors_of(fingerprint: str) -> list[date]:
+    """The newest day that each open-ended read found."""
+    return [date.fromordinal(int(number)) for number in fingerprint.split("@")[1:]]
+
+
+def _stands(recipe: Recipe, day: date, old: str, fresh: str | None, summary: Summary, so_far: Plan) -> bool:
+    """A day stays done when its inputs are deleted, and when days that it could not have read arrive."""
+    if not old.startswith(recipe.definition):
+        return False
+    anchors = anchors_of(old)
+    if fresh and anchors and not recipe.keeps_pace:
+        left = iter(anchors)
+        tokens = [
+            n.token_at(next(left, date.max)) if n.read.is_open_ended else n.tokens([day])[0] for n in recipe.needs
+        ]
+        fresh = _fingerprints(replace(recipe, needs=()), [day], [[token] for token in tokens])[0]
+        fresh = _chained(fresh, day, summary, so_far) if recipe.reads_itself else fresh
+    return fresh is None or fresh.partition("@")[0] == old.partition("@")[0]
+
+
+def _fingerprints(recipe: Recipe, days: Sequence[date], columns: Sequence[Sequence[str | None]]) -> list[str | None]:
+    bodies = columns[0] if len(columns) == 1 else list(map(_joined, zip(*columns, strict=True))) or [""] * len(days)
+    open_ended = (need.stock.days for need in recipe.needs if need.read.is_open_ended)
+    head, tail = recipe.definition + ":", "".join(f"@{there[-1].toordinal()}" for there in open_ended if there)
+    return [None if body is None else head + (body if len(body) <= _LONGEST else _hash(body)) + tail for body in bodies]
+
+
+def _chained(fresh: str | None, day: date, summary: Summary, so_far: Plan) -> str | None:
+    """A step that reads its own table rests on its day before, unless this is its first."""
+    before = day - timedelta(1)
+    earlier = so_far.todo.get(before) or summary.fingerprints.get(before)
+    is_first = not so_far.todo and day <= next(iter(summary.fingerprints), day) and before not in so_far.states
+    if fresh is None or not (earlier or is_first) or so_far.states.get(before) in (State.WAITING, State.BLOCKED):
+        return None
+    body, at, anchors = fresh.partition("@")
+    return f"{body.partition(':')[0]}:{_hash(body + (earlier or ''))}{at}{anchors}"
+
+
+def _follows_failure(day: date, so_far: Plan) -> bool:
+    return so_far.states.get(day - timedelta(1)) is State.BLOCKED
+
+
+def _joined(versions: Sequence[str | None]) -> str | None:
+    return None if None in versions else ",".join(versions)  # type: ignore[arg-type]
+
+
+def _hash(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()

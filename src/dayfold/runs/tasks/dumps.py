@@ -1,0 +1,175 @@
+"""What the nodes that take in a source's dumps have in common."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date, datetime, time
+from itertools import pairwise
+
+from dayfold.engines import Engine
+from dayfold.ledger import Change, Entry, Ledger, Status, Summary
+from dayfold.model.outcomes import Input, State
+from dayfold.runs.calendar import Wanted
+from dayfold.runs.planner import Stock
+from dayfold.runs.scene import Scene
+from dayfold.runs.task import Survey, Task, Work
+from dayfold.sources import Dump, Reading, SourceSpec, open_source
+from dayfold.steps.reads import DAY
+
+Arrived = Mapping[date, Sequence[str]]  # the fingerprints of each day's dumps, oldest day first
+
+_UNSETTLED = (State.FAILED, State.STALE, State.MISSING)
+
+
+class DumpTask(Task):
+    forgives_gaps = True  # readers do not wait for a day once a later one is there
+
+    @property
+    @abstractmethod
+    def source(self) -> SourceSpec: ...
+
+    @abstractmethod
+    def take(self, engine: Engine, wanted: Wanted, days: Sequence[date]) -> None:
+        """Take in what is new or changed in the wanted spans. `days` are those that the survey found so."""
+
+    @property
+    def reading(self) -> Reading:
+        return Reading()
+
+    def is_as_recorded(self, summary: Summary) -> bool:
+        """Whether its options are those that it was last built with."""
+        return True
+
+    def inputs(self) -> list[Input]:
+        kind, _, table = self.source.address.partition(":")
+        if kind.lower() != "table":
+            return []
+        layout = "sharded" if table.endswith("*") else "partitioned" if self.source.day_column else None
+        return [Input(table, self._upstream, "source", layout)]
+
+    def arrived(self, scene: Scene) -> Arrived:
+        if self._is_live:
+            return {}
+        if self._upstream and self.source.day_column == DAY and self.tasks[self._upstream].is_per_day:
+            return {day: [version] for day, version in self.stock_of(scene, self._upstream).versions.items()}
+        if self.source.address.lower().startswith("table:"):
+
+            def observe(engine: Engine) -> Stock:
+                dumps = by_day((d, d.fingerprint) for d in open_source(self.source, engine, self.reading).dumps())
+                return Stock({day: " ".join(fingerprints) for day, fingerprints in dumps.items()})
+
+            seen = scene.observed(f"{self.node.name} {self.source.address} {self.source.day_column}", observe)
+            return {day: joined.split() for day, joined in seen.versions.items()}
+        if self.node.name not in scene.listed:
+            scene.listed[self.node.name] = self.listed()
+        return scene.listed[self.node.name]
+
+    def listed(self) -> Arrived:
+        from dayfold.sources.files.listing import Listing
+
+        return by_day((dump, dump.fingerprint) for dump in Listing.of(self.source.address).dumps())
+
+    def state(self, day: date, fingerprints: Sequence[str], summary: Summary) -> State:
+        """Of a day that has arrived."""
+        built, setback = summary.fingerprints.get(day, ""), summary.setbacks.get(day)
+        token, refused = "".join(fingerprints), setback.fingerprint if setback else ""
+        if setback and setback.status == Status.FAILED:
+            if refused == token:
+                return State.FAILED
+        elif summary.checked.get(day) == token:
+            return State.DONE if built and not setback else State.HELD
+        elif setback and any(f in refused for f in fingerprints) and all(f in built + refused for f in fingerprints):
+            return State.HELD
+        if all(fingerprint in built for fingerprint in fingerprints):
+            return State.DONE
+        return State.STALE if built else State.MISSING
+
+    def survey(self, scene: Scene, wanted: Wanted) -> Survey:
+        summary, arrived, due = self.summary(scene), self.arrived(scene), scene.calendar.due
+        known = sorted({*arrived, *summary.fingerprints})
+        days = wanted.days(known[0] if known else due, max([due, *known[-1:]]))
+        awaits = _is_daily(known) or not (wanted.is_default or any(day in arrived for day in days))
+        blocked = self.stock_of(scene, self._upstream).failed if self._upstream else ()
+        states: dict[date, State] = {}
+        for day in days:
+            if day in arrived:
+                states[day] = self.state(day, arrived[day], summary)
+            elif day in summary.fingerprints:
+                states[day] = State.DONE
+            elif day in blocked or (awaits and not self._is_live):
+                states[day] = State.BLOCKED if day in blocked else State.WAITING
+        reasons = {day: setback.reason for day, setback in summary.setbacks.items() if day in arrived}
+        newest = max(arrived, default=date.min)
+        if states.get(newest) is State.HELD and newest in reasons and summary.setbacks[newest].status == Status.HELD:
+            states[newest] = State.FAILED
+        redoes = wanted.force or wanted.rebuild
+        return Survey(
+            states,
+            {d: "".join(arrived[d]) for d, state in states.items() if d in arrived and (redoes or state in _UNSETTLED)},
+            {day: reason for day, reason in reasons.items() if states.get(day) in (State.FAILED, State.HELD)},
+            self._explained,
+            {d for d, state in states.items() if state is State.WAITING and d < known[-1]} if known else (),
+            self._is_live or bool(known and (wanted.accept or not self.is_as_recorded(summary))),
+        )
+
+    def build(self, survey: Survey, work: Work) -> None:
+        with work.connect() as engine:
+            self.take(engine, work.wanted, list(survey.todo))
+            self._note_checked(engine, survey)
+
+    def stock(self, versions: Mapping[date, str], failed: Collection[date]) -> Stock:
+        days = list(versions)
+        if self._is_live or not _is_daily(days):
+            return Stock(versions, failed, True, date.max)
+        return Stock(versions, failed, True, days[-1] if days and self.forgives_gaps else date.min)
+
+    def _note_checked(self, engine: Engine, survey: Survey) -> None:
+        """Where the node's own entries do not show that an input was dealt with, it would stay stale for ever."""
+        ledger = Ledger(engine)
+        node = ledger.node_of(self.node.table)
+        summary = ledger.summaries([node])[node]
+        entries = [
+            Entry(datetime.combine(day, time.min), Status.CHECKED, token, seconds=0)
+            for day, token in survey.todo.items()
+            if self.is_unrecorded(day, token, summary)
+        ]
+        if entries:
+            with ledger.writing(node) as record:
+                ledger.commit(record, Change(record.kind, record.settings, entries))
+
+    def is_unrecorded(self, day: date, token: str, summary: Summary) -> bool:
+        setback = summary.setbacks.get(day)
+        is_held = setback and setback.status != Status.FAILED and setback.fingerprint == token
+        return not is_held and summary.checked.get(day) != token and self.state(day, [token], summary) is not State.DONE
+
+    @property
+    def _upstream(self) -> str | None:
+        """The node whose table is the source."""
+        sources = (n for n in self.node.depends_on if self.source.address == f"table:{self.tasks[n].node.table}")
+        return next(sources, None)
+
+    @property
+    def _is_live(self) -> bool:
+        address = self.source.address.lower()
+        is_plain_table = address.startswith("table:") and not (address.endswith("*") or self.source.day_column)
+        return is_plain_table or address.startswith("query:")
+
+    def _explained(self, days: Sequence[date], state: State) -> str:
+        return {
+            State.WAITING: f"{self._upstream} lacks it." if self._upstream else "No dump has arrived.",
+            State.BLOCKED: f"{self._upstream} failed.",
+            State.STALE: "Its dump has changed.",
+            State.HELD: "Nothing was taken from it.",
+        }.get(state, "")
+
+
+def by_day(dumps: Iterable[tuple[Dump, str]]) -> Arrived:
+    found: dict[date, list[str]] = {}
+    for dump, fingerprint in dumps:
+        found.setdefault(dump.moment.date(), []).append(fingerprint)
+    return found
+
+
+def _is_daily(days: Sequence[date]) -> bool:
+    """Nobody waits for the days between weekly or monthly dumps."""
+    recent = days[-30:]
+    return len(recent) < 3 or any((later - earlier).days < 3 for earlier, later in pairwise(recent))
