@@ -157,3 +157,18 @@ def test_an_ignored_column_that_changes_daily_keeps_each_versions_first_value(se
     good = {day(number): dump for number, dump in dumps.items() if number != 5}
     assert series.stored() == model.expected(good, ["id"], tracked=["v"])
     assert series.query("select distinct typeof(stamp) like 'DECIMAL%' from members_history") == [(suffix == "csv",)]
+
+
+def test_a_range_reads_no_other_day_of_a_table_until_a_repair_needs_one(series):
+    def fold(**days):
+        sent = []
+        options = {"day_column": "dt", "check_cols": "v", "db": series.db, "listener": sent.append}
+        dayfold.fold("table:members", "id", **options, **days)
+        return [event.text for event in sent if '"members"' in getattr(event, "text", "")]
+
+    series.query("create table members as from (values (date '2024-01-01', 1, 'a', 1)) t(dt, id, v, w)")
+    series.query("insert into members values ('2024-01-02', 1, 'b', 2), ('2024-01-03', 1, 'a', 3)")
+    fold(to="2024-01-01")
+    assert all("2024-01-03" in text and "2024-01-01" not in text for text in fold(from_=20240103, to=20240103))
+    fold(from_=20240102, to=20240102)
+    assert series.versions("id, v, w") == [(1, "a", 1, 1, 2), (1, "b", 2, 2, 3), (1, "a", 3, 3, None)]

@@ -56,7 +56,7 @@ def _fold_claimed(
         source = source_of(engine, job.source, replace(spec, select=None), job.dbt_clock)
     else:
         source = source_of(engine, claimed.source, spec, job.dbt_clock)
-    listed = source.dumps()
+    listed = source.dumps(job.wanted.reach)
     _check_arrived(job, table, listed, record.standing if claimed.history else ())
     if not spec.key:
         raise missing_key_error(engine, source, spec, listed)
@@ -81,15 +81,17 @@ def _prepare(
     is_as_before = known and (known.source, known.layout.spec) == (claimed.source, spec)
     todo = plan(dumps, record, replace(job.wanted, retry_held=not is_as_before), intake.source.digest)
     remembered = history.layout.spec if history else HistorySpec()
-    check_dump_options(intake, remembered, dumps)
+    check_dump_options(intake, remembered)
     intake.read(todo.arrivals)
-    check_named_columns(intake, remembered, {entry.columns for entry in record.standing.values()}, dumps)
+    check_named_columns(intake, remembered, {entry.columns for entry in record.standing.values()})
 
     old = replace(history.layout, spec=spec) if history and not job.rebuild else None
     arrivals = [dump.moment for dump in todo.arrivals]
     any_size = set(filter(job.wanted.accepts, arrivals))
     folded = seam.folded(engine, old) if seam and old and (arrivals or seam.is_recorded) else table
-    settlement = Settlement(intake, folded, old, record.standing, todo.unchanged, any_size=any_size)
+    # Listing a table can mean reading it, so days outside a range are listed only if a repair needs them.
+    listed = (lambda: dumps) if job.wanted.reach == Span() else intake.source.dumps
+    settlement = Settlement(intake, folded, old, record.standing, listed, any_size=any_size)
     rewrite = settlement.rewrite()
     was_held = {day for day, entry in record.latest.items() if entry.status is Status.HELD}
     if not job.skip_bad and intake.bad.keys() & set(arrivals) - (was_held - any_size):

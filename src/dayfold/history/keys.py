@@ -54,12 +54,12 @@ def _unique(engine: Engine, rows: TableName, schema: Schema) -> str:
     return "; ".join(",".join(schema[n].name for n in pairs[number]) for number, n in sorted(found) if n == total)
 
 
-def check_named_columns(intake: Intake, remembered: HistorySpec, folded: Collection[Schema], dumps: list[Dump]) -> None:
+def check_named_columns(intake: Intake, remembered: HistorySpec, folded: Collection[Schema]) -> None:
     """Refuse a newly given option that names a column which no dump has, be it one that this run leaves unread."""
     schemas = {*folded, *intake.schemas.values()}
     if not any(schemas) or not _unknown(intake.spec, remembered, schemas):
         return
-    described = intake.source.describe([dump for dump in dumps if dump.moment not in intake.dumps])
+    described = intake.source.describe([dump for dump in intake.source.dumps() if dump.moment not in intake.dumps])
     schemas |= {schema for schema in described.values() if not isinstance(schema, str)}
     if unknown := _unknown(intake.spec, remembered, schemas):
         option, column, known = unknown[0]
@@ -69,12 +69,12 @@ def check_named_columns(intake: Intake, remembered: HistorySpec, folded: Collect
         raise DayfoldError(f"{intake.node}: {option} names {column}, which no dump has.{hint} Nothing was written.")
 
 
-def check_dump_options(intake: Intake, remembered: HistorySpec, dumps: list[Dump]) -> None:
+def check_dump_options(intake: Intake, remembered: HistorySpec) -> None:
     """The same for the renames and types that come before a snapshot's select."""
     for selected in (layer for layer in layers(intake.source) if isinstance(layer, Selected)):
         new, old = (HistorySpec(rename=spec.rename, types=spec.types) for spec in (intake.spec, remembered))
         shape = selected.shape or (Column("", NULL),)
-        check_named_columns(Intake(intake.engine, selected.inner, new, intake.node), old, [shape], dumps)
+        check_named_columns(Intake(intake.engine, selected.inner, new, intake.node), old, [shape])
 
 
 def _unknown(spec: HistorySpec, remembered: HistorySpec, schemas: Collection[Schema]) -> list[tuple[str, str, Schema]]:

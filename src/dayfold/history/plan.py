@@ -23,17 +23,22 @@ class Wanted:
     accept: Sequence[Span] = ()
     retry_held: bool = False  # the options changed, so a bad dump may now be good
 
+    @property
+    def reach(self) -> Span:
+        spans = (self.span, *self.accept)
+        return Span(min(span.first for span in spans), max(span.last for span in spans))
+
     def accepts(self, moment: datetime) -> bool:
         return any(moment in span for span in self.accept)
 
 
 def plan(dumps: Sequence[Dump], record: Record, wanted: Wanted, digest: Callable[[Dump], str]) -> Plan:
-    result = Plan()
+    result = Plan(unchanged=unchanged_among(dumps, record.standing))
     for dump in dumps:
         folded, latest = record.standing.get(dump.moment), record.latest.get(dump.moment)
-        if folded and folded.fingerprint == dump.fingerprint:
-            result.unchanged[dump.moment] = dump
-        elif wanted.accepts(dump.moment):
+        if dump.moment in result.unchanged:
+            continue
+        if wanted.accepts(dump.moment):
             result.arrivals.append(dump)
         elif dump.moment not in wanted.span:
             continue
@@ -42,6 +47,10 @@ def plan(dumps: Sequence[Dump], record: Record, wanted: Wanted, digest: Callable
         elif not (latest and _stays_out(latest, dump, wanted, digest)):
             result.arrivals.append(dump)
     return result
+
+
+def unchanged_among(dumps: Sequence[Dump], folded: Mapping[datetime, Entry]) -> dict[datetime, Dump]:
+    return {d.moment: d for d in dumps if d.moment in folded and folded[d.moment].fingerprint == d.fingerprint}
 
 
 def parts_of(dump: Dump) -> dict[str, str]:

@@ -4,7 +4,6 @@ from dayfold.engines import Engine
 from dayfold.history.handover import surveyed
 from dayfold.history.intake import Intake
 from dayfold.history.outcome import Outcome
-from dayfold.history.plan import Wanted, plan
 from dayfold.history.results import FoldResult
 from dayfold.history.seam import Stage
 from dayfold.history.settle import Settlement
@@ -32,9 +31,8 @@ def retract(engine: Engine, table: TableName, day: Span) -> FoldResult:
         dumps = source.dumps()
         removed = [entry.day for entry in retracted if entry.day in record.standing]
         intake = Intake(engine, source, spec, history.table.name)
-        unchanged = plan(dumps, record, Wanted(), source.digest).unchanged
         folded = seam.folded(engine, history.layout) if seam else history.table
-        rewrite = Settlement(intake, folded, history.layout, record.standing, unchanged, removed).rewrite()
+        rewrite = Settlement(intake, folded, history.layout, record.standing, lambda: dumps, removed).rewrite()
 
         def withdrawn(entry: Entry) -> Entry:
             """The digest keeps the dump out when it is merely touched or copied."""

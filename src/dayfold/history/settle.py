@@ -3,15 +3,16 @@
 These depend on each other. A bad dump must not shape the columns, and a wider column can call for more reading.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 
 from dayfold.history import widths
 from dayfold.history.chunk import Chunk
 from dayfold.history.intake import Intake
 from dayfold.history.layout import Layout
-from dayfold.history.plan import is_append, needed_for_repair
+from dayfold.history.plan import is_append, needed_for_repair, unchanged_among
 from dayfold.history.rewrite import Rewrite
 from dayfold.ledger import Entry
 from dayfold.model.days import label
@@ -28,13 +29,17 @@ class Settlement:
     table: TableName
     old: Layout | None  # None where nothing stored is built on
     folded: Mapping[datetime, Entry]
-    unchanged: Mapping[datetime, Dump]
+    listed: Callable[[], Sequence[Dump]]  # all that the source has
     removed: Collection[datetime] = ()
     any_size: Collection[datetime] = ()
     _too_long: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._arrivals = set(self.intake.dumps)
+
+    @cached_property
+    def unchanged(self) -> dict[datetime, Dump]:
+        return unchanged_among(self.listed(), self.folded)
 
     @property
     def touched(self) -> set[datetime]:
@@ -47,7 +52,8 @@ class Settlement:
             layout, narrowed = self._layout()
             chunks = intake.chunks(layout)
             sizes = {moment: entry.rows for moment, entry in self.folded.items() if moment not in self.removed}
-            if intake.judge(sizes, {*self.any_size, *self.unchanged}) or self._finds_too_long(layout, chunks):
+            rereads = intake.dumps.keys() - self._arrivals
+            if intake.judge(sizes, {*self.any_size, *rereads}) or self._finds_too_long(layout, chunks):
                 continue
             if not (more := self._rereads(layout, narrowed) - intake.dumps.keys()):
                 break

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Protocol
 
+from dayfold.model.days import Span
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
 from dayfold.model.types import Schema, Type
 from dayfold.sources.thinning import Thinner
@@ -96,8 +97,8 @@ class DatedSource(Protocol):
     def address(self) -> str:
         """Text without secrets that opens the same source again from any working directory."""
 
-    def dumps(self) -> list[Dump]:
-        """Oldest first. A source that is not there has none."""
+    def dumps(self, within: Span = Span()) -> list[Dump]:
+        """Oldest first; none for a source that is not there. Those not `within` may be left out, to save work."""
 
     def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
         """Each dump's columns, from metadata where there is any, or why it cannot be parsed."""

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from dayfold.engines import Engine
 from dayfold.model import types
+from dayfold.model.days import Span
 from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position, widen_schemas
@@ -34,8 +35,8 @@ class Derived:
     def address(self) -> str:
         return self.inner.address
 
-    def dumps(self) -> list[Dump]:
-        return self.inner.dumps()
+    def dumps(self, within: Span = Span()) -> list[Dump]:
+        return self.inner.dumps(within)
 
     def digest(self, dump: Dump) -> str:
         return self.inner.digest(dump)
@@ -125,7 +126,12 @@ class _SelectedBatch:
 
         cells = numbered([value(column) for column in schema])
         selects = [
-            sql("select :cells, cast(:bits as bigint) as seen from :rows as q", cells=cells, bits=bits, rows=rows)
+            sql(
+                "select :cells, cast(:bits as bigint) as seen from :rows as dayfold_rows",
+                cells=cells,
+                bits=bits,
+                rows=rows,
+            )
             for bits, rows in self._applications([moment for moment in self._flags if moment in only])
         ]
         return self._engine.scratch(condensed(union_all(selects), len(schema)))
@@ -174,7 +180,8 @@ class _SelectedBatch:
 
     def _cut_values(self) -> dict[datetime, str]:
         """A cast to varchar(10) or timestamp(0) may shorten a value without a word."""
-        problems, type_name = {}, self._engine.dialect.type_name
+        problems: dict[datetime, str] = {}
+        type_name = self._engine.dialect.type_name
         for index, (held, column) in enumerate(zip(self._piled, self._shape, strict=True)):
             is_narrower = held.type.kind in _CUT_SILENTLY and type_name(held.type) != type_name(column.type)
             if not (is_narrower and column.type.kind is held.type.kind and self._engine.fills_scratch):

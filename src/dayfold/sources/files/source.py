@@ -11,6 +11,7 @@ from functools import reduce
 from pathlib import Path
 
 from dayfold.engines import Engine
+from dayfold.model.days import Span
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, widen, widen_schemas
 from dayfold.sources.base import CHUNK, Batch, Dump, Reading
@@ -55,7 +56,7 @@ class FileSource:
     def includes(self, table: TableName) -> bool:
         return False
 
-    def dumps(self) -> list[Dump]:
+    def dumps(self, within: Span = Span()) -> list[Dump]:
         return self._listing.dumps()
 
     def digest(self, dump: Dump) -> str:
