@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -90,4 +92,60 @@ def _summary(result: dayfold.LoadResult, is_dry: bool) -> Iterator[str]:
         yield f"{some_of(quiet, 5)}: nothing new"
 
 
-COMMANDS = (load,)
+@click.command()
+@click.argument("folder", metavar="[DIR]", default=".")
+def init(folder: str) -> None:
+    """Start a project in DIR, with example feeds and data."""
+    written = dayfold.init(folder)
+    enter = "" if folder == "." else f"cd {shlex.quote(folder)} && "
+    say(f"Wrote {counted(len(written), 'file')}. Next: {enter}dayfold load", err=False)
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", default="schemas")
+def schemas(folder: str) -> None:
+    """Write JSON Schemas of a project's files into DIR, for editors."""
+    say("\n".join(map(str, dayfold.json_schemas(folder))), err=False)
+
+
+@click.group("feeds")
+def feed_specs() -> None:
+    """Write feeds' specs without typing them."""
+
+
+_print_only = click.option("--dry-run", is_flag=True, help="Print the specs, and write nothing.")
+
+
+@feed_specs.command()
+@click.argument("feeds", metavar="[FEED]...", nargs=-1)
+@click.option("--force", is_flag=True, help="Also replace the columns of the specs that are there.")
+@options.together(_print_only, options.project)
+def infer(feeds: tuple[str, ...], **given: Any) -> None:
+    """Write a spec for each series of dated files under the target's `files`."""
+    _print_specs(dayfold.infer_feeds(*feeds, **given), given["dry_run"])
+
+
+@feed_specs.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option("--check", is_flag=True, help="Write nothing, and fail if the sheet and the specs differ.")
+@click.option("--sheet", metavar="NAME", help="Read only this sheet of a workbook.")
+@click.option("--encoding", metavar="NAME", help="The encoding of a CSV file, where it is not found.")
+@options.together(_print_only, options.project)
+def import_(**given: Any) -> None:
+    """Set feeds' columns from a design sheet: CSV or xlsx, with a row for each column."""
+    _print_specs(dayfold.import_feeds(**given), given["dry_run"])
+
+
+def _print_specs(result: dayfold.SpecsResult, is_dry: bool) -> None:
+    for file in result.files:
+        path = os.path.relpath(file.path)
+        say(f"# {path}\n{file.text}" if is_dry else f"Wrote {path}", err=False)
+    if result.kept:
+        say(f"Left as they are: {some_of(result.kept)}", err=is_dry)
+    for line in (*result.notes, *result.failed):
+        say(line)
+    if result.failed:
+        raise SystemExit(1)
+
+
+COMMANDS = (init, load, feed_specs, schemas)

@@ -22,7 +22,8 @@ from dayfold.sources.files.store import settled
 class ColumnOptions(Options):
     name: Word
     from_: Word | None = Field(None, alias="from")
-    """Its name in the files, its position ($1) or a nested path (customer.tags[0]). By default, its name."""
+    """Its name in the files, its position ($1) or a nested path (customer.tags[0]). By default, its name, or in
+    files without a header its place in this list."""
     type: TypeName | None = None
     """Such as integer, decimal(10,2), date or text. By default it is found from the values."""
     date_format: DateFormat | None = None
@@ -65,9 +66,12 @@ def _convert(node: Node, options: FeedOptions, context: Context) -> Node:
         if "{date" in address:
             Pattern.parse(address[address.rfind("/", 0, address.index("{date")) + 1 :])
         settled(address)
-    columns = tuple(Pick(c.name.strip(), c.from_ or c.name, c.date_format, c.optional) for c in options.columns)
     types = {**options.types, **{column.name: column.type for column in options.columns if column.type}}
     source = context.files(address, options.format)
+    columns = tuple(
+        Pick(c.name.strip(), c.from_ or (f"${place}" if source.header is False else c.name), c.date_format, c.optional)
+        for place, c in enumerate(options.columns, 1)
+    )
     spec = FeedSpec(
         node.short_name, node.table, source, columns, options.rename, types, options.wait_for, options.on_drift
     )

@@ -34,7 +34,9 @@ class _Draft:
 def load_project(project: str | os.PathLike[str] | None = None, target: str | None = None) -> Project:
     settings = Settings.read(project, target)
     _check_settings(settings)
-    drafts = [_draft(kind, path, settings) for kind in KINDS for path in _files(settings.root / kind.folder, kind)]
+    drafts = [
+        _draft(kind, kind.read(path), settings) for kind in KINDS for path in _files(settings.root / kind.folder, kind)
+    ]
     _check_distinct(drafts)
     named = Nodes(draft.node for draft in drafts)
     context = Context(settings, named, settings.document)
@@ -46,6 +48,12 @@ def load_project(project: str | os.PathLike[str] | None = None, target: str | No
         why = f"these nodes depend on each other in a circle: {' <- '.join(reversed(circle))}."
         raise SpecError(nodes[circle[0]].path, None, why) from None
     return Project(settings, Nodes(nodes[name] for name in order))
+
+
+def node_from(project: Project, kind: Kind, document: Document) -> tuple[Node, NodeOptions]:
+    """What a file that is yet to be written would give."""
+    draft = _draft(kind, document, project.settings)
+    return _converted(draft, Context(project.settings, project.nodes, draft.document)), draft.options
 
 
 def _check_settings(settings: Settings) -> None:
@@ -74,8 +82,8 @@ def _files(folder: Path, kind: Kind) -> Iterator[Path]:
             yield from _files(path, kind)
 
 
-def _draft(kind: Kind, path: Path, settings: Settings) -> _Draft:
-    document = kind.read(path)
+def _draft(kind: Kind, document: Document, settings: Settings) -> _Draft:
+    path = document.path
     inside = path.relative_to(settings.root)
     folders = sorted((f for f in settings.options.defaults if inside.is_relative_to(f)), key=len, reverse=True)
     layers = [settings.document.part("defaults", folder) for folder in folders]

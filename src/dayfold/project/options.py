@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from dayfold.model.days import day_of
 from dayfold.model.errors import UsageError
 from dayfold.model.names import did_you_mean
-from dayfold.model.types import parse_type
+from dayfold.model.types import Kind, parse_type
 from dayfold.project.document import Document, SpecError
 
 _EXPECTED = {
@@ -42,7 +42,7 @@ def _known_type(text: str) -> str:
         parse_type(text)
     except UsageError as error:
         hint = " Inside { }, quote a type that holds a comma." if text.count("(") > text.count(")") else ""
-        raise ValueError(f"{error}{hint}") from None
+        raise ValueError(f"{error}{hint or did_you_mean(text, Kind)}") from None
     return text
 
 

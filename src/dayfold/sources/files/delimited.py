@@ -15,7 +15,7 @@ from dayfold.sources.files.layouts import Cell, Layout, Spread, listed, quoted
 from dayfold.sources.files.limits import MOST_ROW_BYTES, UnreadableError, check_columns, row_too_long
 from dayfold.sources.files.text import as_utf8, head_of, is_utf8
 
-_SEPARATORS = ",\t;|"
+SEPARATORS = ",\t;|"
 _FIRST_ROWS = 30
 # DuckDB's default is four times this, and with a buffer hardly longer than a row may be it refuses large files.
 _BUFFER = 4 * MOST_ROW_BYTES
@@ -144,6 +144,12 @@ def _rows(
         ) from None
 
 
+def rows_in(path: Path, separator: str) -> list[tuple[int, Row]]:
+    """All of a small file, whatever its shape."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(_rows(_bounded(file), separator, strict=False, spaced=True))
+
+
 def _reach(row: Sequence[str]) -> int:
     """How many cells there are up to the last that is not blank."""
     return next((len(row) - back for back, cell in enumerate(reversed(row)) if cell.strip()), 0)
@@ -171,7 +177,7 @@ def layout_of(path: Path, separator: str | None, *, headed: bool = True) -> Deli
     separator = separator and separator.replace("\\t", "\t")
     if lines and (named := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         separator, lines[0] = separator or named[1], "\n"
-    candidates = [separator] if separator else [s for s in _SEPARATORS if any(s in line for line in lines)] or [","]
+    candidates = [separator] if separator else [s for s in SEPARATORS if any(s in line for line in lines)] or [","]
     tables = {s: [row for _, row in islice(_rows(lines, s, strict=False), _FIRST_ROWS)] for s in candidates}
     separator = max(tables, key=lambda candidate: _evenness(tables[candidate]))
     rows = tables[separator]

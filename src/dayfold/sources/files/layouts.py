@@ -47,6 +47,14 @@ class Spread:
     cells: Sequence[Cell]
     faulty: int = 0  # the dumps in which some file needs a closer look
     tables: Sequence[TableName] = ()  # scratch that `rows` reads
+    layers: Sequence[Sequence[str]] = ()  # the columns that `rows` has beyond the layout's own, for `extended`
+
+
+def extended(rows: str, layers: Iterable[Sequence[str]]) -> str:
+    """`rows` with further columns. Those of each layer may use the layers before it."""
+    for columns in filter(None, layers):
+        rows = f"(select *, {', '.join(columns)} from {rows})"
+    return rows
 
 
 class Layout(ABC):

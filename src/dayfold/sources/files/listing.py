@@ -55,7 +55,7 @@ class Listing:
         return self.store.walk(self._enters)
 
     def dumps(self, found: Iterable[Part] | None = None) -> list[Dump]:
-        parts = {part.name: part for part in (self.walk() if found is None else found) if self._wants(part.name)}
+        parts = {part.name: part for part in (self.walk() if found is None else found) if self.wants(part.name)}
         try:
             moments = self._by_pattern(list(parts)) if self.pattern and self.pattern.has_date else self._found(parts)
         except UnclearError as error:
@@ -72,7 +72,7 @@ class Listing:
     def _enters(self, folder: str) -> bool:
         return not _NO_DATA_FOLDER.search(folder)
 
-    def _wants(self, name: str) -> bool:
+    def wants(self, name: str) -> bool:
         return not _NO_DATA.search(name.rpartition("/")[2]) and (
             not self.pattern or bool(self.pattern.regex.match(name))
         )

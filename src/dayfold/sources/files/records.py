@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -155,12 +155,17 @@ def _cell(key: str, member: str, bits: int) -> Cell:
     )
 
 
-def member_at(cell: Cell, steps: Sequence[str | int]) -> tuple[Cell, str]:
-    """What a cell of JSON text holds at a path, and SQL that is true where it has that path."""
-    text = f"cast({cell.value} as varchar)"
+def member_at(cell: Cell, steps: Sequence[str | int], kept: Callable[[str], str]) -> tuple[Cell, str]:
+    """What a cell of JSON text holds at a path, and SQL that is true where it has that path.
+
+    `kept` gives a name to a value that is used more than once.
+    """
+    text = kept(f"cast({cell.value} as varchar)")
     broken = f"error({quoted(f'{cell.name} is read from JSON that is broken: ')} || left({text}, 80))"
-    sound = f"case when json_valid({text}) then {text} when regexp_matches({text}, '^ *[\\[{{]') then {broken} end"
-    member = f"nullif(cast(json_extract({_shielded(sound)}, {_pointer(*steps)}) as varchar), 'null')"
+    sound = kept(
+        f"case when json_valid({text}) then {text} when regexp_matches({text}, '^ *[\\[{{]') then {broken} end"
+    )
+    member = kept(f"nullif(cast(json_extract({_shielded(sound)}, {_pointer(*steps)}) as varchar), 'null')")
     return _cell(cell.name, member, cell.bits), f"json_exists({sound}, {_pointer(*steps)})"
 
 

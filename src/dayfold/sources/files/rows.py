@@ -17,7 +17,7 @@ from dayfold.model.types import Column, Kind, Schema
 from dayfold.sources.files import casts
 from dayfold.sources.files.columns import Origin, Typed
 from dayfold.sources.files.guesses import Guess, Guesser
-from dayfold.sources.files.layouts import DIALECT, quoted
+from dayfold.sources.files.layouts import DIALECT, extended, quoted
 from dayfold.sources.files.scans import Files, Scan, raw_rows
 from dayfold.sql import Sql, verbatim
 
@@ -119,9 +119,8 @@ class Rows:
         files = scan.files
         if self._is_sampled(scan):
             files = [pair for pair in files if pair[0] in numbers]
-            rows = scan.layout.spread(self.bench, f"({every_row(files)})").rows
-            if tried := [f"{cell.tried} as tried{index}" for index, cell in enumerate(cells) if cell.tried != "null"]:
-                rows = f"(select *, {', '.join(tried)} from {rows})"
+            tried = [f"{cell.tried} as tried{index}" for index, cell in enumerate(cells) if cell.tried != "null"]
+            rows = extended(scan.layout.spread(self.bench, f"({every_row(files)})").rows, [*scan.spread.layers, tried])
         else:
             rows = f"{scan.spread.rows} where seen in ({', '.join(str(1 << number) for number in sorted(numbers))})"
         own = {

@@ -5,7 +5,8 @@ import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
 from math import prod
 from pathlib import Path
@@ -20,16 +21,31 @@ from dayfold.sources.files.limits import MOST_SHEET_CELLS, UnreadableError, chec
 Place = tuple[int, int]
 
 
-def as_csv(path: Path, spare: Path, wanted: str | None) -> Path:
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
-        with zipfile.ZipFile(path) as archive, path.open("rb") as file:
+        with zipfile.ZipFile(path) as archive:
             check_unpacked(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
-            name, xml = _chosen(archive, wanted)
-            sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_name(name, load_merged_cells=False)
-            rows = sheet.to_python(skip_empty_area=False) if sheet.end else []
-            exact = _lost_values(xml)
+            yield archive
     except (CalamineError, zipfile.BadZipFile, zlib.error, KeyError, ElementTree.ParseError) as error:
         raise UnreadableError(f"it is damaged or is no xlsx workbook ({error}). Unpack a zip archive first.") from None
+
+
+def visible_sheets(path: Path) -> list[str]:
+    with _opened(path) as archive:
+        return [sheet.attrib["name"] for sheet in _sheets(archive) if sheet.get("state", "visible") == "visible"]
+
+
+def _sheets(archive: zipfile.ZipFile) -> list[ElementTree.Element]:
+    return ElementTree.fromstring(archive.read("xl/workbook.xml")).findall(".//{*}sheet")
+
+
+def as_csv(path: Path, spare: Path, wanted: str | None) -> Path:
+    with _opened(path) as archive, path.open("rb") as file:
+        name, xml = _chosen(archive, wanted)
+        sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_name(name, load_merged_cells=False)
+        rows = sheet.to_python(skip_empty_area=False) if sheet.end else []
+        exact = _lost_values(xml)
     with spare.open("w", encoding="utf-8", newline="") as out:
         csv.writer(out).writerows(
             [exact.get((r, c)) or _spelled(value) for c, value in enumerate(row)] for r, row in enumerate(rows)
@@ -41,7 +57,7 @@ def _chosen(archive: zipfile.ZipFile, wanted: str | None) -> tuple[str, bytes]:
     """The name and XML of the wanted sheet, or else of the only visible one that holds a table."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {link.get("Id"): posixpath.join("/xl", link.attrib["Target"])[1:] for link in links}
-    every = ElementTree.fromstring(archive.read("xl/workbook.xml")).findall(".//{*}sheet")
+    every = _sheets(archive)
     sheets = {
         sheet.attrib["name"]: archive.read(targets[link])
         for sheet in every

@@ -1,0 +1,3 @@
+# yaml-language-server: $schema=../schemas/history.json
+source: raw.members
+unique_key: member_id
