@@ -81,7 +81,7 @@ def fold(
     webhook_format: str | None = None,
     dry_run: bool = False,
     listener: Listener = unheard,
-    **source_options: str | None,
+    **source_options: Any,
 ) -> FoldResult:
     """Fold a source's new and changed dumps into a history table.
 

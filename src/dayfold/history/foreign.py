@@ -67,7 +67,8 @@ def holding(found: Layout, ours: Layout, table: TableName) -> Layout:
         if wider.kind is not column.type.kind and wider.kind in (Kind.TEXT, Kind.JSON):
             raise DayfoldError(
                 f"{column.name} is {column.type} in {table} but {ours.schema[index].type} in the dumps, and dbt "
-                f"could not go on with both. Nothing was written. Add --type '{column.name}={column.type}'."
+                f"could not go on with both. Nothing was written. Add --type '{column.name}={column.type}', "
+                "or take the types from dbt with --snapshot NAME."
             )
         return Column(column.name, wider)
 

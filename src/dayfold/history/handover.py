@@ -12,7 +12,7 @@ from dayfold.history.seam import Seam, Stage
 from dayfold.history.spec import HistorySpec
 from dayfold.history.stored import History
 from dayfold.model.days import label, utc_now
-from dayfold.model.errors import DayfoldError, some_of
+from dayfold.model.errors import DayfoldError, UsageError, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import TIMESTAMP, Schema, position
 from dayfold.sql import Sql, null, sql
@@ -82,7 +82,9 @@ class Survey:
         found = layout_of(self.engine, self.table, self.columns, spec)
         history = None if self.stage is Stage.ADOPTING else self.history
         rows = self._ownership(history, found)
-        if not spec.updated_at or not since:
+        if since and not spec.updated_at:
+            raise UsageError(f"{self.table} itself shows when dbt first wrote to it. Leave out --dbt-since.")
+        if not since:
             since = (history and history.dbt_since) or self._since(found, rows, history, now or utc_now())
         if history:
             since = max(since, self._last + _TICK)

@@ -62,7 +62,7 @@ class Seam:
 
     def theirs(self) -> Sql:
         """dbt's rows as it wrote them. Having left a row of ours open, it has vouched for it from then on."""
-        columns = {"cells": self.found.cells("r"), "rows": self.rows}
+        columns: dict[str, Sql | list[Sql]] = {"cells": self.found.cells("r"), "rows": self.rows}
         written = sql(
             """select :cells, coalesce(r.dbt_from, r.valid_from) as valid_from, r.valid_to, r.scd_id, r.is_deleted
                from :rows as r where r.is_ours = 0""",
@@ -106,7 +106,9 @@ class Seam:
 
         def content(rows: Sql) -> TableName:
             published = whole.published(union_all([in_front, rows]))
-            return engine.scratch(sql("select :names from :p as p", names=[name(c.name) for c in schema], p=published))
+            return engine.scratch(
+                sql("select :names from :p as dayfold_rows", names=[name(c.name) for c in schema], p=published)
+            )
 
         if not whole.is_stored_like(self.found):
             return Publication(self.table, schema, content(theirs), Whole(), cluster_by=whole.cluster_by)

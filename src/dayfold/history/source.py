@@ -38,7 +38,9 @@ def is_live(source: DatedSource) -> bool:
 
 def notes_on(source: DatedSource) -> list[str]:
     notes = []
-    for extra, lacking in (layer.unmatched for layer in layers(source) if isinstance(layer, Selected)):
+    for selected in (layer for layer in layers(source) if isinstance(layer, Selected)):
+        extra, lacking = selected.unmatched
+        notes += [] if selected.shape else ["typed by the dumps, as the snapshot's source is not in the database"]
         notes += [f"left out, as the snapshot's source has no such column: {some_of(extra)}"] if extra else []
         notes += [f"read as NULL, as the dumps have no such column: {some_of(lacking)}"] if lacking else []
     return notes

@@ -65,7 +65,8 @@ class _ComputedBatch:
         data = tuple(column for column in schema if column.name not in expressions)
         names = {column.name: name(its.name) for column, its in zip(data, self.source.spelled(data), strict=True)}
         query = sql(
-            "select :cells, dayfold_seen as seen from (select :named, seen as dayfold_seen from :pile as p) as q",
+            """select :cells, dayfold_seen as seen
+               from (select :named, seen as dayfold_seen from :pile as p) as dayfold_rows""",
             cells=numbered([names.get(column.name) or expression(column.name) for column in schema]),
             named=[as_(own(f"c{index}", "p"), column) for index, column in enumerate(names.values())],
             pile=self.inner.distinct_rows(data, only),
@@ -80,7 +81,11 @@ def expression(text: str) -> Sql:
 def computed_columns(engine: Engine, expressions: Sequence[str], rows: Sql | TableName) -> Schema:
     if not expressions:
         return ()
-    query = sql("select :cells from :rows as q", cells=numbered([expression(text) for text in expressions]), rows=rows)
+    query = sql(
+        "select :cells from :rows as dayfold_rows",
+        cells=numbered([expression(text) for text in expressions]),
+        rows=rows,
+    )
     try:
         return tuple(Column(text, c.type) for text, c in zip(expressions, engine.columns_of(query), strict=True))
     except EngineError as error:

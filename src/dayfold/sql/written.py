@@ -1,12 +1,12 @@
 """Looking into SQL that a user wrote. It is parsed to learn about it, and never printed again."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.optimizer.scope import traverse_scope
 
 from dayfold.model.names import TableName
 from dayfold.sql.build import Sql, verbatim
@@ -45,6 +45,8 @@ class Written:
     @cached_property
     def _tables(self) -> list[exp.Table]:
         """Wherever something is read that the query does not itself define."""
+        from sqlglot.optimizer.scope import traverse_scope
+
         found = {
             id(table): table
             for scope in traverse_scope(self._tree)
@@ -121,6 +123,6 @@ class Written:
         return identifier.sql(self.dialect.grammar, comments=False)
 
 
-def _span(parts: list[exp.Expr] | list[exp.Identifier]) -> tuple[int, int]:
+def _span(parts: Sequence[exp.Expr]) -> tuple[int, int]:
     placed = [part.meta for part in parts if "start" in part.meta]
     return min(meta["start"] for meta in placed), max(meta["end"] for meta in placed) + 1
