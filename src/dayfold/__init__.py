@@ -12,6 +12,7 @@ from dayfold.model.errors import UsageError as UsageError
 if TYPE_CHECKING:
     from dayfold.api.demo import *  # noqa: F403
     from dayfold.api.drift import *  # noqa: F403
+    from dayfold.api.exports import *  # noqa: F403
     from dayfold.api.feeds import *  # noqa: F403
     from dayfold.api.history import *  # noqa: F403
     from dayfold.api.projects import *  # noqa: F403
@@ -22,6 +23,7 @@ else:
     _MODULES = {
         "demo": "demo",
         "drift": "drift DriftResult DriftError LoggedDriftError SchemaChange",
+        "exports": "export_backstage export_dbt_sources export_manifest export_openlineage",
         "feeds": "load LoadResult FeedResult LoadError LoadWaitingError",
         "history": "fold retract asof diff trace verify FoldResult VerifyResult BadDumpsError NewestHeldError",
         "reads": "get_external_table export_dbt_package Relation",

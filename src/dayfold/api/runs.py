@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 from dayfold.alerts import Report, deliver, reporting
 from dayfold.api.alerts import report_of_run
 from dayfold.engines import Access, Session
+from dayfold.exports import emitting
 from dayfold.model.days import DayLike, Span, day_of, days_span, span_between, span_of, unbroken
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.events import Listener, NodeFinished, NodeStarted, unheard
@@ -85,9 +86,13 @@ def run(
     options, spans = loaded.settings.options, _spans(day, from_, to)
     own = {loaded.nodes.named(name).name: _spans(given) for name, given in (days or {}).items()}
     wanted = partial(Wanted, force=force, rebuild=rebuild, accept=[span_of(each) for each in _listed(accept)])
-    session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener, revision=_commit(loaded.settings.root))
+    session = partial(Session, Access.DRY_RUN if dry_run else Access.WRITE, revision=_commit(loaded.settings.root))
     db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
-    with reporting(hook, db, Report(f"run {loaded.settings.name}", "run")), _site(loaded, db, now, session) as site:
+    with (
+        reporting(hook, db, Report(f"run {loaded.settings.name}", "run")),
+        _with_lineage(loaded, db, listener, dry_run) as heard,
+        _site(loaded, db, now, session(heard)) as site,
+    ):
         wanted(spans).days(site.calendar.due, site.calendar.due)  # refuses too long a range before anything runs
         names = selected(site.tasks, _listed(select), loaded.nodes.named)
         tries = {n: described(site.tasks[n], options.retries).retries if retries is None else retries for n in names}
@@ -167,11 +172,7 @@ def attempts(
 
 def graph(*, project: Place | None = None, target: str | None = None) -> Graph:
     """The project's nodes and what they read, from its files alone."""
-    loaded = load_project(project, target)
-    settings, options = loaded.settings, loaded.settings.options
-    nodes = [described(task, options.retries) for task in tasks_of(loaded.nodes).values()]
-    zone = str(settings.timezone)
-    return Graph(settings.name, settings.target, zone, options.schedule, options.delay_days, options.start, nodes)
+    return _graph(load_project(project, target))
 
 
 def due_day(*, project: Place | None = None, target: str | None = None, now: datetime | None = None) -> date:
@@ -189,6 +190,23 @@ def _site(loaded: Project, db: Place | None, now: datetime | None, session: Sess
     with Database(address, session or onlooker) as database:
         copy = StateCopy(database.file, settings.name, settings.root / ".dayfold" / settings.target)
         yield Site(tasks_of(loaded.nodes), _calendar(settings, now), database, copy)
+
+
+def _graph(loaded: Project) -> Graph:
+    settings, options = loaded.settings, loaded.settings.options
+    nodes = [described(task, options.retries) for task in tasks_of(loaded.nodes).values()]
+    schedule = options.schedule and settings.document.expanded(options.schedule, "schedule")
+    timing = (str(settings.timezone), schedule, options.delay_days, options.start)
+    return Graph(settings.name, settings.target, *timing, nodes, settings.root, options.description)
+
+
+def _with_lineage(loaded: Project, db: Place, listener: Listener, dry_run: bool) -> AbstractContextManager[Listener]:
+    if dry_run or not emitting.is_configured():
+        return nullcontext(listener)
+    from dayfold.exports.lineage import Lineage
+    from dayfold.exports.places import Home
+
+    return emitting.emitting(lambda: Lineage(_graph(loaded), Home.of(db)), listener)
 
 
 def _calendar(settings: Settings, now: datetime | None) -> Calendar:

@@ -11,6 +11,8 @@ from dayfold.model.names import did_you_mean
 from dayfold.model.nodes import Node
 from dayfold.model.outcomes import Input
 from dayfold.runs.task import Task
+from dayfold.runs.tasks.drift import DriftTask
+from dayfold.runs.tasks.dumps import DumpTask
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class GraphNode:
     inputs: Sequence[Input]
     per_day: bool  # False for a table or view that is replaced as a whole
     retries: int
+    has_table: bool  # False for a script, a dbt step and a drift log
+    files: str | None  # the folder, pattern or URL of the dated files that it reads
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,12 @@ class Graph:
     delay_days: int
     start: date | None
     nodes: Sequence[GraphNode]  # each after those that it depends on
+    root: Path
+    description: str | None
+
+    def shown(self, node: GraphNode) -> str:
+        """A node's file, from the project's folder."""
+        return node.path.relative_to(self.root).as_posix()
 
     @property
     def external(self) -> list[str]:
@@ -47,7 +57,15 @@ class Graph:
 def described(task: Task, retries: int) -> GraphNode:
     node = task.node
     facts = (node.path, node.tags, node.owner, node.description, node.depends_on, task.inputs(), task.is_per_day)
-    return GraphNode(node.name, node.kind, str(node.table), *facts, retries if node.retries is None else node.retries)
+    tries = retries if node.retries is None else node.retries
+    has_table = task.has_table and not isinstance(task, DriftTask)
+    return GraphNode(node.name, node.kind, str(node.table), *facts, tries, has_table, _files(task))
+
+
+def _files(task: Task) -> str | None:
+    if not isinstance(task, DumpTask) or task.source.address.lower().startswith(("table:", "query:")):
+        return None
+    return re.sub(r"://[^/@]*:[^/]*@", "://", task.source.address)
 
 
 def selected(tasks: Mapping[str, Task], selectors: Sequence[str], find: Callable[[str], Node]) -> list[str]:
