@@ -1,0 +1,1 @@
+"""dayfold inside other tools. Each package here needs the extra of its name."""
