@@ -33,8 +33,9 @@ def init(folder: Place = ".") -> list[Path]:
     root = Path(folder)
     name = re.sub(r"\W+", "_", root.resolve().name).strip("_").lower() or "project"
     files = dict(template_files(name, utc_now().date())) | {f"schemas/{file}": text for file, text in schema_files()}
-    if (root / ".gitignore").exists():
-        del files[".gitignore"]
+    for place in (".gitignore", ".dockerignore", "Dockerfile"):  # a repository may have its own
+        if (root / place).exists():
+            del files[place]
     if taken := [place for place in (*files, "dayfold.yaml") if (root / place).exists()]:
         raise DayfoldError(f"{root} already has {some_of(taken, 3)}. Nothing was written. Name a new folder.")
     return _written(root, files)

@@ -95,10 +95,10 @@ def _summary(result: dayfold.LoadResult, is_dry: bool) -> Iterator[str]:
 @click.command()
 @click.argument("folder", metavar="[DIR]", default=".")
 def init(folder: str) -> None:
-    """Start a project in DIR, with example feeds and data."""
+    """Start a project in DIR, with an example of each kind of node, its data, a DAG, a Dockerfile and CI."""
     written = dayfold.init(folder)
     enter = "" if folder == "." else f"cd {shlex.quote(folder)} && "
-    say(f"Wrote {counted(len(written), 'file')}. Next: {enter}dayfold load", err=False)
+    say(f"Wrote {counted(len(written), 'file')}. Next: {enter}dayfold run", err=False)
 
 
 @click.command()

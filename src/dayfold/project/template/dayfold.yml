@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=schemas/project.json
 name: "PROJECT_NAME"
 timezone: UTC
+schedule: "30 6 * * *" # for Airflow and `dayfold run --watch`
 
 targets: # the first is the default; choose another with --target
   dev:
