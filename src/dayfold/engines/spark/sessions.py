@@ -29,8 +29,11 @@ _REQUIRED = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
 }
 
-# Where nobody chose otherwise. Delta's default of 50 tasks takes seconds to read even the shortest log.
-_PREFERRED = {"spark.databricks.delta.snapshotPartitions": "4"}
+# Where nobody chose otherwise.
+_PREFERRED = {
+    "spark.databricks.delta.snapshotPartitions": "4",  # the default of 50 takes seconds to read the shortest log
+    "spark.sql.codegen.aggregate.map.twolevel.enabled": "false",  # its first level is too small for a table's rows
+}
 
 # For a Spark that we start, where neither the URL nor spark-defaults.conf says otherwise.
 _STARTING = {
