@@ -69,6 +69,12 @@ def test_fields_in_json(series):
     assert told(drift(series)) == ["4 user.tags.v added", "5 user.tags.k removed!", "5 user.id float to text!"]
 
 
+def test_the_keys_of_a_map_are_no_fields(series):
+    for number in (1, 2):
+        series.write(number, "\n".join(json.dumps({"m": {f"k{number}_{n}": 1}}) for n in range(501)), "part.jsonl")
+    assert told(drift(series)) == []
+
+
 def test_declared_types_in_parquet(series):
     fields = [
         (pa.int32(), False),

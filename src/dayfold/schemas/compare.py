@@ -121,7 +121,7 @@ def _carried_on(known: Mapping[Path, Field], found: Mapping[Path, Field]) -> dic
         if old := known.get(key):
             if _is_unknown(new.type):
                 fields[key] = replace(old, nullable=old.nullable if new.inferred else new.nullable)
-            elif new.inferred and not _is_unknown(old.type):
+            elif new.inferred and not _is_unknown(old.type) and not (old.members and new.members):
                 fields[key] = replace(new, path=old.path, type=widen(old.type, new.type))
             else:
                 fields[key] = replace(new, path=old.path)

@@ -7,7 +7,7 @@ from datetime import datetime
 from difflib import SequenceMatcher
 
 from dayfold.engines import Engine
-from dayfold.model.errors import EngineError
+from dayfold.model.errors import DayfoldError
 from dayfold.model.types import INSTANTS, NESTED, NUMBERS, TEXT, Column, Kind
 from dayfold.schemas.changes import SchemaChange
 from dayfold.schemas.compare import Turn
@@ -113,7 +113,7 @@ def sampler_of(engine: Engine, source: DatedSource, dumps: Sequence[Dump], readi
                     for n in range(len(columns))
                 )
             )
-        except EngineError:  # as for a role that may see the tables' metadata and no more
+        except DayfoldError:  # as for a role that may see the tables' metadata and no more
             return {}
         return {column: frozenset(digest for n, digest in found if n == at) for at, column in enumerate(columns)}
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from dayfold.sources.files.limits import (
 from dayfold.sources.files.text import HEAD, as_utf8, head_of, is_utf8
 from dayfold.sql import verbatim
 
+_MOST_FIELDS = 500
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _LONG_NUMBER = r"-?[0-9.]{16,}(?:[eE][-+]?[0-9]+)?|-?[0-9.]+[eE][-+]?[0-9]{3,}"
 _DATE_LIKE = r"[0-9][-/:年]|[0-9],? [A-Za-z]|[0-9], [0-9]|[0-9][.][0-9]+[.][0-9]{4}|^[0-9]{4}[.][0-9]+[.]"
@@ -262,6 +263,22 @@ def nested_types(bench: DuckDB, rows: str, cell: Cell, bits: int) -> list[Type]:
         f"where {cell.sample} = '{NESTED_SAMPLE}' and seen & {bits} <> 0 order by 1"
     )
     return [_type_of(json.loads(structure)) for (structure,) in bench.fetch(verbatim(query))]
+
+
+def merged(found: Sequence[Type]) -> Type:
+    """The type that holds them all. An object with a great many keys is a map, whose keys are data and no fields."""
+
+    def widest(some: Sequence[Type]) -> Type:
+        # By halves, since each record may bring keys of its own.
+        return (
+            some[0] if len(some) == 1 else types.widen(widest(some[: len(some) // 2]), widest(some[len(some) // 2 :]))
+        )
+
+    def pruned(type_: Type) -> Type:
+        fields = type_.fields if len(type_.fields) <= _MOST_FIELDS else ()
+        return replace(type_, fields=tuple(replace(field, type=pruned(field.type)) for field in fields))
+
+    return pruned(widest(found))
 
 
 def _type_of(structure: Any) -> Type:

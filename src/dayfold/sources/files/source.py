@@ -7,13 +7,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from functools import reduce
 from pathlib import Path
 
 from dayfold.engines import Engine
 from dayfold.model.days import Span
 from dayfold.model.names import TableName
-from dayfold.model.types import Column, Kind, Schema, widen, widen_schemas
+from dayfold.model.types import Column, Kind, Schema, widen_schemas
 from dayfold.sources.base import CHUNK, Batch, Dump, Reading
 from dayfold.sources.files.batch import FileBatch
 from dayfold.sources.files.columns import BadDumpError, Typed, Typist, origins_of
@@ -24,7 +23,7 @@ from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.listing import Listing
 from dayfold.sources.files.opening import Opener, Ready
 from dayfold.sources.files.parquet import Parquet
-from dayfold.sources.files.records import nested_types
+from dayfold.sources.files.records import merged, nested_types
 from dayfold.sources.files.rows import Rows, every_row, first_rows
 from dayfold.sources.files.scans import Files, Gather, Scanner
 from dayfold.sources.files.shaping import lacking, shaped
@@ -144,7 +143,7 @@ class FileSource:
             if origin.cell.sample
             for type_ in nested_types(self._engine.workbench, origin.scan.spread.rows, origin.cell, 1 << number)
         ]
-        return replace(typed.column, type=reduce(widen, found, typed.column.type))
+        return replace(typed.column, type=merged([typed.column.type, *found]))
 
     def _open(self, dumps: Sequence[Dump], folder: Path) -> tuple[Files, dict[int, str]]:
         parts = [(number, part) for number, dump in enumerate(dumps) for part in dump.parts]
