@@ -1,7 +1,9 @@
 """The copy of a project's state that is kept in files, so that looking at it never locks a run out."""
 
 import json
+import os
 import secrets
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -32,7 +34,7 @@ class StateCopy:
         self._database = database
         beside = database.with_name(database.name + ".state") if database else elsewhere
         self._folder = beside / quote(project, safe="").replace(".", "%2E")
-        self._own = f"running-{secrets.token_hex(4)}.json"
+        self._own = f"running-{secrets.token_hex(4)}-{os.getpid()}-{_host()}.json"
 
     def stamp(self) -> list[list[int]]:
         """Changes when the database's file is written."""
@@ -101,7 +103,7 @@ class StateCopy:
         found = {}
         for path in self._folder.glob("running-*.json"):
             with suppress(OSError, ValueError):
-                if time.time() - path.stat().st_mtime > _DEAD_SECONDS:
+                if time.time() - path.stat().st_mtime > _DEAD_SECONDS or _has_died(path):
                     path.unlink()
                 for node, runs in json.loads(path.read_bytes()).items():
                     found[node] = [(date.fromisoformat(first), date.fromisoformat(last)) for first, last in runs]
@@ -118,3 +120,18 @@ class StateCopy:
                 draft.replace(self._folder / name)
             finally:
                 draft.unlink(missing_ok=True)
+
+
+def _host() -> str:
+    return quote(socket.gethostname(), safe="")
+
+
+def _has_died(note: Path) -> bool:
+    """Of a run on this machine, that can be told at once."""
+    *_, process, host = note.stem.split("-", 3)
+    if os.name == "posix" and host == _host():
+        try:
+            os.kill(int(process), 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return False

@@ -64,11 +64,25 @@ class DuckDB(Transactional):
                 # A process that has the file open for writing can open it in no other way.
                 with suppress(duckdb.ConnectionException):
                     return duckdb.connect(self._path, read_only=True)
+            self._create()
             return duckdb.connect(self._path)
         except (duckdb.IOException, duckdb.ConnectionException) as error:
             if "Could not set lock" in str(error) or "different configuration" in str(error):
                 return None
             raise
+
+    def _create(self) -> None:
+        """DuckDB never opens a file again whose first write was cut short, so a new one gets its name when whole."""
+        path = Path(self._path)
+        if path.exists() or Path(f"{path}.wal").exists() or not path.parent.is_dir():
+            return
+        draft = path.with_name(f".dayfold-{self._token}.duckdb")
+        try:
+            duckdb.connect(draft).close()
+            with suppress(OSError):  # another run was first, or this file system has no links
+                path.hardlink_to(draft)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _patiently(self, what: str, attempt: Callable[[], T | None]) -> T:
         deadline = time.monotonic() + self.session.patience
