@@ -1,0 +1,220 @@
+"""Whole projects: order, staleness, failures and interruptions."""
+
+import subprocess
+import threading
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+import pytest
+
+import dayfold
+from dayfold.model.events import Progress
+from tests.shop import Shop, built, day, days, states
+
+ROLLING = "select id, sum(points) as points from {{ ref('members', days_back=3) }} group by id"
+
+
+def members(number, bonus=0):
+    return "id,points\n" + "".join(f"{id_},{(number + id_) // 7 + bonus}\n" for id_ in range(1, 5))
+
+
+def stock(shop, last):
+    shop.due = last
+    shop.write("feeds/members.yml", "{}")
+    shop.write("histories/members.yml", "source: raw.members\nunique_key: id\ntags: kept")
+    shop.step("rolling", ROLLING.replace("'members'", "'raw.members'"))
+    versions = "(select count(*) from {{ ref('members_history') }})"
+    shop.step("summary", f"select sum(points) as points, {versions} as versions from {{{{ ref('rolling') }}}}", "table")
+    for number in range(1, last + 1):
+        shop.drop("members", number, members(number))
+    return shop
+
+
+def test_a_corrected_file_redoes_just_its_days_and_ends_as_from_scratch(tmp_path):
+    shop, scratch = stock(Shop(tmp_path / "a"), 90), stock(Shop(tmp_path / "b"), 90)
+    result = shop.run()
+    everything = {"raw.members": days(1, 90), "members_history": days(1, 90), "rolling": days(3, 90)}
+    assert built(result) == {**everything, "summary": [day(90)]}
+    assert len({attempt.recorded_at for attempt in result.node("members_history").attempts}) == 1
+    assert shop.ran() == {}
+
+    for each in (shop, scratch):
+        each.drop("members", 30, members(30, bonus=100))
+    stale = {name: [n for n, cell in enumerate(row, 1) if cell == "s"] for name, row in shop.grid().items()}
+    assert stale == {"raw.members": [30], "members_history": [30], "rolling": [30, 31, 32], "summary": [90]}
+    assert shop.ran() == {name: list(map(day, numbers)) for name, numbers in stale.items()}
+    assert shop.status().complete_through == day(90)
+
+    scratch.ran()
+    for table in ("members_history", "rolling", "summary"):
+        assert shop.rows(table) == scratch.rows(table)
+    assert shop.rows("rolling", "_day", "id", "points")[day(32), 1, 100 + 31 // 7 + 32 // 7 + 33 // 7] == 1
+
+
+def test_failed_blocked_and_waiting_are_told_apart(shop):
+    stock(shop, 6)
+    shop.write("feeds/members.yml", "types: {points: integer}")
+    shop.drop("members", 4, "id,points\n1,many\n")
+    shop.step("free", "select 1 as n")
+    shop.step("late", "select * from {{ get_external_table('elsewhere') }}")
+    result = shop.run()
+    assert result.exit_status == 1
+    assert states(result) == {
+        "raw.members": "failed",
+        **dict.fromkeys(["members_history", "rolling", "summary"], "blocked"),
+        "free": "done",
+        "late": "waiting",
+    }
+    assert "many" in result.node("raw.members").problems[0].reason
+    assert [shop.grid()[name] for name in ("raw.members", "rolling", "summary")] == ["dddfdd", "  dbbb", "     b"]
+
+    shop.drop("members", 4, members(4))
+    assert shop.run().exit_status == 75
+    assert shop.grid()["rolling"] == "  dddd"
+
+
+def test_a_bad_dump_fails_a_history_until_it_is_held(shop):
+    stock(shop, 5)
+    shop.drop("members", 2, "id,points\n1,1\n1,2\n")
+    result = shop.run("+members_history")
+    assert [(p.first, p.state) for p in result.node("members_history").problems if p.state == "failed"] == [
+        (day(2), "failed")
+    ]
+    assert shop.grid()["members_history"] == "mfmmm"
+
+    shop.write("histories/members.yml", "source: raw.members\nunique_key: id\nskip_bad: true")
+    assert shop.run().exit_status == 0
+    assert shop.grid()["members_history"] == "dhddd"
+
+    shop.write("histories/members.yml", "source: raw.members\nunique_key: id\nskip_bad: true\nhard_deletes: ignore")
+    with pytest.raises(dayfold.DayfoldError, match="--rebuild"):
+        shop.ran()
+    shop.ran(rebuild=True)
+    assert shop.grid()["members_history"] == "dhddd"
+
+
+def test_selection_and_days_of_one_node(shop):
+    stock(shop, 5)
+
+    def chosen(*select):
+        return [node.name for node in shop.run(*select, dry_run=True).nodes]
+
+    assert chosen("+rolling") == ["raw.members", "rolling"]
+    assert chosen("tag:kept+") == ["members_history", "summary"]
+    assert chosen("summary,rolling") == chosen("rolling+") == ["rolling", "summary"]
+    with pytest.raises(dayfold.UsageError, match="Did you mean rolling"):
+        chosen("roling")
+    [preview] = shop.run(to=day(3), dry_run=True).node("rolling").sql
+    assert "2024-01-01" in preview and not (shop.root / "shop.duckdb").exists()
+    assert shop.ran("raw.members", days={"raw.members": [20240102, "2024-01-04"]}) == {"raw.members": [day(2), day(4)]}
+    assert shop.ran("raw.members", day=day(2), force=True) == {"raw.members": [day(2)]}
+
+
+def test_an_interrupted_backfill_goes_on_where_it_stopped(shop):
+    shop.due = 100
+    shop.step("a", "select '{{ partition_run_id }}' as id", start=day(1).isoformat())
+
+    def interrupt(event):
+        if isinstance(event, Progress) and event.done == 80:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        shop.run(listener=interrupt)
+    kept = shop.grid()["a"].count("d")
+    assert 0 < kept <= 80
+    assert shop.ran() == {"a": days(kept + 1, 100)}
+    assert shop.rows("a") == Counter((f"{each:%Y%m%d}", each) for each in days(1, 100))
+
+
+def test_independent_nodes_run_side_by_side_and_status_sees_them(shop):
+    shop.step("a", "select 1 as n")
+    shop.step("b", "select 2 as n")
+    both, seen = threading.Barrier(2, timeout=30), []
+
+    def meet(event):
+        if isinstance(event, Progress):
+            both.wait()
+            while event.node == "a" and seen[-1:] != [{"a": "    r", "b": "    r"}] and len(seen) < 200:
+                seen.append(shop.grid())
+            both.wait()
+
+    assert shop.ran(listener=meet) == {"a": [day(5)], "b": [day(5)]}
+    assert seen[-1] == {"a": "    r", "b": "    r"}
+    assert shop.grid() == {"a": "    d", "b": "    d"}
+
+
+def test_a_failed_day_is_retried(shop):
+    shop.execute("create sequence tries")
+    shop.step("flaky", "select case when nextval('tries') < 4 then error('not now') else 1 end as n", retries=1)
+    assert shop.run().exit_status == 1
+    assert shop.ran() == {"flaky": [day(5)]}
+    assert [attempt.status for attempt in dayfold.attempts("flaky", project=shop.root)] == ["failed"] * 3 + ["done"]
+
+
+def test_another_projects_day_is_there_once_it_is_done(tmp_path):
+    theirs = Shop(tmp_path / "theirs")
+    ours = Shop(tmp_path / "ours", theirs.db, "ours")
+    theirs.step("sales", "select 1 as n where '{{ partition_run_id }}' <> '20240104'", start=20240103)
+    ours.step("copy", "select count(*) as n from {{ get_external_table('main.sales', layout='partitioned') }}")
+    theirs.ran(to=day(4))
+    theirs.execute("insert into sales values (1, date '2024-01-05')")
+    assert built(ours.run()) == {"copy": days(3, 4)}
+    assert ours.grid() == {"copy": "  ddw"}
+    theirs.ran(day=days(4, 5), force=True)
+    assert ours.ran() == {"copy": days(4, 5)}
+    assert ours.rows("copy", "_day", "n") == Counter([(day(3), 1), (day(4), 0), (day(5), 1)])
+
+
+def test_today_is_built_from_complete_inputs_but_not_waited_for(shop):
+    stock(shop, 4)
+    shop.execute("create table live as select date '2024-01-04' as _day union all select date '2024-01-05'")
+    shop.step("partial", "select count(*) as n from {{ get_external_table('live', layout='partitioned') }}")
+    assert shop.ran("+rolling", "partial") == {"raw.members": days(1, 4), "rolling": days(3, 4), "partial": [day(4)]}
+    shop.drop("members", 5, members(5))
+    assert shop.ran("+rolling", "partial") == {"raw.members": [day(5)], "rolling": [day(5)]}
+
+
+def test_the_day_due_is_the_projects(tmp_path):
+    Shop(tmp_path, settings="timezone: Asia/Tokyo\ndelay_days: 0")
+    due = [dayfold.due_day(project=tmp_path, now=datetime(2024, 1, 1, hour, tzinfo=UTC)) for hour in (14, 15)]
+    assert due == days(1, 2)
+
+
+def test_the_ledger_has_the_commit_and_what_was_read(shop):
+    stock(shop, 3)
+
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=shop.root, text=True).strip()
+
+    git("init", "-q"), git("add", "steps"), git("commit", "-qm", "steps")
+    shop.ran()
+    found = {attempt.node: attempt for attempt in dayfold.attempts(day=day(3), project=shop.root)}
+    assert {attempt.commit for attempt in found.values()} == {git("rev-parse", "HEAD")}
+    assert found["raw.members"].files == ["20240103/part.csv"]
+    assert found["rolling"].rows == 4
+    assert found["rolling"].inputs == [
+        dayfold.Input("raw.members", "raw.members", "partition_list", None, [(day(1), day(3))])
+    ]
+
+
+def test_watch_keeps_the_schedule_and_outlives_a_mistake(tmp_path):
+    shop = Shop(tmp_path, settings="timezone: Asia/Tokyo\nschedule: '30 6 * * *'")
+    shop.step("a", "select 1 as n")
+    clock = [datetime(2024, 1, 2, tzinfo=UTC)]
+
+    def sleep(seconds):
+        clock[0] += timedelta(seconds=seconds)
+
+    runs = dayfold.watch(project=tmp_path, clock=lambda: clock[0], sleep=sleep)
+    assert [built(result) for result in islice(runs, 2)] == [{"a": [day(1)]}, {"a": [day(2)]}]
+    assert clock[0] == datetime(2024, 1, 2, 21, 30, tzinfo=UTC)
+    shop.write("steps/b.sql", "{{")
+    assert isinstance(next(runs), dayfold.UsageError)
+    (tmp_path / "steps/b.sql").unlink()
+    assert built(next(runs)) == {"a": days(3, 4)}
+
+    Shop(tmp_path, settings="schedule: every day")
+    with pytest.raises(dayfold.UsageError, match=r"line 5: 'every day' is no schedule"):
+        next(dayfold.watch(project=tmp_path))
