@@ -10,18 +10,20 @@ from dayfold.model.errors import NotYetError as NotYetError
 from dayfold.model.errors import UsageError as UsageError
 
 if TYPE_CHECKING:
-    from dayfold.api.demo import *  # noqa: F403
     from dayfold.api.drift import *  # noqa: F403
     from dayfold.api.exports import *  # noqa: F403
     from dayfold.api.feeds import *  # noqa: F403
     from dayfold.api.history import *  # noqa: F403
+    from dayfold.api.insights import *  # noqa: F403
     from dayfold.api.projects import *  # noqa: F403
     from dayfold.api.reads import *  # noqa: F403
     from dayfold.api.runs import *  # noqa: F403
+    from dayfold.example import *  # noqa: F403
+    from dayfold.web import *  # noqa: F403
 else:
     # A module is imported when one of its names is first used, so that each command pays only for itself.
     _MODULES = {
-        "demo": "demo",
+        "insights": "churn timeline schema_changes load_project Churn DayChurn Project",
         "drift": "drift DriftResult DriftError LoggedDriftError SchemaChange",
         "exports": "export_backstage export_dbt_sources export_manifest export_openlineage",
         "feeds": "load LoadResult FeedResult LoadError LoadWaitingError",
@@ -31,12 +33,14 @@ else:
         "ProjectStatus NodeStatus Attempt Input Graph GraphNode",
         "projects": "init json_schemas infer_feeds import_feeds SpecsResult",
     }
+    _FRONT_ENDS = {"example": "demo DemoResult", "web": "ui Page"}
+    _NAMES = {f"api.{module}": names for module, names in _MODULES.items()} | _FRONT_ENDS
 
     def __getattr__(name: str) -> object:
-        for module, names in _MODULES.items():
+        for module, names in _NAMES.items():
             if name in names.split():
-                return getattr(import_module(f"dayfold.api.{module}"), name)
+                return getattr(import_module(f"dayfold.{module}"), name)
         raise AttributeError(f"module 'dayfold' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*globals(), *" ".join(_MODULES.values()).split()]
+        return [*globals(), *" ".join(_NAMES.values()).split()]

@@ -91,7 +91,7 @@ def run(
     with (
         reporting(hook, db, Report(f"run {loaded.settings.name}", "run")),
         _with_lineage(loaded, db, listener, dry_run) as heard,
-        _site(loaded, db, now, session(heard)) as site,
+        site_of(loaded, db, now, session(heard)) as site,
     ):
         wanted(spans).days(site.calendar.due, site.calendar.due)  # refuses too long a range before anything runs
         names = selected(site.tasks, _listed(select), loaded.nodes.named)
@@ -147,7 +147,7 @@ def status(
 ) -> ProjectStatus:
     """How each day of each node stands. Nothing is built, and a run that is going on is not disturbed."""
     loaded, window = load_project(project, target), span_between(from_, to)
-    with _site(loaded, db, now) as site:
+    with site_of(loaded, db, now) as site:
         nodes = Onlooker(site).nodes(selected(site.tasks, _listed(select), loaded.nodes.named), window)
         return ProjectStatus.of(loaded.settings.name, loaded.settings.target, site.calendar.due, nodes)
 
@@ -165,7 +165,7 @@ def attempts(
 ) -> list[Attempt]:
     """What the ledger has on some nodes and days, each node's in the order written. With `latest`, one for a day."""
     loaded, window = load_project(project, target), span_of(day) if day else span_between(from_, to)
-    with _site(loaded, db, None) as site:
+    with site_of(loaded, db, None) as site:
         found = Onlooker(site).attempts(selected(site.tasks, _listed(node or ()), loaded.nodes.named), window)
     return list({(attempt.node, attempt.day): attempt for attempt in found}.values()) if latest else found
 
@@ -181,7 +181,7 @@ def due_day(*, project: Place | None = None, target: str | None = None, now: dat
 
 
 @contextmanager
-def _site(loaded: Project, db: Place | None, now: datetime | None, session: Session | None = None) -> Iterator[Site]:
+def site_of(loaded: Project, db: Place | None = None, now: datetime | None = None, session: Session | None = None) -> Iterator[Site]:
     settings = loaded.settings
     address = os.fspath(db or settings.db)
     if address == ":memory:":

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from dayfold.cli import demo, drift, export, feeds, history, runs
+from dayfold.cli import demo, drift, export, feeds, history, runs, ui
 from dayfold.cli.output import say
 from dayfold.model.errors import DayfoldError
 
@@ -31,5 +31,14 @@ def main() -> None:
     atexit.register(gc.freeze)
 
 
-for _command in (*history.COMMANDS, *feeds.COMMANDS, runs.run, runs.status, export.export, drift.drift, demo.demo):
+for _command in (
+    *history.COMMANDS,
+    *feeds.COMMANDS,
+    runs.run,
+    runs.status,
+    export.export,
+    drift.drift,
+    ui.ui,
+    demo.demo,
+):
     main.add_command(_command)

@@ -101,7 +101,7 @@ class Outcome:
 def entries_for(intake: Intake, moments: Collection[datetime]) -> list[Entry]:
     def entry(dump: Dump) -> Entry:
         if bad := intake.bad.get(dump.moment):
-            detail = {"remedy": bad.remedy}
+            detail = {"remedy": bad.remedy, "parts": parts_of(dump)}
             return Entry(dump.moment, Status.HELD, dump.fingerprint, size=dump.size, reason=bad.reason, detail=detail)
         rows = census.keys if (census := intake.census.get(dump.moment)) else 0
         columns, parts = intake.schemas[dump.moment], {"parts": parts_of(dump)}

@@ -69,18 +69,33 @@ def diff(engine: Engine, history: History, first: datetime, second: datetime) ->
 
 
 def trace(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
-    layout = history.layout
-    if len(key) != len(layout.key):
-        raise UsageError(f"The key of {history.table} is {', '.join(layout.spec.key)}: give one value for each part.")
-    rows = sql(
-        "select * from :rows as s where :is_key",
-        rows=layout.stored_rows(history.table),
-        is_key=all_of(_is_value(layout, index, part) for index, part in zip(layout.key, key, strict=True)),
-    )
+    layout, rows = history.layout, _versions_of(history, key)
     since = layout.stored_schema[len(layout.data) + 2].name
     metas = [column.name.lower() for column in layout.stored_schema[len(layout.data) :]]
     found = engine.arrow(layout.published(rows)).sort_by(since)
     return found.rename_columns([*_names(layout), *metas])
+
+
+def timeline(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
+    """A trace for showing: the same three columns lead for every history, and the values are text."""
+    layout = history.layout
+    query = sql(
+        "select valid_from, valid_to, is_deleted, :texts from :rows as r order by valid_from",
+        texts=[as_(convert(own(f"c{n}"), layout.schema[n].type, TEXT), own(f"text{n}")) for n in layout.data],
+        rows=_versions_of(history, key),
+    )
+    return engine.arrow(query).rename_columns(["_since", "_until", "_is_deleted", *_names(layout)])
+
+
+def _versions_of(history: History, key: Sequence[object]) -> Sql:
+    layout = history.layout
+    if len(key) != len(layout.key):
+        raise UsageError(f"The key of {history.table} is {', '.join(layout.spec.key)}: give one value for each part.")
+    return sql(
+        "select * from :rows as s where :is_key",
+        rows=layout.stored_rows(history.table),
+        is_key=all_of(_is_value(layout, index, part) for index, part in zip(layout.key, key, strict=True)),
+    )
 
 
 def _shown(layout: Layout) -> list[Sql]:

@@ -45,6 +45,7 @@ class Input:
     operation: str  # one of get_external_table's, ref, depends_on or source
     layout: str | None = None
     days: Sequence[tuple[date, date]] = ()  # first and last of each unbroken run of the days read
+    days_back: int | None = None  # in a graph, where the last so many days are read
 
 
 @dataclass(frozen=True)

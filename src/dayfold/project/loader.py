@@ -20,6 +20,9 @@ class Project:
     settings: Settings
     nodes: Nodes  # each after those that it depends on
 
+    def __fspath__(self) -> str:
+        return str(self.settings.root)
+
 
 @dataclass(frozen=True)
 class _Draft:
@@ -32,6 +35,9 @@ class _Draft:
 
 
 def load_project(project: str | os.PathLike[str] | None = None, target: str | None = None) -> Project:
+    """The result can be given wherever a project's folder can, to save reading its files again."""
+    if isinstance(project, Project) and target in (None, project.settings.target):
+        return project
     settings = Settings.read(project, target)
     _check_settings(settings)
     drafts = [

@@ -1,5 +1,6 @@
 """The copy of a project's state that is kept in files, so that looking at it never locks a run out."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from datetime import date
 from glob import escape
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from dayfold.engines import Access, Engine, Session, connect
@@ -18,6 +20,7 @@ from dayfold.ledger.rows import FORMAT_VERSION, to_json
 from dayfold.model.errors import EngineError
 from dayfold.runs.planner import Stock
 from dayfold.runs.scene import Knowledge
+from dayfold.schemas.tables import SchemaTables
 from dayfold.sql import sql
 
 HEARTBEAT_SECONDS = 2
@@ -76,21 +79,38 @@ class StateCopy:
     def save_ledger(self, engine: Engine) -> None:
         if self._database and (ledger := Ledger(engine)).exists():
             self._replace("ledger.parquet", lambda path: engine.workbench.export(ledger.table, path))
+            if (changes := SchemaTables(engine).changes).exists:
+                self._replace("changes.parquet", lambda path: engine.workbench.export(changes.name, path))
 
     @property
     def has_ledger(self) -> bool:
         return (self._folder / "ledger.parquet").exists()
 
     @contextmanager
-    def ledger(self) -> Iterator[Ledger]:
+    def engine(self) -> Iterator[Engine]:
+        """With the ledger and the drift log where the database has them."""
         with connect(":memory:", Session(Access.WRITE)) as engine:
-            table = Ledger(engine).table
-            if self.has_ledger:
-                engine.create_schema_of(table)
-                path = str(self._folder / "ledger.parquet")
-                view = sql("create view :table as select * from read_parquet(:path)", table=table, path=escape(path))
-                engine.execute(view)
-            yield Ledger(engine)
+            tables = {"ledger.parquet": Ledger(engine).table, "changes.parquet": SchemaTables(engine).changes.name}
+            for name, table in tables.items():
+                if (path := self._folder / name).exists():
+                    engine.create_schema_of(table)
+                    view = "create view :table as select * from read_parquet(:path)"
+                    engine.execute(sql(view, table=table, path=escape(str(path))))
+            yield engine
+
+    def remember(self, question: str, answer: object, stamp: list[list[int]]) -> None:
+        """Keep what was learnt from the database's file while it had this stamp."""
+        if self._database:
+            text = to_json([FORMAT_VERSION, stamp, answer])
+            self._replace(_file_of(question), lambda path: path.write_text(text, encoding="utf-8"))
+
+    def recall(self, question: str) -> tuple[Any, bool]:
+        """The answer or None, and whether the database is still as it was then."""
+        with suppress(OSError, ValueError, TypeError):
+            version, stamp, answer = json.loads((self._folder / _file_of(question)).read_bytes())
+            if self._database and version == FORMAT_VERSION:
+                return answer, stamp == self.stamp()
+        return None, False
 
     def note_running(self, running: Running) -> None:
         if running:
@@ -135,3 +155,7 @@ def _has_died(note: Path) -> bool:
         except OSError as error:
             return isinstance(error, ProcessLookupError)
     return False
+
+
+def _file_of(question: str) -> str:
+    return f"answer-{hashlib.sha256(question.encode()).hexdigest()[:32]}.json"

@@ -18,6 +18,8 @@ from dayfold.runs.results import gravest
 from dayfold.runs.scene import Knowledge, Scene
 from dayfold.runs.site import Site, surveyed
 from dayfold.runs.task import Survey, Task
+from dayfold.schemas import SchemaChange
+from dayfold.schemas.tables import SchemaTables
 
 
 @dataclass(frozen=True)
@@ -92,17 +94,33 @@ class Onlooker:
     def attempts(self, names: Sequence[str], days: Span) -> list[Attempt]:
         tasks, keys = self._site.tasks, self._knowledge().keys
         nodes = {name: keys.get(str(tasks[name].node.table), "") for name in names}
-        with self._ledger() as ledger:
-            entries = ledger.entries(nodes.values(), days)
+        with self._records() as engine:
+            entries = Ledger(engine).entries(nodes.values(), days)
         return [attempt for name, key in nodes.items() for attempt in attempts_of(tasks[name], entries.get(key, ()))]
 
+    def schema_changes(self) -> dict[str, list[SchemaChange]]:
+        keys = self._knowledge().keys
+        nodes = {name: keys.get(str(task.node.table), "") for name, task in self._site.tasks.items()}
+        with self._records() as engine:
+            logs = SchemaTables(engine).logs_of(list(nodes.values()))
+        return {name: sorted((row.change for row in logs[key]), key=lambda c: c.day) for name, key in nodes.items()}
+
     @contextmanager
-    def _ledger(self) -> Iterator[Ledger]:
+    def glance(self) -> Iterator[Engine]:
+        """The database itself, for what no copy holds."""
+        try:
+            with self._engine() as engine:
+                yield engine
+        except _InUseError:
+            raise BusyError(f"{self._database.file} is in use. Look again when the run has finished.") from None
+
+    @contextmanager
+    def _records(self) -> Iterator[Engine]:
         if self._database.file:
-            with self._site.copy.ledger() as ledger:
-                yield ledger
+            with self._site.copy.engine() as engine:
+                yield engine
         else:
-            yield Ledger(self._database.engine)
+            yield self._database.engine
 
     def _knowledge(self) -> Knowledge:
         copy, tables = self._site.copy, [task.node.table for task in self._site.tasks.values()]

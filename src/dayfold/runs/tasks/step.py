@@ -8,6 +8,7 @@ from functools import cached_property
 
 from dayfold.engines import Engine
 from dayfold.ledger import Summary
+from dayfold.model.days import unbroken
 from dayfold.model.errors import DayfoldError, NotYetError
 from dayfold.model.nodes import Node
 from dayfold.model.outcomes import Input, State
@@ -37,7 +38,12 @@ class StepTask(Task):
         self.calls_out = self.spec.materialized is Materialized.DBT
 
     def inputs(self) -> list[Input]:
-        return [Input(str(r.table), r.node, r.whole or r.operation, r.layout) for r in self.spec.reads_on()]
+        def described(read: Read) -> Input:
+            back = read.days_back if read.operation is Operation.LIST and not read.partitions else None
+            operation = read.whole or read.operation
+            return Input(str(read.table), read.node, operation, read.layout, unbroken(read.partitions), back)
+
+        return list(map(described, self.spec.reads_on()))
 
     def masked(self, text: str) -> str:
         return self.spec.library.secrets.masked(text)

@@ -1,0 +1,68 @@
+"""Questions about a project that give way to its runs: none waits for a DuckDB file, or opens it during a run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dayfold.api.runs import Place, site_of
+from dayfold.engines import Engine
+from dayfold.history import churn as churning
+from dayfold.history import questions
+from dayfold.history.churn import Churn, DayChurn
+from dayfold.history.foreign import as_found
+from dayfold.history.stored import KIND, History
+from dayfold.model.errors import BusyError, UsageError
+from dayfold.model.nodes import Node
+from dayfold.project.loader import Project, load_project
+from dayfold.runs.status import Onlooker
+from dayfold.schemas import SchemaChange
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+__all__ = ["Churn", "DayChurn", "Project", "churn", "load_project", "schema_changes", "timeline"]
+
+
+def schema_changes(*, project: Place | None = None, target: str | None = None) -> dict[str, list[SchemaChange]]:
+    """Each node's drift log, oldest first."""
+    with site_of(load_project(project, target)) as site:
+        return Onlooker(site).schema_changes()
+
+
+def churn(history: str, *, project: Place | None = None, target: str | None = None) -> Churn:
+    """How much a history changes. While a run has the DuckDB file it is the last count, or BusyError if none was made."""
+    loaded = load_project(project, target)
+    node = _history(loaded, history)
+    with site_of(loaded) as site:
+        stamp, name = site.copy.stamp(), f"churn {node.table}"
+        kept, is_fresh = site.copy.recall(name)
+        if is_fresh:
+            return Churn.from_json(kept)
+        try:
+            with Onlooker(site).glance() as engine:
+                counted = churning.churn(engine, _opened(engine, node))
+        except BusyError:
+            if kept is None:
+                raise
+            return Churn.from_json({**kept, "is_current": False})
+        site.copy.remember(name, counted.to_json(), stamp)
+        return counted
+
+
+def timeline(history: str, *key: object, project: Place | None = None, target: str | None = None) -> pa.Table:
+    """One key's versions as text, oldest first: since, until, whether it marks a deletion, then the source's columns."""
+    loaded = load_project(project, target)
+    node = _history(loaded, history)
+    with site_of(loaded) as site, Onlooker(site).glance() as engine:
+        return questions.timeline(engine, _opened(engine, node), key)
+
+
+def _history(project: Project, name: str) -> Node:
+    node = project.nodes.named(name)
+    if node.kind != KIND:
+        raise UsageError(f"{node.name} is a {node.kind}, not a history.")
+    return node
+
+
+def _opened(engine: Engine, node: Node) -> History:
+    return as_found(engine, History.open(engine, node.table))

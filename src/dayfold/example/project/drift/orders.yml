@@ -1,0 +1,2 @@
+description: Tells when the export of orders changes its columns.
+source: data/orders

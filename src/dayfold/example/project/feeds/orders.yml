@@ -1,0 +1,2 @@
+description: The orders of each day.
+owner: sales

@@ -1,0 +1,2 @@
+description: A full copy of the catalogue, every night.
+owner: catalogue

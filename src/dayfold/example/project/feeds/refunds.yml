@@ -1,0 +1,2 @@
+description: The refunds of each day, from the payment provider.
+owner: finance

@@ -1,0 +1,3 @@
+description: Every state that a member has been in.
+source: data/members
+unique_key: member_id
