@@ -67,6 +67,7 @@ def test_a_select_of_the_newest_day_of_the_dumps_own_table(lake, fold):
         ("select id, region, nickname from LIVE", {}, {}, "select fails on the columns id, region"),
         ("select * from LIVE", {"strategy": "mine"}, {}, "its strategy, mine, is a macro"),
         ("select * from LIVE", {"invalidate_hard_deletes": True}, {}, "sets both"),
+        ("select * from LIVE", {}, {"rename": {"id": "a", "region": "b"}}, "no column id, region, only a, b"),
         ("select * from LIVE", {}, {"key": "id"}, "--key comes from the snapshot's config"),
         ("select * from LIVE", {}, {"rename": {"aera": "region"}}, "--rename names aera, which no dump has"),
     ],

@@ -24,7 +24,7 @@ def main(name: str, options: list[str]) -> None:
         }
         if len(named) == 1:
             runner.manifest = manifest
-            selector = f"--select=fqn:{'.'.join(named[0].fqn)},resource_type:snapshot"
+            selector = f"--select=fqn:{named[0].name},resource_type:snapshot"
             done = _succeeded(runner.invoke(["compile", selector, "--indirect-selection=empty", *options, *quiet]))
             answer |= _facts(next(each.node for each in done if each.node.unique_id == named[0].unique_id))
     print("\ndayfold:" + json.dumps(answer, default=lambda key: base64.b64encode(key).decode()))
@@ -50,7 +50,7 @@ def _facts(node: Any) -> dict[str, Any]:
     return {
         "config": node.config.to_dict(omit_none=True),
         "relation": [node.alias, node.schema, node.database],
-        "relation_name": node.relation_name,
+        "relation_name": str(adapter.Relation.create_from(adapter.config, node)),
         "written": node.raw_code,
         "select": node.compiled_code,
         "clock": str(clock),

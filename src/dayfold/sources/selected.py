@@ -8,7 +8,7 @@ from functools import cached_property
 from dayfold.engines import Engine
 from dayfold.model import types
 from dayfold.model.days import Span
-from dayfold.model.errors import DayfoldError, EngineError
+from dayfold.model.errors import DayfoldError, EngineError, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position, widen_schemas
 from dayfold.sources.base import Batch, DatedSource, Dump, Reading
@@ -112,7 +112,7 @@ class _SelectedBatch:
 
     @cached_property
     def problems(self) -> Mapping[datetime, str]:
-        return {**self._inner.problems, **self._cut_values()}
+        return {**self._inner.problems, **self._cut_values(), **self._keyless()}
 
     def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
         dialect, found = self._engine.dialect, {name_key(column.name): column for column in self._result}
@@ -177,6 +177,19 @@ class _SelectedBatch:
 
     def _typed(self, index: int) -> Sql:
         return convert(own(f"c{index}", "p"), self._piled[index].type, self._shape[index].type)
+
+    def _keyless(self) -> dict[datetime, str]:
+        """Read as NULL, a key under another name would pass for an empty one, or be filtered out."""
+        reading, problems = self._source.reading, {}
+        key = [column.name for column in self._shape if name_key(column.name) in reading.keys]
+        for moment, schema in self._inner.schemas.items():
+            columns = reading.applied(schema)
+            if key and columns and all(position(columns, part) is None for part in key):
+                problems[moment] = (
+                    f"it has no column {', '.join(key)}, only {some_of(column.name for column in columns)}. A dump "
+                    "stands for the table that the snapshot reads: match their columns with --rename OLD=NEW."
+                )
+        return problems
 
     def _cut_values(self) -> dict[datetime, str]:
         """A cast to varchar(10) or timestamp(0) may shorten a value without a word."""
