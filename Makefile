@@ -5,13 +5,20 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requiremen
 unexport PYTHONDONTWRITEBYTECODE
 EXTRAS := postgres,spark,bigquery,snowflake,s3,airflow,openlineage
 
-.PHONY: bench demo test test-install test-engines system-packages lint lock
+.PHONY: bench demo docs test test-install test-engines test-faults system-packages lint lock
 
 demo: .venv/.ready
 	.venv/bin/dayfold demo .cache/demo
 
 test: .venv/.ready
 	.venv/bin/pytest -q -n auto
+
+# `make test` has a short run of these. SEED=7 picks other inputs and moments.
+test-faults: .venv/.ready
+	DAYFOLD_TEST_KILLS=200 DAYFOLD_TEST_SEED=$(or $(SEED),0) .venv/bin/pytest -q -rP -n 3 tests/faults/test_kills.py
+
+docs: .venv/.ready
+	DAYFOLD_WRITE_DOCS=1 .venv/bin/pytest -q tests/test_docs.py -k command_reference
 
 test-install: .venv/.ready
 	.ci/install-check
