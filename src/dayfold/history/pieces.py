@@ -11,7 +11,7 @@ from dayfold.history.chunk import Chunk
 from dayfold.history.layout import Layout
 from dayfold.model.names import TableName
 from dayfold.model.types import TIMESTAMP, Column
-from dayfold.sql import Sql, own, phrase, sql, union_all, values
+from dayfold.sql import Sql, all_of, as_, own, phrase, sql, union_all, values
 
 Segment = tuple[datetime, datetime, datetime | None]
 
@@ -68,6 +68,23 @@ def clipped(layout: Layout, old: Layout, stored: Sql, segments: Sequence[Segment
         cells=layout.cells_from(old, "s"),
         stored=stored,
         segments=values(columns, segments),
+    )
+
+
+def changed_since(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
+    """The keys on which one dump and the open versions disagree. A join on the key takes half an aggregate's time."""
+    same = all_of(phrase("same", own(f"c{index}", "p"), own(f"c{index}", "s")) for index in layout.compared)
+    key = [as_(sql("coalesce(:a, :b)", a=own(f"c{n}", "p"), b=own(f"c{n}", "s")), own(f"c{n}")) for n in layout.key]
+    return sql(
+        """select distinct :key
+           from :pile as p full join (select * from :stored as a where valid_to is null) as s on :same_key
+           where case when p.seen is null then :records_deletes else s.valid_from is null or not :same end""",
+        key=key,
+        pile=chunk.table,
+        stored=stored,
+        same_key=layout.same_key("p", "s"),
+        records_deletes=layout.records_deletes,
+        same=same,
     )
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from dayfold.engines import Engine, Listed, Publication, Whole
 from dayfold.history.chunk import Chunk
 from dayfold.history.layout import Layout
-from dayfold.history.pieces import clipped, disagreements, kept_segments, runs
+from dayfold.history.pieces import changed_since, clipped, disagreements, kept_segments, runs
 from dayfold.history.timed import timed_versions
 from dayfold.history.versions import identified, joined, with_deletion_rows
 from dayfold.model.names import TableName
@@ -98,6 +98,8 @@ class Rewrite:
     def _changed_keys(self) -> Sql:
         layout = self.layout
         stored = layout.live_rows(self.table)
+        if len(self.read) == 1 and self.read[0] > self.before[-1]:
+            return changed_since(layout, self.chunks[0], stored)
         if layout.spec.updated_at:
             # Its times say nothing of dumps, but what is open stood in the last one.
             stored = sql(
