@@ -1,6 +1,7 @@
 """The pytest plugin that chooses engines and starts each once, when a test first needs it."""
 
 import os
+import sys
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cache
@@ -8,6 +9,7 @@ from functools import cache
 import pytest
 
 from tests import servers
+from tests.servers._process import listening
 
 ACCOUNT = "account"
 
@@ -62,6 +64,23 @@ def start(request, tmp_path_factory):
             return running.enter_context(servers.module(name).serve(tmp_path_factory.mktemp(name)))
 
         yield url
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory):
+    """The bucket `lake` on moto, an emulator of S3."""
+    s3fs = pytest.importorskip("s3fs")
+
+    port = servers.free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    with listening(command, port, tmp_path_factory.mktemp("s3")), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+        system = s3fs.S3FileSystem()
+        system.mkdir("lake")
+        yield system
+        s3fs.S3FileSystem.clear_instance_cache()
 
 
 def pytest_sessionfinish(session):

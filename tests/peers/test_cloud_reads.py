@@ -1,5 +1,6 @@
 """BigQuery and Snowflake at their limits, and reading an object store themselves, on their emulators."""
 
+import json
 import re
 from collections import Counter
 from datetime import date, datetime, timedelta
@@ -18,6 +19,7 @@ from dayfold.model.types import Column
 from dayfold.sql import sql
 from tests.lake import Lake
 from tests.model import expected
+from tests.projects import Shop
 
 SHARD = re.compile(r"\bm_[0-9]{8}\b", re.IGNORECASE)
 
@@ -127,3 +129,20 @@ def test_a_float_key_and_nested_values_fold_day_by_day(lake, tmp_path):
         result = dayfold.fold(tmp_path / "members", "id", db=lake.db, into=lake["h"])
     assert (result.versions, result.open_versions) == (3, 2)
     assert dayfold.diff(lake["h"], "2024-01-02", "2024-01-03", db=lake.db).num_rows == 1
+
+
+def test_a_feed_is_read_by_the_engine_where_its_values_are_plain(lake, tmp_path, downloads):
+    target = {"db": lake.db, "schema": lake.schema, "files": f"gs://{tmp_path}/data"}
+    shop = Shop(tmp_path, json.dumps({"targets": {"dev": target}}))
+    shop.feed(columns=[{"name": "v", "type": "decimal(9,2)"}, {"name": "id", "from": "$1", "type": "integer"}])
+    shop.feed("p", types={"id": "text"})
+    shop.days("id,x,v\n1,a,1.5\n,,\n")
+    pq.write_table(pa.table({"id": [7]}), shop.write("data/p/20240101/a.parquet"))
+    assert [feed.loaded for feed in shop.load(threads=1).feeds] == [{datetime(2024, 1, 1): 1}] * 2
+    shop.days("id,x,v\n2,b,2.25\n")
+    shop.load()
+    assert not downloads
+    assert lake.rows("p", "id", "_file") == Counter([("7", "20240101/a.parquet")])
+    shop.days(None, "id,x,v\n3,c,1.005\n")
+    assert "line 2: '1.005' in v does not fit" in shop.failure()
+    assert lake.rows("t", "id", "v") == Counter([(2, Decimal("2.25"))])

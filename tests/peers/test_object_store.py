@@ -2,33 +2,14 @@
 
 import gzip
 import io
-import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import dayfold
-from tests.servers import free_port
-from tests.servers._process import listening
 
 pytestmark = pytest.mark.xdist_group("s3")
-
-
-@pytest.fixture(scope="module")
-def bucket(tmp_path_factory):
-    import s3fs
-
-    port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
-    with listening(command, port, tmp_path_factory.mktemp("s3")), pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "testing")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
-        system = s3fs.S3FileSystem()
-        system.mkdir("lake")
-        yield system
-        s3fs.S3FileSystem.clear_instance_cache()
 
 
 def test_a_prefix_is_folded_and_a_corrected_object_repairs_it(bucket, tmp_path):

@@ -1,10 +1,11 @@
-"""Interface design sheets: CSV or xlsx with a row for each column, under whatever titles and headings people gave it."""
+"""Interface design sheets: CSV or xlsx with a row for each column, under the titles and headings that people give."""
 
 import re
 import tempfile
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from dayfold.model.errors import DayfoldError, UsageError, some_of
@@ -33,8 +34,8 @@ _HEADINGS = {
     "comment comments notes remarks 備考",
 }
 _TYPES = {
-    "text": "char character nchar varchar varchar2 nvarchar nvarchar2 charactervarying clob 文字 文字列 文字型 テキスト "
-    "半角 全角 英数 半角英数 半角英数字",
+    "text": "char character nchar varchar varchar2 nvarchar nvarchar2 charactervarying clob 文字 文字列 "
+    "文字型 テキスト 半角 全角 英数 半角英数 半角英数字",
     "integer": "tinyint int2 int4 int8 整数",
     "decimal": "decimal numeric number 数値 数値型 数字 小数",
     "float": "doubleprecision float8 浮動小数点",
@@ -143,7 +144,7 @@ def _named_above(lines: Sequence[Line]) -> str | None:
     labelled = {}
     for _, row in lines:
         cells = [part.strip() for cell in row for part in re.split("[:：]", cell) if part.strip()]
-        labelled |= {_word(label): value for label, value in zip(cells, cells[1:], strict=False)}
+        labelled |= {_word(label): value for label, value in pairwise(cells)}
     labels = [*_HEADINGS["feed"].split()[:8], "物理名", *_HEADINGS["feed"].split()]
     return next((labelled[label] for label in labels if label in labelled), None)
 

@@ -123,10 +123,11 @@ class _Loader:
         try:
             rows = read({dump.moment for dump in dumps}, may_guess)
         except EngineError as error:
-            for dump in dumps if len(dumps) > 1 else ():
-                self._load_from_workbench(read, [dump], may_guess=may_guess)
-            if len(dumps) == 1:
-                self._fail(dumps[0], f"{dumps[0].place}: {str(error).splitlines()[0]}", Status.FAILED)
+            if len(dumps) == 1 and not may_guess:
+                self._fail(dumps[0], f"{dumps[0].place}: {error}", Status.FAILED)
+            else:
+                for dump in dumps:
+                    self._load_from_workbench(read, [dump], may_guess=len(dumps) > 1)
             return
         with closing(rows):
             errors = self._write_each(FromWorkbench(rows), [dump for dump in dumps if dump.moment in rows.schemas])

@@ -70,7 +70,7 @@ def differences(spec: Sequence[ColumnOptions], sheet: Sequence[ColumnOptions]) -
     for key in shared:
         for (option, old), new in zip(_facts(ours[key]).items(), _facts(theirs[key]).values(), strict=True):
             if old != new:
-                yield f"{ours[key].name}: {option} is {old or 'not set'} in the spec and {new or 'not set'} in the sheet"
+                yield f"{ours[key].name}: {option} is {old or 'unset'} in the spec and {new or 'unset'} in the sheet"
 
 
 def _facts(column: ColumnOptions) -> dict[str, str | None]:

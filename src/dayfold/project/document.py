@@ -104,7 +104,7 @@ def read_document(path: Path) -> Document:
     builder = _Builder(path, YAML(typ="safe").parse(text_of(path)))
     try:
         data = builder.document()
-    except YAMLError as error:
+    except (YAMLError, OverflowError, ValueError) as error:  # the others come of an escape past the end of Unicode
         # The library's own message quotes the line, which may hold a secret.
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "a control character")
         hint = "Check the indentation, and quote a value that holds ': ' or starts with one of { [ * % @."

@@ -14,6 +14,7 @@ from dayfold.project.formats import Format
 from dayfold.project.options import NodeOptions
 from dayfold.project.settings import Settings
 from dayfold.sources import SourceSpec
+from dayfold.sources.files.store import settled
 from dayfold.sources.open import check_options
 
 
@@ -81,10 +82,10 @@ class Context:
         if day_column:
             raise self.document.error(("day_column",), "day_column is for a table. Files are dated by their names.")
         is_rooted = address.startswith("{files}/")
-        return self.files(
-            self.settings.files + address.removeprefix("{files}") if is_rooted else self.settings.located(address),
-            format_,
-        ), None
+        address = self.settings.files + address.removeprefix("{files}") if is_rooted else self.settings.located(address)
+        with self.document.blaming("source"):
+            settled(address)
+        return self.files(address, format_), None
 
 
 @dataclass(frozen=True)

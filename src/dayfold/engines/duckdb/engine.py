@@ -18,7 +18,7 @@ from dayfold.engines.base import Access, Row, Session, Transactional
 from dayfold.engines.catalog import Entry
 from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
 from dayfold.engines.publication import Publication, Whole
-from dayfold.model.errors import DayfoldError, EngineError
+from dayfold.model.errors import DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
 from dayfold.sql import Sql, sql, verbatim
@@ -43,16 +43,38 @@ def _in_schema_of(table: TableName, catalog_column: str, schema_column: str) -> 
     )
 
 
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise EngineError(f"DuckDB: {error}") from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # by Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
+
+
 class DuckDB(Transactional):
     dialect: DuckDBDialect
 
     def __init__(self, path: str, session: Session) -> None:
         super().__init__(session)
         self._path = path
-        with self._translated():
+        with translated():
             self._db = self._closing.enter_context(self._patiently(path, self._open))
             self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             self.dialect = DuckDBDialect(self._db.execute("SELECT current_database()").fetchall()[0][0])
+            if Path(path).suffix != ".duckdb" and Path(path).is_file():
+                self._check_kept()
+
+    def _check_kept(self) -> None:
+        """DuckDB opens a CSV, JSON or Parquet file as a database in memory, where all work would be lost."""
+        if not self._db.sql("SELECT path FROM duckdb_databases() WHERE database_name = current_database()").fetchall()[
+            0
+        ][0]:
+            self._closing.close()
+            raise UsageError(f"{self._path} is a data file and no database. Give --db a name such as shop.duckdb.")
 
     def _open(self) -> duckdb.DuckDBPyConnection | None:
         writes = self.session.access is Access.WRITE
@@ -74,15 +96,18 @@ class DuckDB(Transactional):
     def _create(self) -> None:
         """DuckDB never opens a file again whose first write was cut short, so a new one gets its name when whole."""
         path = Path(self._path)
-        if path.exists() or Path(f"{path}.wal").exists() or not path.parent.is_dir():
+        if path.exists() or Path(f"{path}.wal").exists() or ":" in path.name:
             return
         draft = path.with_name(f".dayfold-{self._token}.duckdb")
         try:
             duckdb.connect(draft).close()
             with suppress(OSError):  # another run was first, or this file system has no links
                 path.hardlink_to(draft)
+        except duckdb.IOException as error:
+            raise EngineError(f"DuckDB: {str(error).replace(draft.name, path.name)}") from error
         finally:
-            draft.unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()
 
     def _patiently(self, what: str, attempt: Callable[[], T | None]) -> T:
         deadline = time.monotonic() + self.session.patience
@@ -92,32 +117,21 @@ class DuckDB(Transactional):
             time.sleep(0.05)
         return result
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except duckdb.Error as error:
-            raise EngineError(f"DuckDB: {error}") from error
-        except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None
-            raise
-
     def _run(self, statement: str) -> None:
-        with self._translated():
+        with translated():
             self._db.execute(statement)
 
     def fetch(self, query: Sql) -> list[Row]:
-        with self._translated():
+        with translated():
             return self._db.execute(self._announced(query)).fetchall()
 
     def arrow(self, query: Sql) -> pa.Table:
-        with self._translated():
+        with translated():
             return self._db.sql(self._announced(query)).to_arrow_table()
 
     def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
         """Rows as they are made. The connection can do nothing else meanwhile."""
-        with self._translated():
+        with translated():
             reader = self._db.execute(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
         try:
             yield from reader
@@ -173,13 +187,13 @@ class DuckDB(Transactional):
         parsed = cache(lambda text: type_of(self._db.sqltype(text)))
         described = {}
         for shape, names in self.fetch(shapes):
-            with self._translated():
+            with translated():
                 schema = tuple(Column(name, parsed(type_), nullable) for _, name, type_, nullable in shape)
             described.update({wanted[name]: schema for name in names})
         return described
 
     def columns_of(self, query: Sql) -> Schema:
-        with self._translated():
+        with translated():
             relation = self._db.sql(self.dialect.render(query))
             return tuple(Column(name, type_of(t)) for name, t in zip(relation.columns, relation.types, strict=True))
 
@@ -237,6 +251,8 @@ class DuckDB(Transactional):
         if self.session.access is Access.DRY_RUN:
             self.execute(statement)
             return 0
+        # Rows kept in order leave gaps between statements, which the next checkpoint closes by writing them again.
+        self._run("SET preserve_insertion_order = false")
         return int(self.fetch(statement)[0][0])
 
     @contextmanager
@@ -253,7 +269,7 @@ class DuckDB(Transactional):
                 return True
             return None
 
-        with self._translated():
+        with translated():
             self._patiently(node, attempt)
         try:
             yield

@@ -18,7 +18,8 @@ from dayfold.sources.files.text import as_utf8, head_of, is_utf8
 SEPARATORS = ",\t;|"
 _FIRST_ROWS = 30
 # DuckDB's default is four times this, and with a buffer hardly longer than a row may be it refuses large files.
-_BUFFER = 4 * MOST_ROW_BYTES
+_ROWS_A_BUFFER = 4
+_USUAL_ROW_BYTES = 2**20
 _VALUE = re.compile(r"[-+]?[0-9][-0-9.,/: ]*")
 _NOTE = re.compile(r"#.+|.*[:：]|.*[0-9][-/.:年][0-9].*")
 
@@ -52,6 +53,9 @@ class Delimited(Layout):
 
     def relation(self, paths: Sequence[Path]) -> str:
         return _read_csv(paths, self.width, self.separator, '"', self.headed)
+
+    def hasty_relation(self, paths: Sequence[Path]) -> str:
+        return _read_csv(paths, self.width, self.separator, '"', self.headed, _USUAL_ROW_BYTES)
 
     def shortcut(self, paths: Sequence[Path], seen: str) -> str | None:
         """Pile up whole lines and split only the distinct ones, which takes under half the time."""
@@ -108,13 +112,15 @@ class Delimited(Layout):
                 yield line, (row + [""] * (self.width - len(row)))[: self.width]
 
 
-def _read_csv(paths: Sequence[Path], width: int, separator: str, quote: str, headed: bool) -> str:
+def _read_csv(
+    paths: Sequence[Path], width: int, separator: str, quote: str, headed: bool, longest: int = MOST_ROW_BYTES
+) -> str:
     columns = ", ".join(f"c{index}: 'varchar'" for index in range(width))
     return (
         f"read_csv({listed(paths)}, auto_detect = false, header = {str(headed).lower()}, columns = {{{columns}}}, "
         f"delim = {quoted(separator)}, quote = '{quote}', escape = '{quote}', comment = '', strict_mode = true, "
         "compression = 'none', hive_partitioning = false, "
-        f"max_line_size = {MOST_ROW_BYTES}, buffer_size = {_BUFFER})"
+        f"max_line_size = {longest}, buffer_size = {_ROWS_A_BUFFER * longest})"
     )
 
 

@@ -97,6 +97,10 @@ class Layout(ABC):
     def line_of(self, bench: DuckDB, path: Path, name: str, value: str) -> int | None:
         """The line, or in a file without lines the row, where a column first has a value."""
 
+    def hasty_relation(self, paths: Sequence[Path]) -> str:
+        """A `relation` that is quicker, above all to give its first rows. It may fail on sound files."""
+        return self.relation(paths)
+
     def shortcut(self, paths: Sequence[Path], seen: str) -> str | None:
         """A faster query for the distinct raw rows, with the `bit_or` of `seen`. It may fail on sound files."""
         return None

@@ -1,5 +1,7 @@
 """What the reader refuses, so that a stray file cannot take the machine."""
 
+from pathlib import Path
+
 MOST_COLUMNS = 10_000
 MOST_ROW_BYTES = 16 * 2**20
 MOST_NESTING = 64
@@ -23,6 +25,13 @@ class UnreadableError(Exception):
 def check_columns(count: int) -> None:
     if count > MOST_COLUMNS:
         raise UnreadableError(f"it has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
+
+def check_lines(path: Path) -> None:
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MOST_ROW_BYTES + 1), b""), 1):
+            if len(line) > MOST_ROW_BYTES:
+                raise row_too_long(number)
 
 
 def check_nesting(depth: int, line: int | None = None) -> None:

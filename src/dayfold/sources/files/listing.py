@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from os.path import commonprefix
 from pathlib import Path
 
@@ -23,6 +23,7 @@ _NO_DATA = re.compile(
     r"|done|ok|ready|success|flag|flg|trg|ctl|md|rst|log|pdf|png|jpe?g|html?|docx?|py|sh|sql|ya?ml|toml|duckdb|wal)$",
     re.I,
 )
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _NO_DATA_FOLDER = re.compile(r"(^|/)(\.|_(?![^/]*(=|[0-9]{6})))[^/]*$")
 
 
@@ -66,16 +67,17 @@ class Listing:
             ) from None
         groups: dict[datetime, list[Part]] = defaultdict(list)
         for name in sorted(moments):
+            if _UNDECODED.search(place := self.place(name)):
+                shown = _UNDECODED.sub("?", place)
+                raise DayfoldError(f"The name of {shown} is not UTF-8. Nothing was written. Rename it.")
             groups[moments[name]].append(parts[name])
         return [Dump(moment, tuple(group), self._place_of(group)) for moment, group in sorted(groups.items())]
 
     def _enters(self, folder: str) -> bool:
-        return not _NO_DATA_FOLDER.search(folder)
+        return folder.isdigit() or not _NO_DATA_FOLDER.search(folder)
 
     def wants(self, name: str) -> bool:
-        return not _NO_DATA.search(name.rpartition("/")[2]) and (
-            not self.pattern or bool(self.pattern.regex.match(name))
-        )
+        return _may_be_data(name.rpartition("/")[2]) and (not self.pattern or bool(self.pattern.regex.match(name)))
 
     def _place_of(self, parts: Sequence[Part]) -> str:
         if len(parts) == 1:
@@ -88,7 +90,7 @@ class Listing:
         moments = {}
         for name in names:
             match = self.pattern.regex.match(name)
-            if not match or not (moment := moment_of(match.groupdict())):
+            if not match or not (moment := _moment_spelled(*match.groupdict().items())):
                 raise DayfoldError(
                     f"{self.place(name)}: as {self.address} reads it, its date is not in the calendar. "
                     "Nothing was written. Correct the pattern or the name."
@@ -109,6 +111,17 @@ class Listing:
             raise UnclearError(f"There is no date in {some_of(undated, 3)}.")
         _check_alike(dated)
         return {name.removeprefix(above): date.moment for name, date in dated.items()}
+
+
+# Many series have the same days, and the same names in them.
+@lru_cache(4_096)
+def _may_be_data(file: str) -> bool:
+    return not _NO_DATA.search(file)
+
+
+@lru_cache(4_096)
+def _moment_spelled(*fields: tuple[str, str | None]) -> datetime | None:
+    return moment_of(dict(fields))
 
 
 def _split(address: str) -> tuple[str, str]:

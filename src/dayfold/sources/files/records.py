@@ -21,6 +21,7 @@ from dayfold.sources.files.limits import (
     MOST_ROW_BYTES,
     UnreadableError,
     check_columns,
+    check_lines,
     check_nesting,
     row_too_long,
 )
@@ -92,6 +93,8 @@ class Records(Layout):
     def mended(self, path: Path, spare: Path) -> Path:
         if not is_utf8(path):
             path = as_utf8(path, spare.with_suffix(".utf8"))
+        if self.form != "array":
+            check_lines(path)  # parsed, a record takes many times its size
         keys: set[str] = set()
         texts = []
         for _, text, record in _records(path.read_text(encoding="utf-8-sig")):

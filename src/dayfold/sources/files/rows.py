@@ -32,17 +32,18 @@ def is_large(files: Files) -> bool:
     return files[0][1].scanned.layout.has_fixed_columns and size > SMALL_BYTES * len({n for n, _ in files})
 
 
-def every_row(files: Files) -> str:
+def every_row(files: Files, *, hasty: bool = False) -> str:
     layout = files[0][1].scanned.layout
-    kept = ", ".join(f"{layout.kept(index)} as c{index}" for index in range(layout.width))
-    return f"select * replace ({kept}) from ({raw_rows(files)})"
+    rows = raw_rows(files, hasty=hasty)
+    mended = [f"{kept} as c{index}" for index in range(layout.width) if (kept := layout.kept(index)) != f"c{index}"]
+    return f"select * replace ({', '.join(mended)}) from ({rows})" if mended else rows
 
 
 def first_rows(files: Files) -> str:
     if not is_large(files):
         return every_row(files)
     largest = dict(sorted(files, key=lambda pair: pair[1].scanned.path.stat().st_size))
-    return " union all ".join(f"({every_row([pair])} limit {FIRST_ROWS})" for pair in largest.items())
+    return " union all ".join(f"({every_row([pair], hasty=True)} limit {FIRST_ROWS})" for pair in largest.items())
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ class Rows:
         if self._is_sampled(scan):
             files = [pair for pair in files if pair[0] in numbers]
             tried = [f"{cell.tried} as tried{index}" for index, cell in enumerate(cells) if cell.tried != "null"]
-            rows = extended(scan.layout.spread(self.bench, f"({every_row(files)})").rows, [*scan.spread.layers, tried])
+            rows = scan.layout.spread(self.bench, f"({every_row(files, hasty=True)})").rows
+            rows = extended(rows, [*scan.spread.layers, tried])
         else:
             rows = f"{scan.spread.rows} where seen in ({', '.join(str(1 << number) for number in sorted(numbers))})"
         own = {

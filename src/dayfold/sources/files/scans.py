@@ -40,7 +40,7 @@ class Scan:
         return mask({number for number, _ in self.files})
 
 
-def raw_rows(files: Files) -> str:
+def raw_rows(files: Files, *, hasty: bool = False) -> str:
     """SQL for every row of files that share a layout: c0, c1, ..., their labels l0, l1, ..., `file_index`, `seen`."""
     opened = [file.scanned for _, file in files]
     layout = opened[0].layout
@@ -49,7 +49,8 @@ def raw_rows(files: Files) -> str:
         values = ("null" if (value := file.labels[index][1]) is None else quoted(value) for file in opened)
         columns.append(f"([{', '.join(values)}]::varchar[])[file_index::bigint + 1] as l{index}")
     columns += ["file_index", f"{_seen(files)} as seen"]
-    return f"select {', '.join(columns)} from {layout.relation([f.path for f in opened])}"
+    relation = layout.hasty_relation if hasty else layout.relation
+    return f"select {', '.join(columns)} from {relation([file.path for file in opened])}"
 
 
 def _seen(files: Files) -> str:

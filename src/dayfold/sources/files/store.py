@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+from dayfold.model.addresses import is_url
 from dayfold.model.errors import DayfoldError, MissingExtraError, UsageError
 from dayfold.sources.base import Part
 
@@ -40,11 +41,12 @@ class Disk:
         self.root = root
 
     def is_file(self) -> bool:
-        return Path(self.root).is_file()
+        with _listing():
+            return Path(self.root).is_file()
 
     def walk(self, enters: Callable[[str], bool]) -> Iterator[Part]:
-        folders = [""] if Path(self.root).is_dir() else []
-        try:
+        with _listing():
+            folders = [""] if Path(self.root).is_dir() else []
             while folders:
                 folder = folders.pop()
                 with os.scandir(f"{self.root}/{folder}") as entries:
@@ -54,14 +56,20 @@ class Disk:
                             yield _part(name, entry)
                         elif enters(name) and not (entry.is_symlink() and _leads_up(Path(entry.path))):
                             folders.append(name + "/")
-        except OSError as error:
-            raise DayfoldError(f"{error.filename} cannot be listed: {error.strerror}. Nothing was written.") from None
 
     def stamps(self, names: Sequence[str]) -> list[str]:
         return [_part(name, Path(self.root, name)).stamp for name in names]
 
     def local(self, name: str, spare: Path) -> Path:
         return Path(self.root, name)
+
+
+@contextmanager
+def _listing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DayfoldError(f"{error.filename} cannot be listed: {error.strerror}. Nothing was written.") from None
 
 
 def _leads_up(link: Path) -> bool:
@@ -113,7 +121,9 @@ class Bucket:
             top = self._system._strip_protocol(self.root).rstrip("/") + "/"
             try:
                 found = self._system.find(top, detail=True)
-            except FileNotFoundError:
+            except FileNotFoundError as error:
+                if "bucket" in str(error).replace(top.rstrip("/"), "").lower():  # a folder may yet come
+                    raise
                 return
         for path, facts in found.items():
             name = path.removeprefix(top)
@@ -164,8 +174,8 @@ def store_at(root: str) -> Store:
 
 def settled(address: str) -> str:
     """An address that means the same from any working directory. One that holds a secret is refused."""
-    scheme, is_url, rest = address.removeprefix("file://").partition("://")
-    if not is_url:
+    scheme, _, rest = (address := address.removeprefix("file://")).partition("://")
+    if not is_url(address):
         return os.path.abspath(os.path.expanduser(scheme))  # noqa: PTH100, PTH111 (links must stay as they are)
     if scheme.lower() not in _EXTRAS:
         raise UsageError(f"Files cannot be read from a {scheme[:20]}:// URL. Use a folder, or s3://, gs:// or az://.")
