@@ -269,10 +269,16 @@ class DuckDB(Transactional):
                 return True
             return None
 
+        def release() -> bool | None:
+            with suppress(duckdb.TransactionException):  # a waiter's attempt at the same instant conflicts with it
+                self._db.execute(f"DROP TABLE {held}")
+                return True
+            return None
+
         with translated():
             self._patiently(node, attempt)
         try:
             yield
         finally:
-            with suppress(DayfoldError):
-                self._run(f"DROP TABLE {held}")
+            with suppress(DayfoldError), translated():
+                self._patiently(node, release)
