@@ -150,9 +150,10 @@ def _validated(
         ("columns", index): document.Place(Path(column.place), 0) for index, column in enumerate(designed)
     }
     try:
-        return _tried(project, path, {"columns": columns}, places)[1]
+        options: FeedOptions = _tried(project, path, {"columns": columns}, places)[1]
     except SpecError as error:
         raise DayfoldError(f"{error} Nothing was written.") from None
+    return options
 
 
 def _new_path(project: Project, feed: str) -> Path:

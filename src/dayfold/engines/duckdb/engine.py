@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
@@ -132,7 +132,7 @@ class DuckDB(Transactional):
     def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
         """Rows as they are made. The connection can do nothing else meanwhile."""
         with translated():
-            reader = self._db.execute(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
+            reader: Any = self._db.execute(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
         try:
             yield from reader
         except OSError as error:  # Arrow's wrapping of DuckDB's errors
