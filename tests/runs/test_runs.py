@@ -94,6 +94,19 @@ def test_a_bad_dump_fails_a_history_until_it_is_held(shop):
     assert shop.grid()["members_history"] == "dhddd"
 
 
+def test_an_old_gap_or_lost_file_holds_up_no_run(shop):
+    shop.write("feeds/members.yml", "{}")
+    for number in (1, 2, 4, 5):
+        shop.drop("members", number, members(number))
+    shop.write("data/members/20240102/more.csv", "id,points\n9,9\n")
+    shop.ran()
+    (shop.root / "data/members/20240102/more.csv").unlink()
+    assert shop.ran() == {}
+    assert (shop.grid(), shop.status().complete_through) == ({"raw.members": "dhwdd"}, day(5))
+    assert shop.run(day=day(3)).exit_status == 75
+    assert shop.ran(accept=day(2)) == {"raw.members": [day(2)]}
+
+
 def test_selection_and_days_of_one_node(shop):
     stock(shop, 5)
 

@@ -128,8 +128,8 @@ def test_reads_that_are_computed_from_the_day(shop):
 
 def test_scripts_run_in_order_and_a_failed_one_leaves_nothing(shop):
     shop.step("setup", "create table if not exists log (n int)", "script")
-    text = f"create temp table t as select n from {EV}; insert into log select * from t; select error('no') from t where n = 4"
-    shop.step("fill", text, "script", depends_on="setup")
+    text = f"create temp table t as select n from {EV}; insert into log select * from t;"
+    shop.step("fill", text + "select error('no') from t where n = 4", "script", depends_on="setup")
     result = shop.run()
     assert built(result) == {"setup": [day(5)], "fill": [day(1), day(2), day(3), day(5)]}
     assert shop.rows("log") == Counter([(1,), (2,), (3,), (5,)])

@@ -106,7 +106,7 @@ def run(
 def watch(
     select: Selection = (),
     *,
-    clock: Callable[[], datetime] = partial(datetime.now, UTC),
+    clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     sleep: Callable[[float], object] = time.sleep,
     **options: Any,
 ) -> Iterator[RunResult | DayfoldError]:
@@ -114,7 +114,7 @@ def watch(
 
     The project is read anew each time. A run that could not start gives its error, and the next one is still made.
     """
-    from dayfold.runs.watch import next_time, ticks
+    from dayfold.runs.watch import next_time, sleep_until
 
     def scheduled() -> Callable[[datetime], datetime]:
         settings = Settings.read(options.get("project"), options.get("target"))
@@ -126,13 +126,14 @@ def watch(
         return upcoming
 
     upcoming = scheduled()
-    for now in ticks(lambda after: upcoming(after), clock, sleep):
+    while True:
         try:
             upcoming = scheduled()
-            outcome: RunResult | DayfoldError = run(select, now=now, **options)
+            outcome: RunResult | DayfoldError = run(select, now=clock(), **options)
         except (DayfoldError, OSError) as error:
             outcome = error if isinstance(error, DayfoldError) else DayfoldError(str(error))
         yield outcome
+        sleep_until(upcoming(clock()), clock, sleep)
 
 
 def status(
@@ -181,7 +182,9 @@ def due_day(*, project: Place | None = None, target: str | None = None, now: dat
 
 
 @contextmanager
-def site_of(loaded: Project, db: Place | None = None, now: datetime | None = None, session: Session | None = None) -> Iterator[Site]:
+def site_of(
+    loaded: Project, db: Place | None = None, now: datetime | None = None, session: Session | None = None
+) -> Iterator[Site]:
     settings = loaded.settings
     address = os.fspath(db or settings.db)
     if address == ":memory:":

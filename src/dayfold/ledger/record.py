@@ -36,7 +36,6 @@ class Entry:
     recorded_at: datetime | None = None
     seconds: float | None = None  # if not given, a share of the time since the node's last commit or lock
     commit: str = ""  # of the project's git repository
-    seq: int = 0
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,6 @@ def decode(node: str, rows: Iterable[LedgerRow]) -> Record:
         elif row.subject == "day" and row.day and row.status:
             facts = (row.fingerprint or "", row.row_count or 0, row.byte_count or 0, row.reason or "")
             detail = json.loads(row.detail or "{}")
-            making = (row.recorded_at, (row.millis or 0) / 1000, row.git_commit or "", row.seq)
+            making = (row.recorded_at, (row.millis or 0) / 1000, row.git_commit or "")
             entries.append(Entry(row.day, Status(row.status), *facts, schemas[row.schema_id], detail, *making))
     return Record(node, kind, json.loads(settings), tuple(entries), last_seq)

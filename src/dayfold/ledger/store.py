@@ -117,8 +117,7 @@ class Ledger:
         else:
             self._apply(change.publications, rows)
         self._since = time.monotonic()
-        seqs = [row.seq for row in rows if row.subject == "day"]
-        added = (replace(entry, recorded_at=utc_now(), seq=seq) for entry, seq in zip(entries, seqs, strict=True))
+        added = (replace(entry, recorded_at=utc_now()) for entry in entries)
         last_seq = rows[-1].seq if rows else record.last_seq
         return Record(record.node, change.kind, change.settings, (*record.entries, *added), last_seq)
 

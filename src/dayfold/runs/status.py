@@ -27,8 +27,9 @@ class NodeStatus:
     name: str
     kind: str
     table: str
-    state: State  # the gravest of its days'
+    state: State  # the gravest of its days', gaps aside
     stretches: Sequence[Stretch]  # oldest first; a day that is in none is not expected
+    unfinished_from: date | None = None  # the first day that is neither done, held nor a gap between two dumps
 
     def state_on(self, day: date) -> State | None:
         return next((stretch.state for stretch in self.stretches if stretch.first <= day <= stretch.last), None)
@@ -41,18 +42,16 @@ class ProjectStatus:
     due: date
     first: date
     last: date
-    complete_through: date | None  # the last day up to which every day of every node is done or held
+    complete_through: date | None  # the last day up to which no node has an unfinished one
     nodes: Sequence[NodeStatus]
 
     @classmethod
     def of(cls, project: str, target: str, due: date, nodes: Sequence[NodeStatus]) -> "ProjectStatus":
         stretches = [stretch for node in nodes for stretch in node.stretches]
         first, last = min((s.first for s in stretches), default=due), max((s.last for s in stretches), default=due)
-        unfinished = [s.first - timedelta(1) for s in stretches if s.state not in (State.DONE, State.HELD)]
         # A day that is not yet due is complete only once every node has it.
-        complete = min(
-            [*unfinished, max(min(due, last), min((n.stretches[-1].last for n in nodes if n.stretches), default=due))]
-        )
+        reached = max(min(due, last), min((node.stretches[-1].last for node in nodes if node.stretches), default=due))
+        complete = min([reached, *(node.unfinished_from - timedelta(1) for node in nodes if node.unfinished_from)])
         return cls(project, target, due, first, last, complete if stretches and complete >= first else None, nodes)
 
     def node(self, name: str) -> NodeStatus:
@@ -73,11 +72,8 @@ class Onlooker:
 
     def nodes(self, names: Sequence[str], window: Span) -> list[NodeStatus]:
         knowledge, running = self._knowledge(), self._site.copy.running()
-        scene, needed, seen = (
-            Scene(self._site.calendar, knowledge, self._look),
-            upstream(self._site.tasks, names),
-            len(knowledge.seen),
-        )
+        scene, seen = Scene(self._site.calendar, knowledge, self._look), len(knowledge.seen)
+        needed = upstream(self._site.tasks, names)
         found = {}
         for name, task in self._site.tasks.items():
             if name in needed:
@@ -183,4 +179,6 @@ def _status(task: Task, survey: Survey, window: Span) -> NodeStatus:
     if window != Span():
         survey = replace(survey, states={day: state for day, state in survey.states.items() if first <= day <= last})
     stretches, node = survey.stretches(), task.node
-    return NodeStatus(node.name, node.kind, str(node.table), gravest(s.state for s in stretches), stretches)
+    counting = [stretch for stretch in stretches if stretch.first not in survey.excused]
+    unfinished = next((stretch.first for stretch in counting if stretch.state not in (State.DONE, State.HELD)), None)
+    return NodeStatus(node.name, node.kind, str(node.table), gravest(s.state for s in counting), stretches, unfinished)

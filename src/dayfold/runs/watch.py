@@ -1,7 +1,7 @@
 """Running on a schedule."""
 
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, tzinfo
+from collections.abc import Callable
+from datetime import datetime, tzinfo
 
 from cronsim import CronSim, CronSimError
 
@@ -19,12 +19,6 @@ def next_time(schedule: str, zone: tzinfo, now: datetime) -> datetime:
         raise UsageError(f"{schedule!r} is no schedule{why}. Write one as cron does, such as '30 6 * * *'.") from None
 
 
-def ticks(
-    upcoming: Callable[[datetime], datetime], clock: Callable[[], datetime], sleep: Callable[[float], object]
-) -> Iterator[datetime]:
-    """Now, and then each scheduled time. One that passes while the caller works is left out."""
-    while True:
-        yield clock()
-        due = upcoming(clock()).astimezone(UTC)
-        while (left := (due - clock()).total_seconds()) > 0:
-            sleep(min(left, _LONGEST_SLEEP))
+def sleep_until(moment: datetime, clock: Callable[[], datetime], sleep: Callable[[float], object]) -> None:
+    while (left := moment.timestamp() - clock().timestamp()) > 0:
+        sleep(min(left, _LONGEST_SLEEP))

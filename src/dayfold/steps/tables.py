@@ -148,12 +148,12 @@ class TableBuilder:
         with self._engine.together():
             if is_anew and publications:
                 self._drop()
-            self._record = self._ledger.commit(record, Change(KIND, settings, entries, publications))
-        self._is_there = True
+            record = self._ledger.commit(record, Change(KIND, settings, entries, publications))
+        self._record, self._is_there = record, True  # only now, since the transaction can fail at its very end
 
     def _counted(self, done: Sequence[_Staged]) -> list[_Staged]:
         counts = [sql("select :n as n, count(*) as size from :t", n=n, t=s.rows) for n, s in enumerate(done) if s.rows]
-        sizes = dict(self._engine.fetch(union_all(counts))) if counts else {}
+        sizes = {row[0]: row[1] for row in self._engine.fetch(union_all(counts))} if counts else {}
         return [replace(each, entry=replace(each.entry, rows=sizes.get(n, 0))) for n, each in enumerate(done)]
 
     def _days(self, done: Sequence[_Staged]) -> Publication:

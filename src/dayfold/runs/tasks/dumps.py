@@ -17,6 +17,7 @@ from dayfold.steps.reads import DAY
 
 Arrived = Mapping[date, Sequence[str]]  # the fingerprints of each day's dumps, oldest day first
 
+_GAP = "No dump has arrived, though later ones have."
 _UNSETTLED = (State.FAILED, State.STALE, State.MISSING)
 
 
@@ -101,20 +102,18 @@ class DumpTask(Task):
         newest = max(arrived, default=date.min)
         if states.get(newest) is State.HELD and newest in reasons and summary.setbacks[newest].status == Status.HELD:
             states[newest] = State.FAILED
+        reasons = {day: reason for day, reason in reasons.items() if states.get(day) in (State.FAILED, State.HELD)}
+        last = known[-1] if known else date.min
+        gaps = {day: _GAP for day, state in states.items() if state is State.WAITING and day < last}
         redoes = wanted.force or wanted.rebuild
-        return Survey(
-            states,
-            {d: "".join(arrived[d]) for d, state in states.items() if d in arrived and (redoes or state in _UNSETTLED)},
-            {day: reason for day, reason in reasons.items() if states.get(day) in (State.FAILED, State.HELD)},
-            self._explained,
-            {d for d, state in states.items() if state is State.WAITING and d < known[-1]} if known else (),
-            self._is_live or bool(known and (wanted.accept or not self.is_as_recorded(summary))),
-        )
+        todo = [day for day, state in states.items() if (redoes or state in _UNSETTLED) and day in arrived]
+        insists = self._is_live or bool(known and (wanted.accept or not self.is_as_recorded(summary)))
+        return Survey(states, {d: "".join(arrived[d]) for d in todo}, reasons | gaps, self._explained, gaps, insists)
 
     def build(self, survey: Survey, work: Work) -> None:
         with work.connect() as engine:
             self.take(engine, work.wanted, list(survey.todo))
-            self._note_checked(engine, survey)
+            self.note_checked(engine, survey.todo)
 
     def stock(self, versions: Mapping[date, str], failed: Collection[date]) -> Stock:
         days = list(versions)
@@ -122,15 +121,15 @@ class DumpTask(Task):
             return Stock(versions, failed, True, date.max)
         return Stock(versions, failed, True, days[-1] if days and self.forgives_gaps else date.min)
 
-    def _note_checked(self, engine: Engine, survey: Survey) -> None:
+    def note_checked(self, engine: Engine, tokens: Mapping[date, str], *, all_of_them: bool = False) -> None:
         """Where the node's own entries do not show that an input was dealt with, it would stay stale for ever."""
         ledger = Ledger(engine)
         node = ledger.node_of(self.node.table)
         summary = ledger.summaries([node])[node]
         entries = [
             Entry(datetime.combine(day, time.min), Status.CHECKED, token, seconds=0)
-            for day, token in survey.todo.items()
-            if self.is_unrecorded(day, token, summary)
+            for day, token in tokens.items()
+            if all_of_them or self.is_unrecorded(day, token, summary)
         ]
         if entries:
             with ledger.writing(node) as record:
@@ -158,7 +157,7 @@ class DumpTask(Task):
             State.WAITING: f"{self._upstream} lacks it." if self._upstream else "No dump has arrived.",
             State.BLOCKED: f"{self._upstream} failed.",
             State.STALE: "Its dump has changed.",
-            State.HELD: "Nothing was taken from it.",
+            State.HELD: "Its dump is empty or has lost files, so nothing was taken from it.",
         }.get(state, "")
 
 

@@ -25,11 +25,13 @@ class FeedTask(DumpTask):
         return by_day((dump, plan.fingerprint(self.node.spec, dump)) for dump in plan.arrived(self.node.spec))
 
     def state(self, day: date, fingerprints: Sequence[str], summary: Summary) -> State:
-        """A feed holds no day back: one that does not load has failed, and is tried again."""
+        """A day that does not load has failed, and is tried again. One that has merely lost files is held."""
         if day in summary.setbacks and summary.setbacks[day].fingerprint == fingerprints[0]:
             return State.FAILED
         built = summary.fingerprints.get(day)
-        return State.DONE if built == fingerprints[0] else State.STALE if built else State.MISSING
+        if built == fingerprints[0]:
+            return State.DONE
+        return State.HELD if summary.checked.get(day) == fingerprints[0] else State.STALE if built else State.MISSING
 
     def is_unrecorded(self, day: date, token: str, summary: Summary) -> bool:
         setback = summary.setbacks.get(day)
@@ -38,5 +40,8 @@ class FeedTask(DumpTask):
     def take(self, engine: Engine, wanted: Wanted, days: Sequence[date]) -> None:
         from dayfold.feeds.load import load
 
-        if spans := [days_span(*run) for run in unbroken(days)]:
-            load(engine, self.node.spec, plan.Choice(spans, force=wanted.force, accept=wanted.accept))
+        if spans := [*(days_span(*run) for run in unbroken(days)), *wanted.accept]:
+            result = load(engine, self.node.spec, plan.Choice(spans, force=wanted.force, accept=wanted.accept))
+            if incomplete := {moment.date() for moment in result.incomplete}:
+                tokens = {day: its[0] for day, its in self.listed().items() if day in incomplete}
+                self.note_checked(engine, tokens, all_of_them=True)

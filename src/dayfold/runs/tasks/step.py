@@ -132,7 +132,7 @@ class StepTask(Task):
         early = Wanted().days(max(days[-1] + timedelta(1) if days else first or due, due), scene.calendar.today)
         if not (early and dated and all(self._need(scene, read, early).stock.is_recorded for read in dated)):
             early = []
-        return days, sorted({*early, *(day for day in reversed(built) if self.is_per_day and day > due)} - set(days))
+        return days, sorted({*early, *(day for day in built if self.is_per_day and day > due)} - set(days))
 
     def _survey(self, scene: Scene, days: Sequence[date], optional: Collection[date], wanted: Wanted) -> Survey:
         summary = self.summary(scene) if self.is_per_day else self._newest(self.summary(scene), days[0])
