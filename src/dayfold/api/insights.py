@@ -30,7 +30,7 @@ def schema_changes(*, project: Place | None = None, target: str | None = None) -
 
 
 def churn(history: str, *, project: Place | None = None, target: str | None = None) -> Churn:
-    """How much a history changes. While a run has the DuckDB file it is the last count, or BusyError if none was made."""
+    """How much a history changes. While a run has the DuckDB file, this gives the last count or raises BusyError."""
     loaded = load_project(project, target)
     node = _history(loaded, history)
     with site_of(loaded) as site:
@@ -50,7 +50,7 @@ def churn(history: str, *, project: Place | None = None, target: str | None = No
 
 
 def timeline(history: str, *key: object, project: Place | None = None, target: str | None = None) -> pa.Table:
-    """One key's versions as text, oldest first: since, until, whether it marks a deletion, then the source's columns."""
+    """One key's versions as text, oldest first: `_since`, `_until`, `_is_deleted`, then the source's columns."""
     loaded = load_project(project, target)
     node = _history(loaded, history)
     with site_of(loaded) as site, Onlooker(site).glance() as engine:

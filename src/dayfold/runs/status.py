@@ -12,6 +12,7 @@ from dayfold.model.errors import BusyError
 from dayfold.model.outcomes import Attempt, State, Stretch
 from dayfold.runs.attempts import attempts_of
 from dayfold.runs.calendar import Wanted
+from dayfold.runs.courtesy import briefly
 from dayfold.runs.graph import upstream
 from dayfold.runs.planner import Stock
 from dayfold.runs.results import gravest
@@ -105,7 +106,7 @@ class Onlooker:
     def glance(self) -> Iterator[Engine]:
         """The database itself, for what no copy holds."""
         try:
-            with self._engine() as engine:
+            with briefly(self._engine()) if self._database.file else self._engine() as engine:
                 yield engine
         except _InUseError:
             raise BusyError(f"{self._database.file} is in use. Look again when the run has finished.") from None

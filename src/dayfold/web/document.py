@@ -9,7 +9,9 @@ from importlib.resources import files
 from string import Template
 
 _STYLES = ("states.css", "page.css")
-_SCRIPTS = [f"{name}.js" for name in "base project headline grid detail drift lineage history main".split()]
+_SCRIPTS = [
+    f"{name}.js" for name in ("base", "project", "headline", "grid", "detail", "drift", "lineage", "history", "main")
+]
 
 
 def to_json(answer: object) -> bytes:

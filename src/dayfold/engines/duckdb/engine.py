@@ -129,6 +129,10 @@ class DuckDB(Transactional):
         with translated():
             return self._db.sql(self._announced(query)).to_arrow_table()
 
+    def interrupt(self) -> None:
+        """From another thread, make the query that is running fail."""
+        self._db.interrupt()
+
     def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
         """Rows as they are made. The connection can do nothing else meanwhile."""
         with translated():
