@@ -72,7 +72,7 @@ def test_a_japanese_workbook_with_a_cover_and_a_sheet_for_each_table(shop):
         [],
         [None, "項番", "項目名", "物理名", "データ型", "桁数", "小数", "書式"],
         [None, 1, "顧客ＩＤ", "id", "文字列", 8, "－"],
-        [None, 3, "残高", "balance", "数値", 10, 2],
+        [None, 3, "残高", "balance", "数値", "10.0", 2],
         [None, 4, "登録日", "joined", "ＤＡＴＥ", None, None, "YYYYMMDD"],
         [None, 5],
     ):

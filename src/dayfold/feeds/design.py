@@ -178,7 +178,8 @@ def _type(cells: Mapping[str, str]) -> str | None:
             return str(parse_type(kind))
         except UsageError as error:
             raise UsageError(f"{error}{did_you_mean(bare, ' '.join([*_TYPES, *_TYPES.values()]).split())}") from None
-    sizes = re.findall(r"\d{1,9}", inside[1] if inside else f"{cells.get('size', '')} {cells.get('scale', '')}")
+    given = inside[1] if inside else f"{cells.get('size', '')} {cells.get('scale', '')}"
+    sizes = re.findall(r"(\d{1,9})(?:\.0+\b)?", given)
     if not sizes or not (inside or "size" in cells):
         return None
     precision, scale = map(int, [*sizes, "0"][:2])

@@ -4,6 +4,7 @@ The emulator takes much that BigQuery refuses. Such a statement fails here, and 
 caller ignores errors.
 """
 
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -74,7 +75,10 @@ class Analyzer:
         extracted = self._service.extract_table_names_from_statement(
             sql_statement=statement, options=self._language, allow_script=True
         )
-        for path in {tuple(name.table_name_segment) for name in extracted.table_name}:
+        paths = {tuple(name.table_name_segment) for name in extracted.table_name}
+        if altered := re.match(r"ALTER TABLE (\S+)", statement):  # which is not among those extracted
+            paths.add(tuple(altered[1].replace("`", "").split(".")))
+        for path in paths:
             with suppress(BigQueryError):  # the analyzer will miss the table
                 _add(root, path, _fields(path, project, dataset))
         options = types.AnalyzerOptions(language_options=self._language, default_timezone="UTC")

@@ -136,7 +136,7 @@ class DuckDB(Transactional):
     def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
         """Rows as they are made. The connection can do nothing else meanwhile."""
         with translated():
-            reader: Any = self._db.execute(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
+            reader: Any = self._db.sql(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
         try:
             yield from reader
         except OSError as error:  # Arrow's wrapping of DuckDB's errors
