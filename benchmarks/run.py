@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [--days 365] [--dbt] [--only backfill|status] [--nodes 200] [--status-days 1095]
 
-Each time is that of a whole process. --dbt needs `make .venv-bench/.ready`.
+Each time is that of a whole process, and the bare SQL commits only once. --dbt needs `make .venv-bench/.ready`.
 """
 
 import argparse
@@ -30,10 +30,11 @@ FIRST = date(2022, 1, 1)
 QUERY = "select track, count(*) as plays, sum(ms) as ms{day} from {rows} group by all"
 BARE = f"""import datetime, duckdb, sys
 db = duckdb.connect("shop.duckdb")
-db.execute("create table plays (track bigint, plays bigint, ms hugeint, _day date)")
+db.execute("begin; create table plays (track bigint, plays bigint, ms hugeint, _day date)")
 for n in range(int(sys.argv[1])):
     day = datetime.date.fromisoformat("{FIRST}") + datetime.timedelta(n)
     db.execute(f"insert into plays {QUERY.format(day=", day", rows="streams where day = date '{day}'")}")
+db.execute("commit")
 """
 MICROBATCH = (
     "{{ config(materialized='incremental', incremental_strategy='microbatch', event_time='_day', batch_size='day', "

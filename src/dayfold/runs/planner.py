@@ -72,7 +72,8 @@ class Need:
             return self._exact(days)
         if read.operation is Operation.UP_TO:
             ends = [bisect_right(stock.days, d) if d <= stock.gaps_until or d in stock.versions else 0 for d in days]
-            return [stock.running[end - 1] if end else None for end in ends]
+            running = [None, *stock.running]
+            return [running[end] for end in ends]
         if read.operation is Operation.ALL:
             return [self.token_at(date.max)] * len(days)
         return [self.token_at(chosen[0]) if (chosen := read.choose(day, stock.days)) else None for day in days]
@@ -117,6 +118,8 @@ def plan(recipe: Recipe, days: Sequence[date], summary: Summary, *, force: bool 
     wanted = _fingerprints(recipe, days, [need.tokens(days) for need in recipe.needs])
     recorded = list(map(summary.fingerprints.get, days))
     result = Plan(dict.fromkeys(days, State.DONE))
+    if wanted == recorded and None not in wanted and not (force or summary.setbacks or recipe.reads_itself):
+        return result
     failing = [need for need in recipe.needs if need.stock.failed]
     for day, fresh, old in zip(days, wanted, recorded, strict=True):
         if recipe.reads_itself:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
-from itertools import groupby
+from itertools import compress, groupby
 
 from dayfold.engines import Engine
 from dayfold.ledger import Summary
@@ -95,7 +95,7 @@ class Task(ABC):
     def stock_after(self, scene: Scene, survey: Survey, *, foreseen: bool) -> Stock:
         """With `foreseen`, as it will be once the days to do are built."""
         versions, states = self.summary(scene).versions, survey.states
-        failed = {day for day, state in states.items() if state is State.FAILED or state is State.BLOCKED}
+        failed = set(compress(states, map((State.FAILED, State.BLOCKED).__contains__, states.values())))
         if foreseen and survey.todo:
             versions = dict(sorted({**versions, **dict.fromkeys(survey.todo.keys() - failed, COMING)}.items()))
         return self.stock(versions, failed)

@@ -73,6 +73,8 @@ class DumpTask(Task):
         """Of a day that has arrived."""
         built, setback = summary.fingerprints.get(day, ""), summary.setbacks.get(day)
         token, refused = "".join(fingerprints), setback.fingerprint if setback else ""
+        if built == token and not setback:
+            return State.DONE
         if setback and setback.status == Status.FAILED:
             if refused == token:
                 return State.FAILED
