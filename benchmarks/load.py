@@ -73,8 +73,8 @@ def large(given, work):
         sniffed = duckdb.read_csv(files[0])
         columns = ", ".join(f'"{name}" {type_}' for name, type_ in zip(sniffed.columns, sniffed.types, strict=True))
         contenders["bare"] = afresh(sys.executable, "-c", COPY, given.db, columns.replace("DOUBLE", "float8"), *files)
-    for way in ("arrow", "files") if given.dlt else ():
-        contenders[f"dlt, {way}"] = afresh(PEERS_PYTHON, ROOT / "benchmarks/peers/load_with_dlt.py", data, way)
+    if given.dlt:
+        contenders["dlt"] = afresh(PEERS_PYTHON, ROOT / "benchmarks/peers/load_with_dlt.py", data)
     timings = medians(contenders, given.repeats)
     rows = int(timings["bare"].output.split()[-1])
     assert all(f"({rows:,} rows)" in t.output or t.output.split()[-1] == str(rows) for t in timings.values()), timings
