@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Nothing heavy is imported before a command runs."""
 
 import atexit
+import errno
 import gc
 from typing import Any
 
@@ -17,8 +18,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except MemoryError:
+            say("The memory ran out. Run this again with more of it, or with fewer days.")
+            ctx.exit(1)
         except (DayfoldError, OSError) as error:
             say(str(error))
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                say("Make room, also in the temporary folder (TMPDIR), then run this again.")
             ctx.exit(getattr(error, "exit_status", 1))
 
 

@@ -1,17 +1,14 @@
 """From what users give as --db to an engine."""
 
 import os
-import re
 from dataclasses import dataclass
 from importlib import import_module
 
 from dayfold.engines.base import Engine, Session
+from dayfold.model.addresses import is_url
 from dayfold.model.errors import MissingExtraError, UsageError
 
 DEFAULT_DB = "dayfold.duckdb"
-
-# Taken for a file's name, a mistyped URL or a connection string would put its password on the disk and in messages.
-_CREDENTIALS = re.compile(r"(password|pwd|token|secret)\s*=|:[^\\:@]+@", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,11 @@ _BY_SCHEME = {
 def connect(db: str | os.PathLike[str], session: Session) -> Engine:
     """Open an engine, to be used in a `with` block. Its driver is imported only now."""
     address = os.fspath(db)
-    scheme, is_url, _ = address.partition("://")
-    if _CREDENTIALS.search(scheme):
-        raise UsageError("--db is neither a file nor a URL. Write it as postgresql://USER:PASSWORD@HOST/DATABASE.")
-    if not is_url:
+    if not is_url(address):
         from dayfold.engines.duckdb import DuckDB
 
         return DuckDB(address, session)
+    scheme = address.partition("://")[0]
     driver = _BY_SCHEME.get(scheme.lower())
     if driver is None:
         known = ", ".join(f"{name}://" for name in _BY_SCHEME)

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field
 
+from dayfold.model.addresses import is_url
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName, did_you_mean
 from dayfold.project.document import Document, Key, environment_in, read_document
@@ -162,7 +163,7 @@ class Settings:
 
     def located(self, address: str) -> str:
         """A URL as it is, and a path from the project's folder."""
-        return address if "://" in address or address == ":memory:" else str(self.root / Path(address).expanduser())
+        return address if is_url(address) or address == ":memory:" else str(self.root / Path(address).expanduser())
 
     def format(self, given: Format, seen: tuple[str, ...] = ()) -> Format:
         """With what it takes from the format that it names."""

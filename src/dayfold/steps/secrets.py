@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 _TELLING_NAME = re.compile("secret|pass|pwd|token|key|credential|salt|auth|private|dsn", re.IGNORECASE)
 _SHORTEST = 4  # a shorter value would match all over a query, and is no secret unless its name says so
 _EXCERPT = re.compile(r"^LINE \d+:.*(\n\s*\^+)?", re.MULTILINE)
+_CITED = re.compile(r'(?:near|column|with name) "?[^"\n]+')
+_WORD = re.compile(rf"(?<![{{\w])\w{{{_SHORTEST},}}")
 
 
 @dataclass
@@ -17,7 +19,17 @@ class Secrets:
     def masked(self, text: str) -> str:
         hidden = {name: v for name, v in dict(self.values).items() if len(v) >= _SHORTEST or _TELLING_NAME.search(name)}
         # An engine's excerpt of a query can cut a value in two.
-        return _replaced(_EXCERPT.sub("", text), hidden) if hidden else text
+        if not hidden:
+            return text
+        # So can its parser, which then cites the piece that it stumbled on.
+        pieces = {
+            word.lower(): f"${{{name}}}"
+            for name, value in hidden.items()
+            if _TELLING_NAME.search(name)
+            for word in _WORD.findall(value)
+        }
+        text = _replaced(_EXCERPT.sub("", text), hidden)
+        return _CITED.sub(lambda cited: _WORD.sub(lambda word: pieces.get(word[0].lower(), word[0]), cited[0]), text)
 
     def without_credentials(self, text: str) -> str:
         """For a step's fingerprint: a changed threshold makes its days stale, and a changed password does not."""
