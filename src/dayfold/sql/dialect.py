@@ -57,9 +57,12 @@ class Dialect:
 
     def __init__(self) -> None:
         self._grammar = Grammar.get_or_raise(self.grammar)
+        self._tables: dict[TableName, str] = {}
 
     def render(self, statement: Sql, *, pretty: bool = False) -> str:
         tree = statement.tree(self)
+        if isinstance(tree, exp.Var):  # already text
+            return str(tree.this).strip()
         if pretty:
             # Indenting would change text that spans lines inside a literal.
             for text in tree.find_all(exp.Var):
@@ -89,7 +92,9 @@ class Dialect:
         return self.render(name(column))
 
     def table(self, which: TableName) -> str:
-        return self.render(table(which))
+        if which not in self._tables:
+            self._tables[which] = self.render(table(which))
+        return self._tables[which]
 
     def catalog_of(self, which: TableName) -> str | None:
         """The catalog to write before a table's name, if any."""

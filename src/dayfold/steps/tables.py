@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from dayfold.engines import Engine, Matching, Publication, Whole
@@ -11,7 +12,7 @@ from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.events import Progress
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import DATE, Column, Schema, position, schema_from_json, schema_to_json, widen_schemas
-from dayfold.sql import Sql, as_, by_name, convert, name, sql, union_all, verbatim
+from dayfold.sql import Sql, by_name, convert, name, sql, verbatim
 from dayfold.steps.reads import DAY
 from dayfold.steps.spec import KIND, Materialized
 from dayfold.steps.writer import Order, Step, Writer
@@ -152,8 +153,9 @@ class TableBuilder:
         self._record, self._is_there = record, True  # only now, since the transaction can fail at its very end
 
     def _counted(self, done: Sequence[_Staged]) -> list[_Staged]:
-        counts = [sql("select :n as n, count(*) as size from :t", n=n, t=s.rows) for n, s in enumerate(done) if s.rows]
-        sizes = {row[0]: row[1] for row in self._engine.fetch(union_all(counts))} if counts else {}
+        named = self._engine.dialect.table
+        counts = [f"SELECT {n} AS n, COUNT(*) AS size FROM {named(s.rows)}" for n, s in enumerate(done) if s.rows]
+        sizes = {row[0]: row[1] for row in self._engine.fetch(_stacked(counts))} if counts else {}
         return [replace(each, entry=replace(each.entry, rows=sizes.get(n, 0))) for n, each in enumerate(done)]
 
     def _days(self, done: Sequence[_Staged]) -> Publication:
@@ -162,24 +164,25 @@ class TableBuilder:
         held = sorted({**(self._record.standing if old else {}), **new}.items())
         data = tuple(c for c in widen_schemas(entry.columns for _, entry in held) if name_key(c.name) != DAY)
         schema, days = (*data, Column(self._day, DATE)), Matching(self._day, tuple(each.order.day for each in done))
-        dialect, printed = self._engine.dialect, {}
-
-        def day_rows(each: _Staged) -> Sql:
-            if (its := each.entry.columns) not in printed:
-                printed[its] = [verbatim(dialect.render(cell)) for cell in by_name(its, data)]
-            day = as_(sql("(:day)", day=each.order.day), name(self._day))
-            return sql("select :cells from :rows", cells=[*printed[its], day], rows=each.rows)
-
-        rows = [day_rows(each) for each in done]
+        dialect = self._engine.dialect
+        cells, day = cache(lambda its: ", ".join(map(dialect.render, by_name(its, data)))), dialect.quote(self._day)
+        rows = [
+            f"SELECT {cells(s.entry.columns)}, {dialect.literal(s.order.day)} AS {day} FROM {dialect.table(s.rows)}"
+            for s in done
+            if s.rows
+        ]
         if old and dialect.column_list(old) == dialect.column_list(schema):
-            return Publication(self._table, schema, union_all(rows), days, self._day)
+            return Publication(self._table, schema, _stacked(rows), days, self._day)
         if old:
-            cells, replaced = by_name(old, schema), days.condition()
-            kept = sql(
-                "select :cells from :table where not :replaced", cells=cells, table=self._table, replaced=replaced
-            )
-            rows.append(sql("select * from :copy", copy=self._engine.scratch(kept)))
-        return Publication(self._table, schema, union_all(rows), Whole(), self._day)
+            others = "select :cells from :table where not :replaced"
+            kept = sql(others, cells=by_name(old, schema), table=self._table, replaced=days.condition())
+            rows.append(f"SELECT * FROM {dialect.table(self._engine.scratch(kept))}")
+        return Publication(self._table, schema, _stacked(rows), Whole(), self._day)
+
+
+def _stacked(queries: Sequence[str]) -> Sql:
+    """As text, since building a tree for each day would cost as much as a small day does."""
+    return verbatim(" UNION ALL ".join(queries))
 
 
 def _extends(new: Schema, old: Schema) -> bool:
