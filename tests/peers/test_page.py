@@ -312,6 +312,19 @@ def test_years_of_days_scroll(page, tmp_path):
     expect(cell(page, "step_00", 5)).to_be_in_viewport()
 
 
+def test_an_old_gap_and_an_old_held_dump_need_no_attention(page, tmp_path):
+    shop = Shop(tmp_path, settings="end: 2024-01-05\n")
+    shop.write("histories/m.yml", "{source: data/m, unique_key: id, skip_bad: true}")
+    for number in (-40, *range(-38, 6)):
+        shop.drop("m", number, "id\n" if number == -35 else "id\n1\n")
+    shop.ran()
+    page.goto(dayfold.ui(project=tmp_path, out=tmp_path / "page.html").url)
+    expect(page.locator(".verdict")).to_contain_text("Fri 5 Jan 2024Up to date · Nothing needs attention")
+    page.get_by_role("grid").press("Home")
+    expect(cell(page, "m_history", -39)).to_contain_class("waiting")
+    expect(cell(page, "m_history", -35)).to_contain_class("held")
+
+
 def test_the_command_serves_this_machine_and_only_reads(shop):
     command = [DAYFOLD, "ui", "--port", "0", "--project", shop.root]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

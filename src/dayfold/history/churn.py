@@ -46,7 +46,7 @@ def churn(engine: Engine, history: History) -> Churn:
     layout, dumps = history.layout, history.record.standing
     rows = layout.live_rows(history.table)
     tracked = [index for index in layout.compared if index in layout.data]
-    started, ended = (dict(engine.fetch(_by_day(rows, edge))) for edge in ("valid_from", "valid_to"))
+    started, ended = _by_day(engine, rows, "valid_from"), _by_day(engine, rows, "valid_to")
     successions = engine.fetch(_successions(layout, rows, tracked))
     changed = {day: count for day, count, *_ in successions}
 
@@ -67,12 +67,9 @@ def churn(engine: Engine, history: History) -> Churn:
     )
 
 
-def _by_day(rows: Sql, edge: str) -> Sql:
-    return sql(
-        "select cast(:edge as date), count(*) from :rows as v where :edge is not null group by 1",
-        edge=own(edge),
-        rows=rows,
-    )
+def _by_day(engine: Engine, rows: Sql, edge: str) -> dict[date, int]:
+    query = "select cast(:edge as date), count(*) from :rows as v where :edge is not null group by 1"
+    return {day: count for day, count in engine.fetch(sql(query, edge=own(edge), rows=rows))}
 
 
 def _successions(layout: Layout, rows: Sql, tracked: Sequence[int]) -> Sql:

@@ -53,7 +53,7 @@ class TableSource(ABC):
     def _checksum(self, schema: Schema) -> Sql:
         """Printed once, since a thousand shards may share it."""
         if schema not in self._checksums:
-            checksum = phrase("checksum", *([name(column.name) for column in schema] or [0]))
+            checksum = phrase("checksum", *([name(column.name) for column in schema] or [verbatim("0")]))
             self._checksums[schema] = verbatim(self._engine.dialect.render(checksum))
         return self._checksums[schema]
 

@@ -57,7 +57,7 @@ class Grid {
     };
     const rows = within(scrollTop, clientHeight - HEAD, ROW, this.nodes.length);
     const days = within(scrollLeft, clientWidth - this.names, this.step, this.days).map((n) => this.project.first + n);
-    const leftmost = this.project.first + Math.ceil(scrollLeft / this.step);
+    const leftmost = this.project.first + Math.ceil(scrollLeft / this.step - 0.2);
     const wanted = [this.step, rows[0], rows.length, leftmost, days[0], days.length].join();
     if (wanted !== this.#drawn) fill(this.sheet, this.#head(days, leftmost), rows.map((row) => this.#row(row, days)));
     this.#drawn = wanted;

@@ -1,5 +1,7 @@
 // What the page knows: the overview that it came with, and answers from the server or from within the file.
 
+const SETTLING_DAYS = 30;
+
 async function ask(question, parameters = {}) {
   const query = new URLSearchParams(parameters);
   const response = await fetch(`${question}?${query}`).catch(() => {
@@ -24,7 +26,10 @@ class Project {
     this.nodes = overview.nodes.map((node, index) => {
       const stretches = node.stretches.map(([first, last, state, reason]) =>
         ({ first: dayOf(first), last: dayOf(last), state, reason: reason.replace(/^it /, "It ") }));
-      const problems = stretches.filter(({ state }) => state !== "done")
+      // A held dump, or a gap that the node has gone on without, is no news after a while.
+      const isSettled = ({ state, last }) =>
+        (state === "held" || gravity(state) < gravity(node.state)) && last < this.last - SETTLING_DAYS;
+      const problems = stretches.filter((stretch) => stretch.state !== "done" && !isSettled(stretch))
         .sort((a, b) => gravity(a.state) - gravity(b.state) || b.last - a.last);
       const drift = Map.groupBy(node.changes, (change) => dayOf(change.day));
       return { ...node, index, stretches, problems, drift };
