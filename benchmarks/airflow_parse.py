@@ -2,8 +2,8 @@
 
     .venv-engines/bin/python benchmarks/airflow_parse.py [--nodes 200] [--repeats 5]
 
-Each parse is in a new process, as in Airflow's DAG processor, so it includes importing dayfold. The yardstick is a DAG of
-as many bare sensors with the same edges and outlets, written by hand.
+Each parse is in a new process, as in Airflow's DAG processor, so it includes importing dayfold. The yardstick is a
+DAG of as many bare sensors with the same edges and outlets, written by hand.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """OpenLineage's own client, and dbt, on what dayfold gives them.
 
-No package ships OpenLineage's JSON schemas, so facets are checked against the classes that the client generates from them.
+No package ships OpenLineage's JSON schemas, so facets are checked against the classes generated from them.
 """
 
 import json

@@ -27,7 +27,7 @@ def project_dag(
     graph = dayfold.graph(project=root, target=target or os.environ.get("DAYFOLD_TARGET"))
     deployment = Deployment(root, graph, conn_id, frozenset(dag_options.get("params") or ()))
     usual = {"dag_id": _key(graph.project), "schedule": graph.schedule, "catchup": False, "tags": ["dayfold"]}
-    options = usual | dag_options
+    options: dict[str, Any] = usual | dag_options
     if isinstance(cron := options["schedule"], str) and cron not in ("@once", "@continuous"):
         options["schedule"] = CronTriggerTimetable(cron, timezone=graph.timezone)
     options["default_args"] = {"poke_interval": _POKE_SECONDS, **(options.get("default_args") or {})}

@@ -77,7 +77,7 @@ class NodeOperator(BaseSensorOperator):
             if result.state is dayfold.State.WAITING and occasion.days and not named and self._skips(day, place):
                 self.log.info("%s expects no dump for %s.", self.node.name, day)
                 return True
-        built = [[str(first), str(last)] for first, last in unbroken(result.built)]
+        built: list[Any] = [[str(first), str(last)] for first, last in unbroken(result.built)]
         context["outlet_events"][self.outlets[0]].extra = {"day": str(day), "built": built, "rows": result.rows}
         return self._is_finished(result, occasion)
 
