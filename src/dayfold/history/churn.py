@@ -69,7 +69,7 @@ def churn(engine: Engine, history: History) -> Churn:
 
 def _by_day(engine: Engine, rows: Sql, edge: str) -> dict[date, int]:
     query = "select cast(:edge as date), count(*) from :rows as v where :edge is not null group by 1"
-    return {day: count for day, count in engine.fetch(sql(query, edge=own(edge), rows=rows))}
+    return dict(engine.fetch(sql(query, edge=own(edge), rows=rows)))
 
 
 def _successions(layout: Layout, rows: Sql, tracked: Sequence[int]) -> Sql:
