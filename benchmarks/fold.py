@@ -7,16 +7,20 @@ The workload and both queries come from yardsticks.py. Everything that counts ve
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from timing import DAYFOLD, PEERS_PYTHON, ROOT, medians, report, timed
 
 PEERS = ("dbt", "dlt", "sqlmesh")
+SCRIPTS = ROOT / "benchmarks" / "peers"
+ASOF = "import sys, dayfold; dayfold.asof('members_history', sys.argv[2], db=sys.argv[1])"
 
 
 def dayfold(db, *arguments, starting_from=None):
@@ -40,8 +44,7 @@ def backfills(args, workload, scratch):
     timings = medians(contenders, args.repeats)
     for peer in PEERS if args.peers else ():
         (scratch / peer).mkdir()
-        script = ROOT / "benchmarks" / "peers" / f"with_{peer}.py"
-        timings[peer] = timed(PEERS_PYTHON, script, workload / "members", cwd=scratch / peer)
+        timings[peer] = timed(PEERS_PYTHON, SCRIPTS / f"with_{peer}.py", workload / "members", cwd=scratch / peer)
     report(timings, against="dayfold")
     counts = {name: int(timings[name].output.split()[-1]) for name in ("expert", *PEERS) if name in timings}
     counts["dayfold"] = json.loads(timings["dayfold"].output)["versions"]
@@ -53,18 +56,45 @@ def backfills(args, workload, scratch):
 def daily_work(args, workload, scratch):
     days = [f"{datetime.strptime(path.name, '%Y%m%d'):%F}" for path in sorted((workload / "members").iterdir())]
     fold = ("fold", workload / "members", "--key", "member_id")
-    behind, current, db = (scratch / f"{name}.duckdb" for name in ("behind", "current", "work"))
+    behind, current, gapped, db = (scratch / f"{name}.duckdb" for name in ("behind", "current", "gapped", "work"))
     dayfold(behind, *fold, "--to", days[-2])
     dayfold(current, *fold, starting_from=behind)
     on_current = partial(dayfold, db, starting_from=current)
+    middle, newest = days[len(days) // 2], max(workload.glob("members/*/*"))
+    dayfold(gapped, "retract", "members_history", middle, starting_from=current)
     contenders = {
         "nothing new": partial(on_current, *fold),
+        "bare comparison": partial(timed, sys.executable, SCRIPTS / "bare_comparison.py", behind, newest),
         "one more day": partial(dayfold, db, *fold, starting_from=behind),
+        "a day in the middle": partial(dayfold, db, *fold, "--accept", middle, starting_from=gapped),
+        "asof, as Arrow": partial(timed, sys.executable, "-c", ASOF, current, middle),
         "trace": partial(on_current, "trace", "members_history", 1234),
         "diff of two days": partial(on_current, "diff", "members_history", days[-2], days[-1]),
         "--help": partial(timed, DAYFOLD, "--help"),
     }
     report(medians(contenders, args.repeats), against="nothing new")
+
+
+def lengthened(workload, folder, days):
+    """The workload's dumps forwards and backwards again and again, so that each day changes as much as before."""
+    dumps = sorted((workload / "members").iterdir())
+    for number, dump in zip(range(days), cycle([*dumps, *dumps[-2:0:-1]]), strict=False):
+        day = date(2024, 1, 1) + timedelta(number)
+        shutil.copytree(dump, folder / "members" / f"{day:%Y%m%d}", copy_function=os.symlink)
+    return folder
+
+
+def scaling(args, workload, scratch):
+    days = 10 * len(list((workload / "members").iterdir()))
+    fold = partial(dayfold, scratch / "all.duckdb", "fold", "--key", "member_id")
+    contenders = {
+        "dayfold": partial(fold, workload / "members"),
+        "ten times the dumps": partial(fold, lengthened(workload, scratch / "long", days) / "members"),
+    }
+    report(medians(contenders, args.repeats), against="dayfold")
+
+
+PARTS = {"backfill": backfills, "daily": daily_work, "scaling": scaling}
 
 
 def main():
@@ -74,6 +104,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", action="store_true", help="also dbt, dlt and SQLMesh, once each")
     parser.add_argument("--strategies", action="store_true", help="also --check-cols and --updated-at")
+    parser.add_argument("--only", action="append", choices=PARTS, help="default: backfill and daily")
     args, for_make = parser.parse_known_args()
     if not args.yardsticks.exists():
         parser.error(f"{args.yardsticks} is not there; give --yardsticks.")
@@ -82,8 +113,8 @@ def main():
         workload = args.workload.resolve() if args.workload else scratch / "workload"
         if not args.workload:
             timed(sys.executable, args.yardsticks, "make", workload, *for_make)
-        backfills(args, workload, scratch)
-        daily_work(args, workload, scratch)
+        for part in args.only or ("backfill", "daily"):
+            PARTS[part](args, workload, scratch)
 
 
 if __name__ == "__main__":
