@@ -11,7 +11,8 @@ from dayfold.history import questions
 from dayfold.history.churn import Churn, DayChurn
 from dayfold.history.foreign import as_found
 from dayfold.history.stored import KIND, History
-from dayfold.model.errors import BusyError, UsageError
+from dayfold.ledger import Ledger
+from dayfold.model.errors import BusyError, NotYetError, UsageError
 from dayfold.model.nodes import Node
 from dayfold.project.loader import Project, load_project
 from dayfold.runs.status import Onlooker
@@ -65,4 +66,8 @@ def _history(project: Project, name: str) -> Node:
 
 
 def _opened(engine: Engine, node: Node) -> History:
-    return as_found(engine, History.open(engine, node.table))
+    ledger = Ledger(engine)
+    record = ledger.record(ledger.node_of(node.table))
+    if record.kind != KIND:
+        raise NotYetError(f"{node.name} has folded no dump yet.")
+    return as_found(engine, History.open(engine, node.table, record))
