@@ -1,14 +1,18 @@
 """Every history command, against the model. Each test tells one long story, since some engines are slow."""
 
 import csv
+import io
+import json
 import random
 import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
+from click.testing import CliRunner
 
 import dayfold
+from dayfold.cli import main
 from dayfold.engines import Access
 from dayfold.engines.base import OWN_SCHEMA
 from dayfold.ledger import Ledger
@@ -17,6 +21,7 @@ from dayfold.model.events import Statement
 from dayfold.model.names import TableName
 from tests.lake import bag
 from tests.model import expected
+from tests.shop import Shop
 
 
 def day(number):
@@ -130,7 +135,7 @@ def test_a_day_column_with_a_composite_key(db, lake, options, meaning):
 
 
 def test_files_with_awkward_names_and_values(db, lake, tmp_path):
-    columns = ["Select", "unit price", "c0", "seen", "名前", "when"]
+    columns = ["Select", "unit price", "c0", "seen", '名前 {{ 1 }}; -- it\'s "q"', "when"]
     odd = 'it\'s "q", \\N\n:table %s ? {0} $1 -- 😀'
     rows = {
         1: [
@@ -141,15 +146,33 @@ def test_files_with_awkward_names_and_values(db, lake, tmp_path):
         3: [("007", 1, *[None] * 4), ("007", 2, *[None] * 4)],
         4: [("NA", 2, " ", False, None, None)],
     }
+    shop, name = Shop(tmp_path, db, lake.schema, "end: 2024-01-04"), 'it\'s "q"; {date} {{ 1 }} [a] %s 表.csv'
     for n, dump in rows.items():
-        with (tmp_path / f"m_{day(n):%Y%m%d}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([columns, *dump])
-    result = dayfold.fold(tmp_path, "select", db=db, into=lake["order"], skip_bad=True)
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([columns, *dump])
+        shop.write(f"data/group/{day(n):%Y%m%d}/{name}", text.getvalue())
+    result = dayfold.fold(tmp_path / "data/group", "select", db=db, into=lake["order"], skip_bad=True)
     [held] = result.held
     assert (held.day, "007" in held.reason) == (day(3), True)
     assert result.versions == 3
     assert dayfold.asof(lake["order"], "2024-01-03", db=db).to_pylist() == dumps_of(columns, rows)[day(2)]
     assert dayfold.verify(lake["order"], db=db).ok
+
+    def printed(format_):
+        arguments = ["asof", lake["order"], "2024-01-02", "--db", db, "--format", format_]
+        return CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
+
+    for found in json.loads(printed("json")), list(csv.DictReader(io.StringIO(printed("csv")))):
+        assert [(row["c0"], row[columns[4]]) for row in found if row["Select"] == "007"] == [(odd, "日本")]
+    assert odd.replace("\n", "\\n") in (table := printed("table")) and columns[4] in table
+
+    shop.write(f"data/group/20240104/{name}", 'Select,"\'); drop table x; --"\nNA,{0}\n')
+    shop.write("feeds/group.yml", "{}")
+    shop.step("where", f"select * from {{{{ get_external_table('{lake['group']}') }}}} as g")
+    shop.ran()
+    for table in ("group", "where"):
+        assert lake.rows(table, "c0", "_file")[odd, f"20240102/{name}"] == 1
+    changes = dayfold.drift(tmp_path / "data/group", db=db, from_=day(4)).changes
+    assert {"'); drop table x; --", columns[4]} <= {change.column_name for change in changes}
 
 
 def test_statements_follow_chunks_and_leave_nothing_behind(db, lake):

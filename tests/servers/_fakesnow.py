@@ -5,7 +5,7 @@ import sys
 
 import pyarrow as pa
 import uvicorn
-from fakesnow import arrow, transforms
+from fakesnow import arrow, info_schema, transforms
 from fakesnow.server import app as fakesnow
 from fakesnow.server import shared_fs
 from sqlglot import exp
@@ -14,6 +14,7 @@ BITWISE = (exp.BitwiseAnd, exp.BitwiseNot, exp.BitwiseLeftShift, exp.BitwiseRigh
 
 one_at_a_time = asyncio.Lock()
 as_struct, to_timestamp = arrow.timestamp_to_sf_struct, transforms.to_timestamp
+text_lengths_sql = info_schema.insert_text_lengths_sql
 
 
 def as_struct_or_null(timestamps):
@@ -31,6 +32,11 @@ def mended(node):
     return node if isinstance(node, exp.TryCast) else to_timestamp(node)
 
 
+def escaped_lengths_sql(catalog, schema, table, lengths):
+    """fakesnow writes columns' names into its own catalogue without escaping their quotes."""
+    return text_lengths_sql(catalog, schema, table, [(name.replace("'", "''"), size) for name, size in lengths])
+
+
 async def app(scope, receive, send):
     """A fakesnow session cannot take two statements at once, as Snowflake's can."""
 
@@ -43,6 +49,7 @@ async def app(scope, receive, send):
 
 
 arrow.timestamp_to_sf_struct = as_struct_or_null
+info_schema.insert_text_lengths_sql = escaped_lengths_sql
 transforms.to_timestamp = mended
 transforms.numeric_agg_implicit_cast = lambda node: node  # it would add integers up as floats
 transforms.trim_cast_varchar = lambda node: node  # it would forget which characters to trim
