@@ -42,7 +42,9 @@ def test_steps_of_each_kind_are_built_and_redone(lake, tmp_path):
         start=20240102,
     )
 
-    assert shop.ran() == {"plays": days(1, 2), "total": [day(2)], "shown": [day(2)], "touch": [day(2)]}
+    # By itself: BigQuery's emulator can fail one query over a view that another drops meanwhile.
+    assert shop.ran("touch") == {"touch": [day(2)]}
+    assert shop.ran() == {"plays": days(1, 2), "total": [day(2)], "shown": [day(2)]}
     assert lake.rows("plays", "_day", "n") == Counter([(day(1), 5), (day(2), 7)])
 
     lake.make(columns, ev_20240102=[(1, 0), (2, 1)])
