@@ -81,7 +81,7 @@ def designs_in(path: Path, sheet: str | None, encoding: str | None) -> dict[str,
     return {feed: _in_order(feed, columns) for feed, columns in feeds.items()}
 
 
-def _tables(path: Path, sheet: str | None, encoding: str | None) -> Iterator[tuple[str, str, list[Line]]]:
+def _tables(path: Path, sheet: str | None, encoding: str | None) -> Iterator[tuple[str, str, Sequence[Line]]]:
     """Each sheet with a name for it, its place for messages, and its rows."""
     if path.stat().st_size > MOST_BYTES:
         raise UnreadableError(f"it is larger than the limit of {MOST_BYTES:,} bytes.")
@@ -122,7 +122,8 @@ def _roles(row: Sequence[str]) -> dict[str, int]:
 
 def _columns(title: str, place: str, lines: Sequence[Line]) -> Iterator[tuple[str, Designed]]:
     at, roles = _heading(lines)
-    feed, above = _named_above(lines[:at]) or title, {}
+    feed = _named_above(lines[:at]) or title
+    above: dict[str, str] = {}
     for line, row in lines[at + 1 :] if roles else ():
         cells = {role: "".join(row[index : index + 1]).strip() for role, index in roles.items()}
         cells = {role: above.get(role, "") if cell in _DITTOS else cell for role, cell in cells.items()}
@@ -141,7 +142,7 @@ def _columns(title: str, place: str, lines: Sequence[Line]) -> Iterator[tuple[st
 
 def _named_above(lines: Sequence[Line]) -> str | None:
     """A sheet for one table names it in a box above the headings."""
-    labelled = {}
+    labelled: dict[str, str] = {}
     for _, row in lines:
         cells = [part.strip() for cell in row for part in re.split("[:：]", cell) if part.strip()]
         labelled |= {_word(label): value for label, value in pairwise(cells)}

@@ -55,7 +55,8 @@ class FromWorkbench:
         scratch = bench.scratch(self.rows.query(table.schema, days, utc_now()))
         try:
             day = own(f"c{table.day_index}")
-            counts = dict(bench.fetch(sql("select :day, count(*) from :rows group by 1", day=day, rows=scratch)))
+            counting = sql("select :day, count(*) from :rows group by 1", day=day, rows=scratch)
+            counts = {its_day: int(rows) for its_day, rows in bench.fetch(counting)}
             taken = engine.take(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))
         finally:
             bench.drop(scratch)
@@ -90,7 +91,7 @@ class FromStore:
         engine, now = table.engine, utc_now()
         rows = union_all(_select(file, table.schema, day, now) for day in days for file in self.files[day])
         counting = sql("select :day, count(*) from :rows as r group by 1", day=own(f"c{table.day_index}"), rows=rows)
-        counts = dict(engine.fetch(counting)) if engine.fills_scratch else {}
+        counts = {day: int(rows) for day, rows in engine.fetch(counting)} if engine.fills_scratch else {}
         return Staged(table.replacing(dates(days), rows), {day: counts.get(day.date(), 0) for day in days})
 
 

@@ -147,8 +147,9 @@ class _Shaper:
         bits = self._dumps_with(f"{laid_out} is not null")
         if not (bits := bits and bits & ~self._dumps_with(f"{laid_out} is null and not {is_iso}")):
             return cell
-        value, sample = (old and f"if(seen & {bits} <> 0, {iso}, {old})" for old in (cell.value, cell.sample))
-        return self.settled(replace(dated, value=value or iso, sample=sample))
+        where_dated = f"if(seen & {bits} <> 0, {iso}, "
+        sample = cell.sample and f"{where_dated}{cell.sample})"
+        return self.settled(replace(dated, value=f"{where_dated}{cell.value})", sample=sample))
 
     def _dumps_with(self, condition: str) -> int:
         query = f"select coalesce(bit_or(seen) filter ({condition}), 0) from {self.rows}"
