@@ -79,6 +79,15 @@ def test_western_text_and_a_late_first_accent(folder):
     assert folder.values()[-1] == "José Müller à Besançon"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("big5", ["有效", "無效"]), ("cp932", ["鈴木 一郎", "渡辺", "高橋"]), ("gbk", ["北京"])],
+)
+def test_a_few_short_words_are_enough_to_tell_the_encoding(folder, encoding, words):
+    folder.days(("id,v\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words))).encode(encoding))
+    assert folder.values() == words
+
+
 def test_a_header_that_spans_lines(folder):
     folder.days('id,v,"a\nb"\r\n1,"x\ny",3\r\n')
     assert folder.values() == ["x\ny"]

@@ -13,7 +13,9 @@ from dayfold.sources.files.limits import UnreadableError, check_unpacked
 HEAD = 2**16
 _BLOCK = 2**20
 # Left to choose among every encoding there is, detection takes short files for rare ones.
-_NARROW = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]  # of two that fit alike, the earlier wins
+_NARROW = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]
+# GB18030 reads nearly any bytes, so a wrong guess of it would never be noticed.
+_AS_ON_WINDOWS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk"}
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
@@ -83,7 +85,7 @@ def as_utf8(path: Path, spare: Path, encoding: str | None = None) -> Path:
 
 
 def _encoding_of(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    import chardet
 
     sample, choices = head_of(path, _BLOCK), _WIDE
     if b"\0" not in sample[:256] and not sample.startswith(_WIDE_MARKS):
@@ -93,10 +95,10 @@ def _encoding_of(path: Path) -> str:
         if sum(map(looks_utf8, telling)) > len(telling) / 2:
             return "utf-8"  # and damaged, which any other reading would hide
         sample, choices = b"".join(telling), _NARROW
-    matches = from_bytes(sample, cp_isolation=choices)
-    if not matches:
+    found = chardet.detect(sample, include_encodings=choices, compat_names=False, no_match_encoding=None)["encoding"]
+    if not found:
         raise UnreadableError("it is neither text in a usual encoding, Parquet nor xlsx. For text, give --encoding.")
-    return min(matches, key=lambda match: (match.chaos, -match.coherence, choices.index(match.encoding))).encoding
+    return _AS_ON_WINDOWS.get(found, found)
 
 
 def is_utf8(path: Path) -> bool:
