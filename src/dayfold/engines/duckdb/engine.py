@@ -266,16 +266,17 @@ class DuckDB(Transactional):
             yield
             return
         held = self.dialect.table(TableName(node, "main", "dayfold_locks"))
+        aside = self._closing.enter_context(self._db.cursor())  # so that a failed transaction cannot keep the lock
 
         def attempt() -> bool | None:
             with suppress(duckdb.CatalogException, duckdb.TransactionException):
-                self._db.execute(f"ATTACH IF NOT EXISTS ':memory:' AS dayfold_locks; CREATE TABLE {held} (n INT)")
+                aside.execute(f"ATTACH IF NOT EXISTS ':memory:' AS dayfold_locks; CREATE TABLE {held} (n INT)")
                 return True
             return None
 
         def release() -> bool | None:
             with suppress(duckdb.TransactionException):  # a waiter's attempt at the same instant conflicts with it
-                self._db.execute(f"DROP TABLE {held}")
+                aside.execute(f"DROP TABLE {held}")
                 return True
             return None
 
