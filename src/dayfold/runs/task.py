@@ -26,6 +26,7 @@ class Survey:
     explain: Callable[[Sequence[date], State], str] = lambda *_: ""  # for consecutive days without a reason
     excused: Collection[date] = ()  # waited for, but not by a run that did not name them
     insists: bool = False  # on being built, even with no day to do
+    checked: Mapping[date, str] = field(default_factory=dict)  # the inputs that the ledger notes as dealt with
 
     def stretches(self) -> list[Stretch]:
         found: list[Stretch] = []

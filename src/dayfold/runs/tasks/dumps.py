@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from dayfold.engines import Engine
 from dayfold.ledger import Change, Entry, Ledger, Status, Summary
+from dayfold.ledger.summary import Setback
 from dayfold.model.outcomes import Input, State
 from dayfold.runs.calendar import Wanted
 from dayfold.runs.planner import Stock
@@ -18,6 +19,7 @@ from dayfold.steps.reads import DAY
 Arrived = Mapping[date, Sequence[str]]  # the fingerprints of each day's dumps, oldest day first
 
 _GAP = "No dump has arrived, though later ones have."
+_BEHIND = "Nothing was taken from it. This fails until the day is corrected or a later one arrives."
 _UNSETTLED = (State.FAILED, State.STALE, State.MISSING)
 
 
@@ -100,22 +102,27 @@ class DumpTask(Task):
                 states[day] = State.DONE
             elif day in blocked or (awaits and not self._is_live):
                 states[day] = State.BLOCKED if day in blocked else State.WAITING
-        reasons = {day: setback.reason for day, setback in summary.setbacks.items() if day in arrived}
+        reasons = {day: _reason(setback) for day, setback in summary.setbacks.items() if day in arrived}
         newest = max(arrived, default=date.min)
         if states.get(newest) is State.HELD and newest in reasons and summary.setbacks[newest].status == Status.HELD:
             states[newest] = State.FAILED
+        elif states.get(newest) is State.HELD and newest not in reasons and self._upstream:
+            states[newest], reasons[newest] = State.FAILED, f"{self._upstream} has no rows for it. {_BEHIND}"
         reasons = {day: reason for day, reason in reasons.items() if states.get(day) in (State.FAILED, State.HELD)}
         last = known[-1] if known else date.min
         gaps = {day: _GAP for day, state in states.items() if state is State.WAITING and day < last}
         redoes = wanted.force or wanted.rebuild
         todo = [day for day, state in states.items() if (redoes or state in _UNSETTLED) and day in arrived]
         insists = self._is_live or bool(known and (wanted.accept or not self.is_as_recorded(summary)))
-        return Survey(states, {d: "".join(arrived[d]) for d in todo}, reasons | gaps, self._explained, gaps, insists)
+        tokens = {day: "".join(arrived[day]) for day in todo}
+        return Survey(states, tokens, reasons | gaps, self._explained, gaps, insists, summary.checked)
 
     def build(self, survey: Survey, work: Work) -> None:
         with work.connect() as engine:
             self.take(engine, work.wanted, list(survey.todo))
-            self.note_checked(engine, survey.todo)
+            # Other days may have been read again, as when the source gains a column, and so have lost their notes.
+            settled = {day: token for day, token in survey.checked.items() if survey.states.get(day) is State.DONE}
+            self.note_checked(engine, {**settled, **survey.todo})
 
     def stock(self, versions: Mapping[date, str], failed: Collection[date]) -> Stock:
         days = list(versions)
@@ -168,6 +175,10 @@ def by_day(dumps: Iterable[tuple[Dump, str]]) -> Arrived:
     for dump, fingerprint in dumps:
         found.setdefault(dump.moment.date(), []).append(fingerprint)
     return found
+
+
+def _reason(setback: Setback) -> str:
+    return "It was retracted." if setback.status == Status.RETRACTED else setback.reason
 
 
 def _is_daily(days: Sequence[date]) -> bool:
