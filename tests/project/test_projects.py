@@ -76,6 +76,7 @@ def test_targets_variables_and_defaults_by_folder(shop, monkeypatch):
         ("dayfold.yml", "defaults:\n  feeds:\n    ownr: me", r"dayfold.yml, line 3: .*Did you mean owner\?"),
         ("dayfold.yml", "defaults:\n  feed: {}", r"line 2: .*Did you mean feeds\?"),
         ("dayfold.yml", "timezone: Asia/Tokio", r"Did you mean Asia/Tokyo\?"),
+        ("dayfold.yml", "timezone: JST", r"JST\. Write one such as Asia/Tokyo"),
         ("dayfold.yml", "targets:\n  dev:\n    file: x", r"line 3: .*Did you mean files\?"),
         ("dayfold.yml", "targets:\n  dev:\n    db: [hunter2]", r"line 3: db must be text\.$"),
     ],

@@ -112,7 +112,8 @@ class Settings:
         try:
             return UTC if name.upper() == "UTC" else ZoneInfo(name)
         except (KeyError, ValueError, OSError):
-            hint = did_you_mean(name, available_timezones()) or " Write one such as Asia/Tokyo."
+            places = (zone for zone in available_timezones() if "/" in zone)  # JST is no slip for MST
+            hint = did_you_mean(name, places) or " Write one such as Asia/Tokyo."
             raise self.document.error(("timezone",), f"there is no time zone {name}.{hint}") from None
 
     def variable(self, name: str) -> tuple[Any, Mapping[str, str | None]]:
