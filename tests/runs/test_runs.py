@@ -262,3 +262,17 @@ def test_a_retracted_day_of_a_feeds_history_says_so(shop):
     result = shop.run()
     assert result.exit_status == 0
     assert [problem.reason for problem in result.node("members_history").problems] == ["It was retracted."]
+
+
+def test_a_feeds_column_that_turns_to_text_is_respelled_in_the_same_run(shop):
+    shop.due = 1
+    shop.write("feeds/prices.yml", "{}")
+    shop.write("histories/prices.yml", "source: raw.prices\nunique_key: id")
+    shop.drop("prices", 1, "id,price\n1,1.50\n")
+    shop.ran()
+    shop.due = 2
+    shop.drop("prices", 2, "id,price\n1,1.50\n2,ask\n")
+    result = shop.run()
+    assert shop.rows("prices_history", "id", "price") == Counter([(1, "1.50"), (2, "ask")])
+    assert result.exit_status == 0
+    assert shop.ran() == {}

@@ -48,7 +48,8 @@ def load(engine: Engine, spec: FeedSpec, choice: Choice) -> FeedResult:
         )
         loader.load(todo.wanted)
         # Days that were read as numbers or dates get their own spelling back when a column turns to text.
-        asked = {*todo.unchanged, *loader.result.loaded}
+        further = (dump.moment for dump in found.ready if any(dump.moment in span for span in choice.respell))
+        asked = {*todo.unchanged, *loader.result.loaded, *further}
         while stale := [dump for dump in found.ready if dump.moment in asked and loader.is_outdated(dump)]:
             loader.load(stale)
     unchanged = [day for day in todo.unchanged if day not in loader.result.loaded]

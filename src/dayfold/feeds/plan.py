@@ -23,6 +23,7 @@ class Choice:
     latest: bool = False
     force: bool = False  # load them even if they are unchanged
     accept: Sequence[Span] = ()
+    respell: Sequence[Span] = ()  # further days, read again only if a column of theirs turns to text
 
     def accepts(self, moment: datetime) -> bool:
         return any(moment in span for span in self.accept)

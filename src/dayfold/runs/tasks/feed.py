@@ -41,7 +41,8 @@ class FeedTask(DumpTask):
         from dayfold.feeds.load import load
 
         if spans := [*(days_span(*run) for run in unbroken(days)), *wanted.accept]:
-            result = load(engine, self.node.spec, plan.Choice(spans, force=wanted.force, accept=wanted.accept))
+            choice = plan.Choice(spans, force=wanted.force, accept=wanted.accept, respell=wanted.spans)
+            result = load(engine, self.node.spec, choice)
             if incomplete := {moment.date() for moment in result.incomplete}:
                 tokens = {day: its[0] for day, its in self.listed().items() if day in incomplete}
                 self.note_checked(engine, tokens, all_of_them=True)
