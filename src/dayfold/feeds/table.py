@@ -11,14 +11,22 @@ from dayfold.ledger import Entry, Record
 from dayfold.model import types
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
-from dayfold.model.types import Column, Kind, Schema, position, schema_from_json, schema_to_json, widen_schemas
+from dayfold.model.types import (
+    FLOAT_DIGITS,
+    Column,
+    Kind,
+    Schema,
+    position,
+    schema_from_json,
+    schema_to_json,
+    widen_schemas,
+)
 from dayfold.sources.piles import cells
 from dayfold.sql import Sql, as_, convert, name, null, sql
 
 KIND = "feed"
 
 _LOAD_SCHEMA = tuple(map(Column, LOAD_COLUMNS, (types.DATE, types.TEXT, types.TIMESTAMP)))
-_FLOAT_DIGITS = 15
 
 
 class UnfitError(DayfoldError):
@@ -95,12 +103,12 @@ class RawTable:
     def check_floats(self, new: "RawTable", replaced: Collection[date]) -> None:
         """Refuse to round the exact numbers of the days that stay."""
         for old, stored, column in () if self.is_scripted else self._changed(new):
-            if column.type.kind is Kind.FLOAT and old.type.digits + old.type.scale > _FLOAT_DIGITS:
+            if column.type.kind is Kind.FLOAT and old.type.digits + old.type.scale > FLOAT_DIGITS:
                 query = sql(
                     "select 1 from :table where abs(:column) >= :limit and not :replaced limit 1",
                     table=self.name,
                     column=name(stored.name),
-                    limit=10.0 ** (_FLOAT_DIGITS - old.type.scale) if old.type.scale else 2**53,
+                    limit=10.0 ** (FLOAT_DIGITS - old.type.scale) if old.type.scale else 2**53,
                     replaced=self._days(replaced).condition(),
                 )
                 if self.engine.fetch(query):

@@ -8,12 +8,11 @@ from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.history.stored import History
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName, did_you_mean, name_key
-from dayfold.model.types import INSTANTS, TIMESTAMP, Column, Kind, Schema, Type, position, widen
+from dayfold.model.types import EXACT, INSTANTS, TIMESTAMP, Column, Kind, Schema, Type, position, widen
 from dayfold.sources.computed import computed_columns
 from dayfold.sql import convert, name, sql
 
 _END_OF_TIME = 2099  # no version has really ended in such a year: it is a dbt_valid_to_current
-_EXACT = (Kind.INTEGER, Kind.DECIMAL)
 
 
 def meta_columns(columns: Schema, spec: HistorySpec) -> dict[str, Column]:
@@ -87,7 +86,7 @@ def _holds(layout: Layout, theirs: Type, ours: Type) -> bool:
         or ours == layout.dialect.groupable(theirs)
     ):
         return True
-    if theirs.kind in _EXACT and ours.kind in _EXACT:
+    if theirs.kind in EXACT and ours.kind in EXACT:
         # An integer type takes only some of its longest numbers.
         return ours.digits <= theirs.digits - (theirs.kind is Kind.INTEGER) and ours.scale <= theirs.scale
     return theirs.kind is Kind.TEXT and "(" not in stored_as

@@ -34,9 +34,7 @@ def missing_key_error(engine: Engine, source: DatedSource, spec: HistorySpec, du
 
 
 def _unique(engine: Engine, rows: TableName, schema: Schema) -> str:
-    usable = [
-        n for n, column in enumerate(schema) if column.type.kind not in (*NESTED, NULL, Column, Kind.NULL, Kind.OTHER)
-    ]
+    usable = [n for n, column in enumerate(schema) if column.type.kind not in (*NESTED, Kind.NULL, Kind.OTHER)]
     counts = [sql("count(distinct :cell)", cell=cells(len(schema))[n]) for n in usable]
     [(total, *distinct)] = engine.fetch(sql("select count(*), :counts from :rows", counts=counts, rows=rows))
     if singles := [schema[n].name for n, count in zip(usable, distinct, strict=True) if count == total > 0]:

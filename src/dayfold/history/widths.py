@@ -8,10 +8,9 @@ from dayfold.engines import Engine
 from dayfold.history.layout import Layout
 from dayfold.history.spec import HistorySpec
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import NULL, Column, Kind, Schema, Type, position, widen_schemas
+from dayfold.model.types import FLOAT_DIGITS, NULL, Column, Kind, Schema, Type, position, widen_schemas
 from dayfold.sql import Sql, own, sql
 
-_FLOAT_DIGITS = 15
 _CATCH_ALLS = (Kind.TEXT, Kind.JSON)
 
 
@@ -59,11 +58,11 @@ def too_long_for_floats(
     for schema in map(layout.spec.reading.applied, set(dumps)) if floats else ():
         for key in floats:
             type_ = NULL if (index := position(schema, key)) is None else schema[index].type
-            if type_.digits + type_.scale > _FLOAT_DIGITS:
+            if type_.digits + type_.scale > FLOAT_DIGITS:
                 scales[key] = max(scales.get(key, 0), type_.scale)
 
     def has_long(key: str, rows: Sql | TableName) -> bool:
-        limit = Decimal(10) ** (_FLOAT_DIGITS - scales[key]) if scales[key] else 2**53
+        limit = Decimal(10) ** (FLOAT_DIGITS - scales[key]) if scales[key] else 2**53
         query = "select 1 from :rows as r where abs(:cell) >= :limit limit 1"
         return bool(engine.fetch(sql(query, rows=rows, cell=own(f"c{layout.index(key)}"), limit=limit)))
 

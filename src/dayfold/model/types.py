@@ -10,6 +10,7 @@ from dayfold.model.errors import UsageError
 from dayfold.model.names import name_key
 
 MOST_DIGITS = 38
+FLOAT_DIGITS = 15  # a float gives back any number of no more
 
 
 class Kind(StrEnum):
@@ -31,7 +32,8 @@ class Kind(StrEnum):
     OTHER = "other"  # known to one engine alone, by `native`
 
 
-NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+EXACT = (Kind.INTEGER, Kind.DECIMAL)
+NUMBERS = (*EXACT, Kind.FLOAT)
 INSTANTS = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 CONTAINERS = (Kind.STRUCT, Kind.LIST, Kind.MAP)
 NESTED = (*CONTAINERS, Kind.JSON)
@@ -117,7 +119,7 @@ def widen(first: Type, second: Type) -> Type:
         return first
     if first.kind is Kind.NULL:
         return second
-    if kinds <= {Kind.INTEGER, Kind.DECIMAL}:
+    if kinds <= set(EXACT):
         digits, scale = max(first.digits, second.digits), max(first.scale, second.scale)
         kind = Kind.DECIMAL if Kind.DECIMAL in kinds else Kind.INTEGER
         return Type(kind, digits, scale) if digits + scale <= MOST_DIGITS else TEXT

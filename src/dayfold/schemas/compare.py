@@ -7,11 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from dayfold.model.types import NESTED, NUMBERS, Kind, Schema, Type, widen
+from dayfold.model.types import EXACT, FLOAT_DIGITS, NESTED, NUMBERS, Kind, Schema, Type, widen
 from dayfold.schemas.changes import ChangeType, SchemaChange
 from dayfold.schemas.fields import Field, Path, flatten
-
-_FLOAT_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -155,8 +153,8 @@ def _family(kind: Kind) -> Kind:
 def _holds(new: Type, old: Type) -> bool:
     """Whether every old value is a new one of the same sort, so that queries go on working."""
     if new.kind is Kind.FLOAT and old.kind in NUMBERS:
-        return old.digits + old.scale <= _FLOAT_DIGITS
-    if {new.kind, old.kind} <= {Kind.INTEGER, Kind.DECIMAL}:
+        return old.digits + old.scale <= FLOAT_DIGITS
+    if {new.kind, old.kind} <= set(EXACT):
         return new.digits >= old.digits and new.scale >= old.scale
     if new.kind is old.kind and new.kind in (Kind.LIST, Kind.MAP):
         return all(_holds(a.type, b.type) for a, b in zip(new.fields, old.fields, strict=True))

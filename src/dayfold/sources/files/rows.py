@@ -13,7 +13,7 @@ from functools import cached_property
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model import types
 from dayfold.model.names import name_key
-from dayfold.model.types import Column, Kind, Schema
+from dayfold.model.types import FLOAT_DIGITS, Column, Kind, Schema
 from dayfold.sources.files import casts
 from dayfold.sources.files.columns import Origin, Typed
 from dayfold.sources.files.guesses import Guess, Guesser
@@ -23,7 +23,6 @@ from dayfold.sql import Sql, verbatim
 
 FIRST_ROWS = 2_000
 SMALL_BYTES = 2**19  # of a dump that is quicker to type in full
-_FLOAT_DIGITS = 15  # a float gives back any number of no more
 
 
 def is_large(files: Files) -> bool:
@@ -147,7 +146,7 @@ def _null(column: Column) -> str:
 def _unrounded(value: str, typed: Typed, origin: Origin) -> str:
     """Fail on an exact number that would not survive in a column of floats."""
     own = origin.cell.type or typed.spelling.type
-    if own.digits + own.scale <= _FLOAT_DIGITS:
+    if own.digits + own.scale <= FLOAT_DIGITS:
         return value
     exact = f"cast({typed.value(origin, own)} as varchar)"
     why = quoted(f" in {typed.column.name} would be rounded among other days' floats. Declare the column text.")

@@ -3,11 +3,20 @@
 from dataclasses import dataclass, replace
 
 from dayfold.model import types
-from dayfold.model.types import FLOAT, MOST_DIGITS, TEXT, TIMESTAMP, TIMESTAMPTZ, Column, Kind, Type
+from dayfold.model.types import (
+    EXACT,
+    FLOAT,
+    FLOAT_DIGITS,
+    MOST_DIGITS,
+    TEXT,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    Column,
+    Kind,
+    Type,
+)
 from dayfold.sql import Dialect, Sql, all_of, convert, name, phrase, sql, verbatim
 
-_EXACT = (Kind.INTEGER, Kind.DECIMAL)
-_FLOAT_DIGITS = 15
 _SECOND_PLACES = 6
 
 
@@ -23,8 +32,8 @@ class Declaration:
         old, new = self.column.type, self.type
         if new.kind is Kind.TEXT or new == self.dialect.groupable(old):
             return True
-        if new.kind is Kind.FLOAT and old.kind in _EXACT:
-            return old.digits + old.scale <= _FLOAT_DIGITS
+        if new.kind is Kind.FLOAT and old.kind in EXACT:
+            return old.digits + old.scale <= FLOAT_DIGITS
         return replace(types.widen(old, new), native=None) == new
 
     def value(self) -> Sql:
@@ -62,7 +71,7 @@ class Declaration:
     def _loses_nothing(self) -> list[Sql]:
         kind, spelled, parsed = self.type.kind, self._spelled, self._parsed
         printed = convert(parsed, self._parsed_as, TEXT)
-        if kind in _EXACT:
+        if kind in EXACT:
             limit = 2**63 if kind is Kind.INTEGER else 10**self.type.digits
             return [
                 sql("abs(:parsed) < :limit", parsed=parsed, limit=limit),
