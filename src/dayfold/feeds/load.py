@@ -1,7 +1,7 @@
 """Loading a feed's wanted days. Days are committed together where they can be, and alone where one of them is bad."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -101,7 +101,7 @@ class _Loader:
     def _has_lost_files(self, dump: Dump) -> bool:
         """Files that are cleared away must not take their rows along."""
         entry = self.record.standing.get(dump.moment)
-        is_fewer = entry is not None and _parts(dump).items() < entry.detail["parts"].items()
+        is_fewer = entry is not None and dump.has_lost_parts(entry.detail["parts"])
         return is_fewer and not self.choice.accepts(dump.moment) and not self.is_outdated(dump)
 
     def _load_from_store(self, dumps: Sequence[Dump]) -> Sequence[Dump]:
@@ -221,7 +221,7 @@ class _Loader:
                 raise UnfitError(f"{dump.place}: `types` names {declared}, and there is no such column.{hint}")
 
     def _entry(self, dump: Dump, columns: Schema) -> Entry:
-        detail = {"parts": _parts(dump), "spec": self.spec.digest}
+        detail = {"parts": dump.stamps, "spec": self.spec.digest}
         return Entry(
             dump.moment, Status.DONE, fingerprint(self.spec, dump), 0, dump.size, columns=columns, detail=detail
         )
@@ -259,10 +259,6 @@ class _Loader:
             with self.engine.transaction():
                 entries = change.work()
         return replace(self.record, kind=KIND, entries=(*self.record.entries, *entries))
-
-
-def _parts(dump: Dump) -> Mapping[str, str]:
-    return {part.name: part.stamp for part in dump.parts}
 
 
 def _chunks(dumps: Sequence[Dump]) -> Iterator[Sequence[Dump]]:

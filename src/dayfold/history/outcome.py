@@ -7,7 +7,6 @@ from datetime import datetime
 from dayfold.engines import Access, Engine, Publication
 from dayfold.history.intake import BadDump, Intake
 from dayfold.history.marks import with_marks
-from dayfold.history.plan import parts_of
 from dayfold.history.results import FoldResult
 from dayfold.history.rewrite import Rewrite
 from dayfold.history.seam import Seam, Stage
@@ -101,10 +100,10 @@ class Outcome:
 def entries_for(intake: Intake, moments: Collection[datetime]) -> list[Entry]:
     def entry(dump: Dump) -> Entry:
         if bad := intake.bad.get(dump.moment):
-            detail = {"remedy": bad.remedy, "parts": parts_of(dump)}
+            detail = {"remedy": bad.remedy, "parts": dump.stamps}
             return Entry(dump.moment, Status.HELD, dump.fingerprint, size=dump.size, reason=bad.reason, detail=detail)
         rows = census.keys if (census := intake.census.get(dump.moment)) else 0
-        columns, parts = intake.schemas[dump.moment], {"parts": parts_of(dump)}
+        columns, parts = intake.schemas[dump.moment], {"parts": dump.stamps}
         facts = {**parts, "live": True} if is_live(intake.source) else parts
         return Entry(dump.moment, Status.DONE, dump.fingerprint, rows, dump.size, columns=columns, detail=facts)
 

@@ -42,7 +42,7 @@ def plan(dumps: Sequence[Dump], record: Record, wanted: Wanted, digest: Callable
             result.arrivals.append(dump)
         elif dump.moment not in wanted.span:
             continue
-        elif folded and _lost_parts(folded, dump):
+        elif folded and dump.has_lost_parts(folded.detail["parts"]):
             result.incomplete.append(dump.moment)
         elif not (latest and _stays_out(latest, dump, wanted, digest)):
             result.arrivals.append(dump)
@@ -51,14 +51,6 @@ def plan(dumps: Sequence[Dump], record: Record, wanted: Wanted, digest: Callable
 
 def unchanged_among(dumps: Sequence[Dump], folded: Mapping[datetime, Entry]) -> dict[datetime, Dump]:
     return {d.moment: d for d in dumps if d.moment in folded and folded[d.moment].fingerprint == d.fingerprint}
-
-
-def parts_of(dump: Dump) -> dict[str, str]:
-    return {part.name: part.stamp for part in dump.parts}
-
-
-def _lost_parts(folded: Entry, dump: Dump) -> bool:
-    return bool(parts_of(dump).items() < folded.detail["parts"].items())
 
 
 def _stays_out(latest: Entry, dump: Dump, wanted: Wanted, digest: Callable[[Dump], str]) -> bool:

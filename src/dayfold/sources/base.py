@@ -39,6 +39,19 @@ class Dump:
     def size(self) -> int:
         return sum(part.size for part in self.parts)
 
+    @property
+    def stamps(self) -> dict[str, str]:
+        return {part.name: part.stamp for part in self.parts}
+
+    def has_lost_parts(self, earlier: Mapping[str, str]) -> bool:
+        """Whether it has only some of the parts that it had, and those unchanged."""
+        return self.stamps.items() < earlier.items()
+
+
+def flags_of(dumps: Sequence[Dump]) -> dict[datetime, int]:
+    """Each dump's bit in one read, as a number."""
+    return {dump.moment: 1 << bit for bit, dump in enumerate(dumps)}
+
 
 @dataclass(frozen=True)
 class Pick:

@@ -11,7 +11,7 @@ from dayfold.model.days import Span
 from dayfold.model.errors import DayfoldError, EngineError, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position, widen_schemas
-from dayfold.sources.base import Batch, DatedSource, Dump, Reading
+from dayfold.sources.base import Batch, DatedSource, Dump, Reading, flags_of
 from dayfold.sources.piles import condensed, numbered
 from dayfold.sql import Sql, as_, convert, literal, name, null, own, phrase, sql, union_all
 from dayfold.sql.written import Written
@@ -99,7 +99,7 @@ class _SelectedBatch:
     def __init__(self, source: Selected, inner: Batch, dumps: Sequence[Dump]) -> None:
         self._source, self._inner, self._engine = source, inner, source.engine
         self._dumps = {dump.moment: dump for dump in dumps}
-        self._flags = {dump.moment: 1 << bit for bit, dump in enumerate(dumps)}
+        self._flags = flags_of(dumps)
         self.found = widen_schemas(map(source.reading.applied, inner.schemas.values()))
         self._shape = source.shape_of(list(inner.schemas.values()))
         self._day = position(self._shape, source.day_column or "")

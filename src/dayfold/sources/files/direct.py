@@ -10,7 +10,7 @@ from dayfold.engines import Engine
 from dayfold.engines.remote import RemoteFiles
 from dayfold.model.names import name_key
 from dayfold.model.types import Schema
-from dayfold.sources.base import Dump, Part, Reading
+from dayfold.sources.base import Dump, Part, Reading, flags_of
 from dayfold.sources.files.opening import PARQUET_NAME, labels_of
 from dayfold.sources.files.parquet import Parquet, layouts_of
 from dayfold.sources.files.store import THREADS, Bucket
@@ -29,7 +29,7 @@ class DirectReader:
 
     def read(self, dumps: Sequence[Dump], reading: Reading) -> TableBatch | None:
         """None if any dump is beyond the engine or is bad: the workbench reads more, and says better what is wrong."""
-        flags = {dump.moment: 1 << number for number, dump in enumerate(dumps)}
+        flags = flags_of(dumps)
         scans: list[Scan] = []
         for dump in dumps:
             if not (scan := self._scan(dump, flags[dump.moment])):

@@ -9,7 +9,7 @@ from dayfold.engines import Engine
 from dayfold.model.days import Span
 from dayfold.model.names import TableName
 from dayfold.model.types import Schema
-from dayfold.sources.base import Dump, Reading
+from dayfold.sources.base import Dump, Reading, flags_of
 from dayfold.sources.tables.batch import Scan, TableBatch
 from dayfold.sql import Sql, name, phrase, sql, verbatim
 
@@ -38,7 +38,7 @@ class TableSource(ABC):
         return {moment: scan.schema for scan in scans for moment in scan.moments}
 
     def read(self, dumps: Sequence[Dump], reading: Reading) -> TableBatch:
-        flags = {dump.moment: 1 << bit for bit, dump in enumerate(dumps)}
+        flags = flags_of(dumps)
         return TableBatch(self._engine, self.scans, flags, reading)
 
     def digest(self, dump: Dump) -> str:
