@@ -67,7 +67,7 @@ def drift(
         from dayfold.runs.reach import reach
 
         address = job.source.address
-        is_path = not node and not address.lower().startswith(("table:", "query:")) and "://" not in address
+        is_path = not node and job.source.kind == "files" and "://" not in address
         job = replace(job, reach=reach(loaded.nodes, str(Path(address).resolve()) if is_path else address))
     db = db or (loaded.settings.db if loaded else DEFAULT_DB)
     hook = Webhook.at(webhook, webhook_format) or (loaded.settings.webhook if loaded else None)

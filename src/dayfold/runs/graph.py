@@ -63,7 +63,7 @@ def described(task: Task, retries: int) -> GraphNode:
 
 
 def _files(task: Task) -> str | None:
-    if not isinstance(task, DumpTask) or task.source.address.lower().startswith(("table:", "query:")):
+    if not isinstance(task, DumpTask) or task.source.kind != "files":
         return None
     return re.sub(r"://[^/@]*:[^/]*@", "://", task.source.address)
 

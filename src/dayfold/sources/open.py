@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from dayfold.engines import Engine
 from dayfold.model.days import DATE_ORDERS
@@ -29,10 +30,15 @@ class SourceSpec:
         for listed in ("nulls", "date_formats"):  # JSON gives them back as lists
             object.__setattr__(self, listed, tuple(getattr(self, listed) or ()) or None)
 
+    @property
+    def kind(self) -> Literal["table", "query", "files"]:
+        address = self.address.lower()
+        return "table" if address.startswith("table:") else "query" if address.startswith("query:") else "files"
+
 
 def open_source(spec: SourceSpec, engine: Engine, reading: Reading = Reading()) -> DatedSource:
     """The key in `reading` tells several copies within a day from one load that took a while."""
-    if spec.address.lower().startswith(("table:", "query:")):
+    if spec.kind != "files":
         from dayfold.sources.tables import open_tables
 
         return open_tables(spec.address, spec.day_column, engine, reading)

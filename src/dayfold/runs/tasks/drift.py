@@ -34,7 +34,7 @@ class DriftTask(DumpTask):
         return scene.knowledge.summary(self.node.table)
 
     def arrived(self, scene: Scene) -> Arrived:
-        if self._is_live or not self.source.address.lower().startswith("table:"):
+        if self._is_live or self.source.kind != "table":
             return super().arrived(scene)
 
         def observe(engine: Engine) -> Stock:
@@ -62,6 +62,4 @@ class DriftTask(DumpTask):
 
     @property
     def _is_live(self) -> bool:
-        return super()._is_live or (
-            self.source.address.lower().startswith("table:") and self.source.address.endswith(".*")
-        )
+        return super()._is_live or (self.source.kind == "table" and self.source.address.endswith(".*"))

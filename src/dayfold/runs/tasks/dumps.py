@@ -54,7 +54,7 @@ class DumpTask(Task):
             return {}
         if self._upstream and self.source.day_column == DAY and self.tasks[self._upstream].is_per_day:
             return {day: [version] for day, version in self.stock_of(scene, self._upstream).versions.items()}
-        if self.source.address.lower().startswith("table:"):
+        if self.source.kind == "table":
 
             def observe(engine: Engine) -> Stock:
                 dumps = by_day((d, d.fingerprint) for d in open_source(self.source, engine, self.reading).dumps())
@@ -157,9 +157,9 @@ class DumpTask(Task):
 
     @property
     def _is_live(self) -> bool:
-        address = self.source.address.lower()
-        is_plain_table = address.startswith("table:") and not (address.endswith("*") or self.source.day_column)
-        return is_plain_table or address.startswith("query:")
+        source = self.source
+        is_plain_table = source.kind == "table" and not (source.address.endswith("*") or source.day_column)
+        return is_plain_table or source.kind == "query"
 
     def _explained(self, days: Sequence[date], state: State) -> str:
         return {
