@@ -258,7 +258,7 @@ class _Loader:
         if change.work and isinstance(self.engine, Transactional):
             with self.engine.transaction():
                 entries = change.work()
-        return replace(self.record, kind=KIND, entries=(*self.record.entries, *entries))
+        return replace(self.record.with_entries(entries), kind=KIND)
 
 
 def _chunks(dumps: Sequence[Dump]) -> Iterator[Sequence[Dump]]:

@@ -76,7 +76,7 @@ def _prepare(
 ) -> Outcome:
     engine, history, spec = intake.engine, claimed.history, claimed.spec
     lost = [] if history else [Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing]
-    record = replace(record, entries=(*record.entries, *lost))
+    record = record.with_entries(lost)
     known = History.of(engine, table, record) if record.kind else None
     is_as_before = known and (known.source, known.layout.spec) == (claimed.source, spec)
     todo = plan(dumps, record, replace(job.wanted, retry_held=not is_as_before), intake.source.digest)

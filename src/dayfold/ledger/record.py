@@ -1,7 +1,7 @@
 """What the ledger knows of one node."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
@@ -45,6 +45,10 @@ class Record:
     settings: Mapping[str, Any] = field(default_factory=dict)  # plain JSON values, the feature's own
     entries: tuple[Entry, ...] = ()  # in the order written
     last_seq: int = 0
+
+    def with_entries(self, entries: Iterable[Entry]) -> "Record":
+        """As it would be with these too. Nothing is written."""
+        return replace(self, entries=(*self.entries, *entries))
 
     @cached_property
     def latest(self) -> dict[datetime, Entry]:

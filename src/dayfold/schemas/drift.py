@@ -151,7 +151,7 @@ def _options(job: DriftJob, record: Record) -> tuple[SourceSpec, dict[str, str]]
 
 def _check(address: str, seen: Observation, record: Record, rename: Mapping[str, str]) -> None:
     """An empty log would look like a steady schema."""
-    standing = replace(record, entries=(*record.entries, *seen.entries)).standing
+    standing = record.with_entries(seen.entries).standing
     if not standing:
         reasons = "".join(f"\n  {entry.reason}" for entry in seen.entries[:5])
         problem = "no dump can be read" if reasons else "no table or dated dump is there"

@@ -46,7 +46,7 @@ class Watch:
 
     def review(self, engine: Engine, record: Record, entries: Sequence[Entry]) -> "Review":
         """Compare the node's dumps as they will stand with these entries. Raises DriftError where the policy says."""
-        review = Review(self, engine, record, self.timeline(replace(record, entries=(*record.entries, *entries))))
+        review = Review(self, engine, record, self.timeline(record.with_entries(entries)))
         if self.on_drift is not OnDrift.LOG and any(entry.status is Status.DONE for entry in entries):
             new = unseen(review.timeline.changes, (change.sighting for change in self.timeline(record).changes))
             if stops := [c for c in new if self.on_drift.stops_at(c) and not any(c.day in s for s in self.accept)]:
