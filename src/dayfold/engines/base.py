@@ -5,7 +5,8 @@ from __future__ import annotations
 import secrets
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
@@ -84,6 +85,13 @@ class Engine(ABC):
     @abstractmethod
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         """The columns of resolved tables of one schema, with nullability, in few queries. Absent ones are left out."""
+
+    def present(self, tables: Iterable[TableName]) -> set[TableName]:
+        """Those that are there, of resolved tables in any schemas."""
+        by_schema = defaultdict(list)
+        for table in tables:
+            by_schema[table.catalog, table.schema].append(table)
+        return {table for group in by_schema.values() for table in self.describe_all(group)}
 
     @abstractmethod
     def columns_of(self, query: Sql) -> Schema:

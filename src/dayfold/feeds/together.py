@@ -1,7 +1,6 @@
 """Loading several feeds side by side, each on a connection of its own. One that fails stops no other."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -34,7 +33,7 @@ def load_all(engine: Engine, jobs: Sequence[Job], connect: Callable[[], Engine],
     ledger = Ledger(engine)
     tables = [engine.resolve(job.spec.table) for job in jobs]
     nodes = [ledger.node_of(table) for table in tables]
-    summaries, present = ledger.summaries(nodes), _present(engine, tables)
+    summaries, present = ledger.summaries(nodes), engine.present(tables)
 
     def settled(job: Job, table: TableName, node: str) -> FeedResult | None:
         return _if_settled(job, table, summaries[node] if table in present else Summary())
@@ -52,13 +51,6 @@ def load_all(engine: Engine, jobs: Sequence[Job], connect: Callable[[], Engine],
     else:
         loaded = [_loaded(engine, jobs[index]) for index in busy]
     return LoadResult([result or loaded.pop(0) for result in results])
-
-
-def _present(engine: Engine, tables: Iterable[TableName]) -> set[TableName]:
-    by_schema = defaultdict(list)
-    for table in tables:
-        by_schema[table.catalog, table.schema].append(table)
-    return {table for group in by_schema.values() for table in engine.describe_all(group)}
 
 
 def _if_settled(job: Job, table: TableName, summary: Summary) -> FeedResult | None:

@@ -1,6 +1,5 @@
 """What is known of the database while a project is surveyed."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -34,11 +33,7 @@ class Knowledge:
         keys = {str(table): str(exact).lower() for table, exact in resolved.items()}
         self.keys |= keys
         self.summaries |= ledger.summaries(keys.values(), self.summaries)
-        by_schema = defaultdict(list)
-        for table, exact in resolved.items():
-            if self.summaries[keys[str(table)]].versions:
-                by_schema[exact.catalog, exact.schema].append(exact)
-        there = {table for group in by_schema.values() for table in engine.describe_all(group)}
+        there = engine.present(exact for table, exact in resolved.items() if self.summary(table).versions)
         self.absent -= keys.keys()
         self.absent |= {str(table) for table, exact in resolved.items() if exact not in there}
 
