@@ -10,7 +10,7 @@ from dayfold.feeds.spec import FeedSpec
 from dayfold.ledger import Entry, Record
 from dayfold.model import types
 from dayfold.model.errors import DayfoldError
-from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
+from dayfold.model.names import LOAD_COLUMNS, TableName, name_key, repeated
 from dayfold.model.types import (
     FLOAT_DIGITS,
     Column,
@@ -22,7 +22,7 @@ from dayfold.model.types import (
     widen_schemas,
 )
 from dayfold.sources.piles import cells
-from dayfold.sql import Sql, as_, convert, name, null, sql
+from dayfold.sql import Sql, as_, by_name, name, sql
 
 KIND = "feed"
 
@@ -81,9 +81,7 @@ class RawTable:
                 or not (spec.leaves_out(column.name) and not column.type.native)
             )
         table = replace(self, schema=schema)
-        names = [name_key(column.name) for column in table.stored]
-        if len(set(names)) < len(names):
-            twice = next(column for column in names if names.count(column) > 1)
+        if (twice := repeated(column.name for column in table.stored)) is not None:
             raise UnfitError(f"two columns would both be stored as {twice}. Give one another name with `rename`.")
         return table
 
@@ -146,15 +144,9 @@ class RawTable:
         ]
 
     def _rows_as(self, new: "RawTable", replaced: Collection[date]) -> Sql:
-        present = {name_key(column.name): column for column in self.stored}
-
-        def value(column: Column) -> Sql:
-            old = present.get(name_key(column.name))
-            return convert(name(old.name), old.type, column.type) if old else null(column.type)
-
         return sql(
             "select :values from :table as dayfold_feed where :day is null or not :replaced",
-            values=[as_(value(column), name(column.name)) for column in new.stored],
+            values=by_name(self.stored, new.stored),
             table=self.name,
             day=name(self.day_column),
             replaced=self._days(replaced).condition(),

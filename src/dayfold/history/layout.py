@@ -8,7 +8,7 @@ from functools import cached_property
 
 from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.model.errors import DayfoldError
-from dayfold.model.names import TableName, name_key
+from dayfold.model.names import TableName, name_key, repeated
 from dayfold.model.types import INSTANTS, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position
 from dayfold.sources.computed import expression
 from dayfold.sources.piles import cells, numbered
@@ -105,9 +105,7 @@ class Layout:
 
     def check(self, node: str) -> None:
         """Refuse columns that this table could not hold."""
-        names = [name_key(column.name) for column in self.stored_schema]
-        if len(set(names)) < len(names):
-            twice = next(column for column in names if names.count(column) > 1)
+        if (twice := repeated(column.name for column in self.stored_schema)) is not None:
             raise DayfoldError(
                 f"{node}: two columns would both be stored as {twice}. Nothing was written. Give one a --rename."
             )

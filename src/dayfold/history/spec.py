@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from dayfold.model.errors import UsageError
-from dayfold.model.names import name_key
+from dayfold.model.names import merged, name_key
 from dayfold.model.types import Schema, parse_type, position, widen_schemas
 from dayfold.schemas import OnDrift
 from dayfold.sources import Reading
@@ -80,9 +80,9 @@ class HistorySpec:
                 if options[name] not in list(choices):
                     raise UsageError(f"{name} is one of {', '.join(choices)}, not {options[name]!r}.")
                 options[name] = choices(options[name])
-        renames = _merged(self.rename, options.get("rename", {}))
+        renames = merged(self.rename, options.get("rename", {}))
         options["rename"] = {old: new.strip() for old, new in renames.items() if old != new}
-        types = _merged(self.types, options.get("types", {}))
+        types = merged(self.types, options.get("types", {}))
         options["types"] = {column: declared for column, declared in types.items() if declared != "auto"}
         return replace(self, **options)
 
@@ -154,7 +154,3 @@ class HistorySpec:
 
 def _keys(columns: Collection[str]) -> set[str]:
     return {name_key(column) for column in columns}
-
-
-def _merged(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
-    return dict({name_key(column): (column, value) for column, value in (*old.items(), *new.items())}.values())

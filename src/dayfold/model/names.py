@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -42,3 +43,13 @@ class TableName:
     def __str__(self) -> str:
         parts = filter(None, (self.catalog, self.schema, self.name))
         return ".".join('"' + part.replace('"', '""') + '"' if re.search('[."`]', part) else part for part in parts)
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    """The first `name_key` that several of them have."""
+    return next((key for key, times in Counter(map(name_key, names)).items() if times > 1), None)
+
+
+def merged(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """Options by column. A new one takes the place of an old one, however that spells the column."""
+    return dict({name_key(column): (column, value) for column, value in (*old.items(), *new.items())}.values())

@@ -10,7 +10,7 @@ from dayfold.ledger import Change, Ledger, Record, Status
 from dayfold.ledger.rows import to_json
 from dayfold.model.days import Span
 from dayfold.model.errors import DayfoldError, UsageError, some_of
-from dayfold.model.names import TableName, did_you_mean, name_key
+from dayfold.model.names import TableName, did_you_mean, merged, name_key
 from dayfold.schemas.changes import SchemaChange, Sighting, unseen
 from dayfold.schemas.observe import Observation, observe
 from dayfold.schemas.policy import DriftError, OnDrift
@@ -144,9 +144,9 @@ def _undated(source: SourceSpec) -> SourceSpec:
 def _options(job: DriftJob, record: Record) -> tuple[SourceSpec, dict[str, str]]:
     remembered: Mapping[str, Any] = {} if job.node else record.settings
     given = {option: value for option, value in asdict(_undated(job.source)).items() if value is not None}
-    pairs = {name_key(old): (old, new) for old, new in (*remembered.get("rename", {}).items(), *job.rename.items())}
+    rename = merged(remembered.get("rename", {}), job.rename)
     source = replace(job.source, **{"day_column": None, **remembered.get("source", {}), **given})
-    return source, {old: new.strip() for old, new in pairs.values() if old != new}
+    return source, {old: new.strip() for old, new in rename.items() if old != new}
 
 
 def _check(address: str, seen: Observation, record: Record, rename: Mapping[str, str]) -> None:
