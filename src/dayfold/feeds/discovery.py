@@ -15,6 +15,7 @@ from dayfold.model.types import CONTAINERS, Column, Kind, Schema, Type, position
 from dayfold.sources import Dump, SourceSpec
 from dayfold.sources.files import FileSource
 from dayfold.sources.files.dating import Dated, UnclearError, dates_in
+from dayfold.sources.files.delimited import VALUE
 from dayfold.sources.files.listing import Listing
 
 MOST_DAYS = 400
@@ -22,7 +23,6 @@ MOST_BYTES = 2**28
 
 _DIGITS = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "b": "[A-Za-z]{3,9}", **dict.fromkeys("mdHMS", "[0-9]{1,2}")}
 _FROM_DATE = re.compile(r"(?:[0-9]{4}|[0-9]{1,2}[-_.][0-9]{1,2}[-_.]).*", re.DOTALL)
-_VALUE = re.compile(r"[-+]?[0-9][-0-9.,/: ]*")
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _start_with_values(schemas: Sequence[Schema]) -> bool:
     """Whether what was taken for a header is a row. Years may head columns, but not the first, nor others each day."""
     headers = {tuple(column.name for column in schema) for schema in schemas}
     return all(
-        any(map(_VALUE.fullmatch, header if len(headers) == len(schemas) > 1 else header[:1])) for header in headers
+        any(map(VALUE.fullmatch, header if len(headers) == len(schemas) > 1 else header[:1])) for header in headers
     )
 
 

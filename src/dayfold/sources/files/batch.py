@@ -9,9 +9,10 @@ from functools import cached_property
 from dayfold.engines import Engine
 from dayfold.model import types
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import Column, Kind, Schema, Type
+from dayfold.model.types import Column, Kind, Schema
+from dayfold.sources.files import casts
 from dayfold.sources.files.columns import Typed
-from dayfold.sources.files.layouts import DIALECT
+from dayfold.sources.files.layouts import DIALECT, numbered
 from dayfold.sources.files.scans import Scan
 from dayfold.sources.piles import condensed
 from dayfold.sql import verbatim
@@ -37,11 +38,13 @@ class FileBatch:
             table = recipes[0][0].table
         else:
             selects = [
-                f"select {_named(values)}, seen & {bits} as seen from {scan.spread.rows} "
+                f"select {numbered(values)}, seen & {bits} as seen from {scan.spread.rows} "
                 f"where seen > 0 and seen & {bits} <> 0"
                 for scan, values, bits in recipes
             ]
-            nothing = f"select {_named([_null(column.type) for column in schema])}, 0::bigint as seen where false"
+            nothing = (
+                f"select {numbered([casts.null(column.type) for column in schema])}, 0::bigint as seen where false"
+            )
             table = self.engine.workbench.scratch(
                 condensed(verbatim(" union all ".join(selects) or nothing), len(schema))
             )
@@ -56,9 +59,9 @@ class FileBatch:
             values = []
             for key, column in zip(keys, schema, strict=True):
                 typed = self.columns[number].get(key)
-                origin = next((origin for origin in typed.origins if origin.scan is scan), None) if typed else None
+                origin = typed.origin_in(scan) if typed else None
                 if (question := (key, origin, typed and typed.spelling)) not in known:
-                    known[question] = typed.value(origin, column.type) if typed and origin else _null(column.type)
+                    known[question] = typed.value(origin, column.type) if typed and origin else casts.null(column.type)
                 values.append(known[question])
             recipes[tuple(values)] |= 1 << number
         return recipes
@@ -70,11 +73,3 @@ class FileBatch:
         as_stored = scan.spread.rows == DIALECT.table(scan.table) and not scan.files[0][1].scanned.labels
         is_exact = all(cell.type and cell.type.kind is not Kind.JSON for cell in scan.spread.cells)
         return as_stored and is_exact and not scan.has_samples and bits == scan.bits and list(values) == raw
-
-
-def _null(type_: Type) -> str:
-    return DIALECT.convert("NULL", types.NULL, type_)
-
-
-def _named(values: Sequence[str]) -> str:
-    return ", ".join(f"{value} as c{index}" for index, value in enumerate(values))

@@ -11,6 +11,10 @@ _BOOLEANS = "('true', 'false', 't', 'f', 'yes', 'no', 'y', 'n', '1', '0')"
 _NUMBER = "[-+]?(?:[0-9]+[.]?[0-9]*|[.][0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 
 
+def null(type_: Type) -> str:
+    return DIALECT.convert("NULL", types.NULL, type_)
+
+
 def converted(value: str, old: Type, new: Type) -> str:
     """A typed value as a type at least as wide."""
     if old.kind in CONTAINERS and new.kind in (Kind.JSON, Kind.TEXT):

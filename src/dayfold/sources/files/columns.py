@@ -44,6 +44,9 @@ class Typed:
     origins: Sequence[Origin]
     spelling: Spelling  # of those that are text
 
+    def origin_in(self, scan: Scan) -> Origin | None:
+        return next((origin for origin in self.origins if origin.scan is scan), None)
+
     def value(self, origin: Origin, wanted: Type) -> str:
         cell = origin.cell
         if cell.type:

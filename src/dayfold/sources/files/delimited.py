@@ -13,14 +13,14 @@ from dayfold.engines.duckdb import DuckDB
 from dayfold.model.errors import counted
 from dayfold.sources.files.layouts import Cell, Layout, Spread, listed, quoted
 from dayfold.sources.files.limits import MOST_ROW_BYTES, UnreadableError, check_columns, row_too_long
-from dayfold.sources.files.text import as_utf8, head_of, is_utf8
+from dayfold.sources.files.text import head_of, wholly_utf8
 
 SEPARATORS = ",\t;|"
 _FIRST_ROWS = 30
 # DuckDB's default is four times this, and with a buffer hardly longer than a row may be it refuses large files.
 _ROWS_A_BUFFER = 4
 _USUAL_ROW_BYTES = 2**20
-_VALUE = re.compile(r"[-+]?[0-9][-0-9.,/: ]*")
+VALUE = re.compile(r"[-+]?[0-9][-0-9.,/: ]*")  # a number or a date, and so no heading
 _NOTE = re.compile(r"#.+|.*[:：]|.*[0-9][-/.:年][0-9].*")
 
 Row = list[str]
@@ -83,8 +83,7 @@ class Delimited(Layout):
         return Spread(f"(from {rows} where case when c0 >= '!' then true {filled} end)", cells)
 
     def mended(self, path: Path, spare: Path) -> Path:
-        if not is_utf8(path):
-            path = as_utf8(path, spare.with_suffix(".utf8"))
+        path = wholly_utf8(path, spare)
         with spare.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, delimiter=self.separator)
             if self.headed:
@@ -170,7 +169,7 @@ def header_at(rows: Sequence[Row]) -> int | None:
         is_note = len(cells) < most and (stands_apart or any(map(_NOTE.fullmatch, cells)))
         if len(cells) > most / 2 and not is_note:
             # If this row is data already, what stood above it was no title.
-            return min(filled) if _VALUE.fullmatch(cells[0]) else index
+            return min(filled) if VALUE.fullmatch(cells[0]) else index
     return None
 
 

@@ -118,3 +118,8 @@ class Opened:
     path: Path
     layout: Layout
     labels: tuple[tuple[str, str | None], ...] = ()  # columns that its folders give it, as in `country=JP/`
+
+
+def numbered(values: Iterable[str]) -> str:
+    """A select list that names them c0, c1, ..."""
+    return ", ".join(f"{value} as c{index}" for index, value in enumerate(values))

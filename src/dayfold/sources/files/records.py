@@ -25,7 +25,7 @@ from dayfold.sources.files.limits import (
     check_nesting,
     row_too_long,
 )
-from dayfold.sources.files.text import HEAD, as_utf8, head_of, is_utf8
+from dayfold.sources.files.text import HEAD, as_utf8, head_of, wholly_utf8
 from dayfold.sql import verbatim
 
 _MOST_FIELDS = 500
@@ -91,8 +91,7 @@ class Records(Layout):
         return Spread(DIALECT.table(table), cells, faulty, [table])
 
     def mended(self, path: Path, spare: Path) -> Path:
-        if not is_utf8(path):
-            path = as_utf8(path, spare.with_suffix(".utf8"))
+        path = wholly_utf8(path, spare)
         if self.form != "array":
             check_lines(path)  # parsed, a record takes many times its size
         keys: set[str] = set()
@@ -238,8 +237,7 @@ def opened(path: Path, spare: Path, *, by_line: bool) -> tuple[Path, Records]:
         return path, Records("array")
     if by_line or re.search(r"\}[ \r]*\n\s*\{", head):
         return path, Records("unstructured")
-    if not is_utf8(path):
-        path = as_utf8(path, spare.with_suffix(".utf8"))
+    path = wholly_utf8(path, spare)
     text = path.read_text(encoding="utf-8")
     whole, end = _value_at(text, len(text) - len(text.lstrip()))
     members = whole.items() if isinstance(whole, dict) and not text[end:].strip() else ()

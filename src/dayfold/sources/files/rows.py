@@ -11,13 +11,12 @@ from datetime import date, datetime
 from functools import cached_property
 
 from dayfold.engines.duckdb import DuckDB
-from dayfold.model import types
 from dayfold.model.names import name_key
 from dayfold.model.types import FLOAT_DIGITS, Column, Kind, Schema
 from dayfold.sources.files import casts
 from dayfold.sources.files.columns import Origin, Typed
 from dayfold.sources.files.guesses import Guess, Guesser
-from dayfold.sources.files.layouts import DIALECT, extended, quoted
+from dayfold.sources.files.layouts import DIALECT, extended, numbered, quoted
 from dayfold.sources.files.scans import Files, Scan, raw_rows
 from dayfold.sql import Sql, verbatim
 
@@ -83,7 +82,7 @@ class Rows:
             for number in sorted({number for number, _ in scan.files if self.moments[number] in only}):
                 alike[tuple(self._cell(scan, number, *pair) for pair in enumerate(schema))].add(number)
             selects += [self._select(scan, numbers, cells, schema, loaded_at) for cells, numbers in alike.items()]
-        nothing = ", ".join(f"{_null(column)} as c{index}" for index, column in enumerate(schema))
+        nothing = numbered(casts.null(column.type) for column in schema)
         return verbatim(" union all ".join(selects) or f"select {nothing} where false")
 
     def close(self) -> None:
@@ -103,9 +102,9 @@ class Rows:
 
     def _cell(self, scan: Scan, number: int, index: int, column: Column) -> Guess:
         typed = self.columns[number].get(name_key(column.name))
-        origin = next((origin for origin in typed.origins if origin.scan is scan), None) if typed else None
+        origin = typed.origin_in(scan) if typed else None
         if not (typed and origin):
-            return Guess("null", _null(column))
+            return Guess("null", casts.null(column.type))
         # A declared type is met even where the table's is wider.
         first = column.type if typed.column.inferred else typed.column.type
         if self._is_sampled(scan):
@@ -130,17 +129,13 @@ class Rows:
             "_loaded_at": DIALECT.literal(now),
         }
         values = (own.get(name_key(column.name), cell.value) for column, cell in zip(schema, cells, strict=True))
-        return f"select {', '.join(f'{value} as c{index}' for index, value in enumerate(values))} from {rows}"
+        return f"select {numbered(values)} from {rows}"
 
 
 def _by_file(values: Sequence[date | str]) -> str:
     if len(set(values)) == 1:
         return DIALECT.literal(values[0])
     return f"[{', '.join(map(DIALECT.literal, values))}][file_index::bigint + 1]"
-
-
-def _null(column: Column) -> str:
-    return DIALECT.convert("NULL", types.NULL, column.type)
 
 
 def _unrounded(value: str, typed: Typed, origin: Origin) -> str:

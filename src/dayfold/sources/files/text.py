@@ -73,6 +73,11 @@ def in_utf8(path: Path, spare: Path, given: str | None) -> Path:
     return as_utf8(path, spare, given) if given or not looks_utf8(head) else path
 
 
+def wholly_utf8(path: Path, spare: Path) -> Path:
+    """The file itself if it is UTF-8 to its end."""
+    return path if is_utf8(path) else as_utf8(path, spare.with_suffix(".utf8"))
+
+
 def as_utf8(path: Path, spare: Path, encoding: str | None = None) -> Path:
     encoding = encoding or _encoding_of(path)
     try:
