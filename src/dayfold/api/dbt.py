@@ -1,15 +1,13 @@
 """Taking a snapshot, and the way to its database, from a dbt project."""
 
-import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from dayfold.dbt import DbtProject, Snapshot, read_snapshot
 from dayfold.engines import DEFAULT_DB, Engine, Session, connect
+from dayfold.model.addresses import Place
 from dayfold.model.errors import UsageError
-
-Place = str | os.PathLike[str]
 
 _BESIDE_A_SNAPSHOT = {"rename", "types", "keep_latest_by", "on_drift"}
 

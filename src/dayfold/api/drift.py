@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
 from dayfold.engines import DEFAULT_DB, Access, Session, connect
-from dayfold.model.days import DayLike, span_between, span_of
+from dayfold.model.addresses import Place
+from dayfold.model.days import DayLike, Days, each_day, span_between, span_of
 from dayfold.model.errors import UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.schemas import DriftError, OnDrift, SchemaChange
@@ -29,16 +30,16 @@ _POLICIES = {"breaking": OnDrift.STOP_ON_BREAKING, "any": OnDrift.STOP_ON_ANY}
 
 
 def drift(
-    source: str | os.PathLike[str],
+    source: Place,
     *,
-    db: str | os.PathLike[str] | None = None,
-    project: str | os.PathLike[str] | None = None,
+    db: Place | None = None,
+    project: Place | None = None,
     target: str | None = None,
     rename: Mapping[str, str] | None = None,
     from_: DayLike | None = None,
     to: DayLike | None = None,
     fail_on: str | None = None,
-    accept: DayLike | Sequence[DayLike] = (),
+    accept: Days = (),
     webhook: str | None = None,
     webhook_format: str | None = None,
     dry_run: bool = False,
@@ -60,7 +61,7 @@ def drift(
     job = replace(
         job,
         fail_on=_POLICIES[fail_on] if fail_on else None,
-        accept=[span_of(day) for day in ([accept] if isinstance(accept, DayLike) else accept)],
+        accept=[span_of(day) for day in each_day(accept)],
         span=span_between(from_, to),
     )
     if loaded:
@@ -79,7 +80,7 @@ def drift(
     return result.checked()
 
 
-def _loaded(project: str | os.PathLike[str] | None, target: str | None) -> Project | None:
+def _loaded(project: Place | None, target: str | None) -> Project | None:
     if project is None and target is None:
         return None
     from dayfold.project.loader import load_project

@@ -1,6 +1,5 @@
 """A project, written out for catalogues and lineage tools. Each result is plain data, ready for JSON or YAML."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +8,11 @@ from dayfold.exports import backstage, dbt_sources
 from dayfold.exports.lineage import Lineage
 from dayfold.exports.manifest import manifest
 from dayfold.exports.places import Home
+from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike
 from dayfold.project.settings import Settings
 
 __all__ = ["export_backstage", "export_dbt_sources", "export_manifest", "export_openlineage"]
-
-Place = str | os.PathLike[str]
 
 
 def export_backstage(

@@ -1,6 +1,5 @@
 """Loading a project's feeds."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,15 +10,14 @@ from dayfold.engines import Access, Session, connect
 from dayfold.feeds.plan import Choice
 from dayfold.feeds.results import FeedResult, LoadError, LoadResult, LoadWaitingError
 from dayfold.feeds.together import Job, load_all, script_all
-from dayfold.model.days import DayLike, Span, span_between, span_of
+from dayfold.model.addresses import Place
+from dayfold.model.days import DayLike, Days, Span, each_day, span_between, span_of
 from dayfold.model.errors import UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.project.kind import Nodes
 from dayfold.project.loader import load_project
 
 __all__ = ["FeedResult", "LoadError", "LoadResult", "LoadWaitingError", "load"]
-
-Days = DayLike | Sequence[DayLike]
 
 
 def load(
@@ -32,9 +30,9 @@ def load(
     accept: Days = (),
     dry_run: bool = False,
     threads: int = 4,
-    project: str | os.PathLike[str] | None = None,
+    project: Place | None = None,
     target: str | None = None,
-    db: str | os.PathLike[str] | None = None,
+    db: Place | None = None,
     listener: Listener = unheard,
 ) -> LoadResult:
     """Load the new and changed days of a project's feeds, or of those named.
@@ -77,5 +75,5 @@ def _jobs(feeds: Nodes, named: Sequence[str], usual: Choice) -> list[Job]:
 
 def _spans(days: Days) -> list[Span]:
     """Text may hold several days with commas, and a range as FIRST..LAST."""
-    words = [word for day in ([days] if isinstance(days, DayLike) else days) for word in str(day).split(",")]
+    words = [word for day in each_day(days) for word in str(day).split(",")]
     return [span_between(*word.split("..", 1)) if ".." in word else span_of(word) for word in words]

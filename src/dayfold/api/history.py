@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.api.dbt import Place, connected, database, find_snapshot
+from dayfold.api.dbt import connected, database, find_snapshot
 from dayfold.engines import DEFAULT_DB, Access, Engine, Session, connect
 from dayfold.history import fold as folding
 from dayfold.history import questions
@@ -23,7 +23,8 @@ from dayfold.history.snapshot import options_of
 from dayfold.history.spec import HistorySpec
 from dayfold.history.stored import History
 from dayfold.history.verify import VerifyResult
-from dayfold.model.days import DayLike, span_between, span_of
+from dayfold.model.addresses import Place
+from dayfold.model.days import DayLike, Days, each_day, span_between, span_of
 from dayfold.model.errors import UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.model.names import TableName
@@ -66,7 +67,7 @@ def fold(
     keep_latest_by: str | None = None,
     on_drift: str | None = None,
     skip_bad: bool = False,
-    accept: DayLike | Sequence[DayLike] = (),
+    accept: Days = (),
     from_: DayLike | None = None,
     to: DayLike | None = None,
     rebuild: bool = False,
@@ -108,8 +109,7 @@ def fold(
     given = {option: value for option, value in options.items() if value is not None}
     if not (source or snapshot):
         raise UsageError("Give a SOURCE, or --snapshot NAME to fold a dbt snapshot's select as it is now.")
-    accepted = [accept] if isinstance(accept, DayLike) else accept
-    wanted = Wanted(span_between(from_, to), [span_of(day) for day in accepted])
+    wanted = Wanted(span_between(from_, to), [span_of(day) for day in each_day(accept)])
     found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target, dbt_vars, given)
     job = FoldJob(
         SourceSpec(f"query:{found.select}" if found and not source else os.fspath(source or ""), **source_options),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from dayfold.api.runs import Place, site_of
+from dayfold.api.runs import site_of
 from dayfold.engines import Engine
 from dayfold.history import churn as churning
 from dayfold.history import questions
@@ -12,6 +12,7 @@ from dayfold.history.churn import Churn, DayChurn
 from dayfold.history.foreign import as_found
 from dayfold.history.stored import KIND, History
 from dayfold.ledger import Ledger
+from dayfold.model.addresses import Place
 from dayfold.model.errors import BusyError, NotYetError, UsageError
 from dayfold.model.nodes import Node
 from dayfold.project.loader import Project, load_project

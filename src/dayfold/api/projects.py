@@ -9,6 +9,7 @@ from typing import Any
 from dayfold.engines import Session, connect
 from dayfold.feeds.design import Designed, designs_in
 from dayfold.feeds.discovery import described, feeds_under
+from dayfold.model.addresses import Place
 from dayfold.model.days import utc_now
 from dayfold.model.errors import DayfoldError, UsageError, some_of
 from dayfold.model.names import did_you_mean
@@ -23,7 +24,6 @@ from dayfold.sources.open import SourceSpec, check_options
 
 __all__ = ["SpecsResult", "import_feeds", "infer_feeds", "init", "json_schemas"]
 
-Place = str | os.PathLike[str]
 
 _ORDER = ("from", "type", "date_format", "optional", "description")
 

@@ -1,6 +1,5 @@
 """Guarded reads, from Python and from dbt."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from zlib import crc32
 from zoneinfo import ZoneInfo
 
 from dayfold.engines import DEFAULT_DB, Access, Session, connect
-from dayfold.model.days import DayLike, day_of
+from dayfold.model.addresses import Place
+from dayfold.model.days import DayLike, Days, day_of
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.steps.holdings import holdings_of, relation
@@ -18,7 +18,6 @@ from dayfold.steps.reads import Read
 
 __all__ = ["Relation", "export_dbt_package", "get_external_table"]
 
-Place = str | os.PathLike[str]
 
 _PACKAGE = Path(__file__).parents[1] / "dbt_package"
 
@@ -39,7 +38,7 @@ def get_external_table(
     operation: str = "partition_run_id",
     layout: str | None = None,
     partition_column: str | None = None,
-    partitions: DayLike | Sequence[DayLike] | None = None,
+    partitions: Days | None = None,
     days_back: int | None = None,
     max_age_days: int | None = None,
     *,

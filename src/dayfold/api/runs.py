@@ -14,7 +14,8 @@ from dayfold.alerts import Report, deliver, reporting
 from dayfold.api.alerts import report_of_run
 from dayfold.engines import Access, Session
 from dayfold.exports import emitting
-from dayfold.model.days import DayLike, Span, day_of, days_span, span_between, span_of, unbroken
+from dayfold.model.addresses import Place
+from dayfold.model.days import DayLike, Days, Span, day_of, days_span, each_day, span_between, span_of, unbroken
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.events import Listener, NodeFinished, NodeStarted, unheard
 from dayfold.model.outcomes import Attempt, Input, NodeResult, State, Stretch
@@ -51,8 +52,6 @@ __all__ = [
     "watch",
 ]
 
-Place = str | os.PathLike[str]
-Days = DayLike | Sequence[DayLike]
 Selection = str | Sequence[str]
 
 
@@ -85,7 +84,7 @@ def run(
     loaded = load_project(project, target)
     options, spans = loaded.settings.options, _spans(day, from_, to)
     own = {loaded.nodes.named(name).name: _spans(given) for name, given in (days or {}).items()}
-    wanted = partial(Wanted, force=force, rebuild=rebuild, accept=[span_of(each) for each in _listed(accept)])
+    wanted = partial(Wanted, force=force, rebuild=rebuild, accept=[span_of(each) for each in each_day(accept)])
     session = partial(Session, Access.DRY_RUN if dry_run else Access.WRITE, revision=_commit(loaded.settings.root))
     db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
     with (
@@ -218,12 +217,12 @@ def _calendar(settings: Settings, now: datetime | None) -> Calendar:
     return Calendar.at(moment, settings.timezone, settings.options.delay_days, settings.options.end)
 
 
-def _listed(given: Any) -> list[Any]:
-    return [given] if isinstance(given, DayLike) else list(given)
+def _listed(given: Selection) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def _spans(day: Days, from_: DayLike | None = None, to: DayLike | None = None) -> list[Span]:
-    named = sorted({day_of(each) for given in _listed(day) for each in str(given).split(",")})
+    named = sorted({day_of(each) for given in each_day(day) for each in str(given).split(",")})
     if named and (from_ or to):
         raise UsageError("Give --day, or --from and --to, but not both.")
     return [days_span(*run) for run in unbroken(named)] or [span_between(from_ and day_of(from_), to and day_of(to))]

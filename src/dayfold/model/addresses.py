@@ -1,8 +1,11 @@
 """What users give as the place of a database or of files."""
 
+import os
 import re
 
 from dayfold.model.errors import UsageError
+
+Place = str | os.PathLike[str]
 
 _CREDENTIALS = re.compile(r"(^|[\s?&;])(password|pwd)\s*=|[?&]\w*token=|\w\w:/[^/:]*:[^@]*@|\w:[^/\\:@]+@", re.I)
 

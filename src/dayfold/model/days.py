@@ -10,6 +10,7 @@ from itertools import groupby, pairwise
 from dayfold.model.errors import UsageError
 
 DayLike = str | int | date
+Days = DayLike | Sequence[DayLike]
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d{1,2})[-/.月](\d{1,2})日?")
@@ -27,6 +28,10 @@ class Span:
 
 
 ANY_DAY = Span(datetime(1000, 1, 1), datetime.combine(date(8999, 12, 31), time.max))  # NULL and infinity are outside
+
+
+def each_day(given: Days) -> list[DayLike]:
+    return [given] if isinstance(given, DayLike) else list(given)
 
 
 def span_of(day: DayLike) -> Span:

@@ -8,6 +8,7 @@ from threading import Lock
 from typing import Any
 
 from dayfold.api import insights, runs
+from dayfold.model.addresses import Place
 from dayfold.model.errors import DayfoldError
 from dayfold.schemas import SchemaChange
 
@@ -18,9 +19,7 @@ _NODES_AT_ONCE = 25  # whose attempts are in memory while the file is written
 
 
 class Answers:
-    def __init__(
-        self, project: runs.Place | None, target: str | None, days: Mapping[str, Any], *, served: bool
-    ) -> None:
+    def __init__(self, project: Place | None, target: str | None, days: Mapping[str, Any], *, served: bool) -> None:
         """`days` has `from_` and `to`."""
         self._project = insights.load_project(project, target)
         self._root, self._target, self._days, self._served = self._project.settings.root, target, days, served
