@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import click
 
 import dayfold
 from dayfold.cli import options
-from dayfold.cli.output import print_sql, print_table, say
+from dayfold.cli.output import print_json, print_rows, print_sql, say
 from dayfold.cli.progress import progress_bar
 from dayfold.model.days import label
 from dayfold.model.errors import counted, some_of
@@ -43,12 +42,9 @@ def load(feeds: tuple[str, ...], format_: str, **given: Any) -> None:
 
 def _print_load(result: dayfold.LoadResult, format_: str, is_dry: bool) -> None:
     if format_ == "json":
-        facts = {"feeds": [_facts(feed) for feed in result.feeds], "sql": result.sql}
-        click.echo(json.dumps(facts, ensure_ascii=False, indent=2))
+        print_json({"feeds": [_facts(feed) for feed in result.feeds], "sql": result.sql})
     elif format_ == "csv":
-        import pyarrow as pa
-
-        print_table(pa.Table.from_pylist([_figures(feed) for feed in result.feeds]), format_)
+        print_rows([_figures(feed) for feed in result.feeds])
     else:
         say("\n".join(_summary(result, is_dry)), err=is_dry)
         print_sql(result.sql)
