@@ -1,6 +1,5 @@
 """The days that a table holds, and the SQL that reads chosen ones."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -64,10 +63,7 @@ class Sharded:
 
     @cached_property
     def _moments(self) -> Mapping[date, list[datetime]]:
-        moments = defaultdict(list)
-        for moment in self._shards.entries:
-            moments[moment.date()].append(moment)
-        return dict(moments)
+        return _by_day(self._shards.entries)
 
     def days(self, within: Span) -> list[date]:
         return [day for day, moments in self._moments.items() if moments[0] in within]
@@ -125,10 +121,7 @@ class Partitioned:
     @cached_property
     def _spelled(self) -> Mapping[date, list[datetime]]:
         """Days as text or numbers can be spelled in many ways, which only a listing tells."""
-        moments = defaultdict(list)
-        for moment in self._partitions.moments():
-            moments[moment.date()].append(moment)
-        return moments
+        return _by_day(self._partitions.moments())
 
     def _between(self, first: date, last: date) -> Sql:
         """The bounds carry their offset, so that the session's own zone does not move them."""
@@ -207,3 +200,10 @@ def _versions(dumps: Sequence[Dump]) -> dict[date, str]:
     for dump in dumps:
         versions[dump.moment.date()] = versions.get(dump.moment.date(), "") + dump.fingerprint[:16]
     return versions
+
+
+def _by_day(moments: Iterable[datetime]) -> dict[date, list[datetime]]:
+    found: dict[date, list[datetime]] = {}
+    for moment in moments:
+        found.setdefault(moment.date(), []).append(moment)
+    return found

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
-from dayfold.model.days import Span, span_of
+from dayfold.model.days import Span, days_span, span_of
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.names import TableName, did_you_mean
 from dayfold.model.types import DATE, INSTANTS, NUMBERS, TIMESTAMP, Column, Kind, Schema, position
@@ -84,8 +84,7 @@ class DayColumn:
         """At least the days that a span touches. Spellings of days as text have no order to rely on."""
         if self.column.type.kind is Kind.TEXT or self.column.type.kind in NUMBERS:
             return literal(True)
-        days = Span(whole_day(span.first).first, whole_day(span.last).last)
-        return self._between(days)
+        return self._between(days_span(span.first, span.last))
 
     def _between(self, span: Span) -> Sql:
         def constant(moment: datetime) -> Sql:
@@ -102,7 +101,7 @@ class DayColumn:
 
 
 def whole_day(moment: date) -> Span:
-    return Span(datetime.combine(moment, time.min), datetime.combine(moment, time.max))
+    return days_span(moment, moment)
 
 
 def plain(value: object) -> Stored:
