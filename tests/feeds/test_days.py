@@ -153,3 +153,11 @@ def test_drift_can_stop_a_day_until_it_is_accepted(shop):
     assert "go on with --accept 2024-01-03" in shop.failure().lower()
     assert shop.rows("id") == [(1,), (2,)]
     assert shop.loaded(accept=20240103) == {"t": [3]}
+
+
+def test_a_day_with_none_of_the_tables_columns_fails_until_accepted(shop):
+    shop.feed()
+    shop.days("id,v\n1,a\n", "<html>\n<h1>Bad Gateway</h1>\n", "id,w\n3,c\n")
+    assert "20240102/a.csv: it has none of the table's columns" in shop.failure()
+    assert list(shop.types()) == ["id", "v", "w"]
+    assert shop.loaded(accept=["2024-01-02"]) == {"t": [2]}

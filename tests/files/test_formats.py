@@ -44,6 +44,7 @@ SAVINGS = [
     *(("csv", CLEAN.encode(name)) for name in ["utf-8", "cp932", "big5", "gbk", "utf-16", "utf-16-be", "utf-8-sig"]),
     ("csv", CLEAN.replace("\n", "\r\n", 1)),
     ("csv", CLEAN.replace("\n", "\r")),
+    ("csv", CLEAN + "\ufeff" + CLEAN),
     ("csv", CLEAN.replace(",", ", ").replace("1234", "1\u00a0234")),
     ("tsv", CLEAN.replace(",", "\t")),
     ("csv", "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234")),

@@ -14,7 +14,7 @@ from dayfold.feeds.table import KIND, RawTable, UnfitError
 from dayfold.feeds.writing import Counts, FromStore, FromWorkbench, Incoming, Staged, dates
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.days import label
-from dayfold.model.errors import EngineError
+from dayfold.model.errors import EngineError, some_of
 from dayfold.model.events import Progress
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.types import Kind, Schema
@@ -161,6 +161,7 @@ class _Loader:
         is_committing = False
         try:
             self._check_names(schemas.values(), dumps[0])
+            self._check_kinship(schemas, dumps)
             table = self.table.holding(self.spec, schemas, self.record.standing)
             self.table.check_floats(table, dates(days))
             entries = [*self._outdated(table, days), *(self._entry(dump, schemas[dump.moment]) for dump in dumps)]
@@ -219,6 +220,19 @@ class _Loader:
         for declared in () if reading.picks else reading.types.keys() - known:
             if hint := did_you_mean(declared, names - reading.types.keys() - reading.renames.keys()):
                 raise UnfitError(f"{dump.place}: `types` names {declared}, and there is no such column.{hint}")
+
+    def _check_kinship(self, schemas: Mapping[datetime, Schema], dumps: Sequence[Dump]) -> None:
+        """An error page, or a file that lost its header, would otherwise pass for a day of new columns."""
+        known = {name_key(column.name) for column in self.table.schema} - set(LOAD_COLUMNS)
+        for dump in dumps:
+            columns = [column.name for column in self.spec.reading.applied(schemas[dump.moment])]
+            names = set(map(name_key, columns))
+            if known and names and not known & names and not self.choice.accepts(dump.moment):
+                raise UnfitError(
+                    f"{dump.place}: it has none of the table's columns, only {some_of(columns)}. "
+                    f"Correct the file, add a `rename` or, if that is right, add --accept {label(dump.moment)}."
+                )
+            known |= names
 
     def _entry(self, dump: Dump, columns: Schema) -> Entry:
         detail = {"parts": dump.stamps, "spec": self.spec.digest}

@@ -80,7 +80,14 @@ class Delimited(Layout):
     def spread(self, bench: DuckDB, rows: str) -> Spread:
         cells = [Cell(name, f"c{index}") for index, name in enumerate(self.header)]
         filled = " ".join(f"when ltrim({cell.value}) <> '' then true" for cell in cells)
-        return Spread(f"(from {rows} where case when c0 >= '!' then true {filled} end)", cells)
+        if self.headed and self.width > 1:
+            # Files that were joined end to end repeat their header, with or without a byte order mark.
+            rest = (f"coalesce({cell.value}, '') = {quoted(cell.name)}" for cell in cells[1:])
+            first = f"c0 in ({quoted(self.header[0])}, {quoted(chr(0xFEFF) + self.header[0])})"
+            again = f"when {first} and {' and '.join(rest)} then false"
+        else:
+            again = ""
+        return Spread(f"(from {rows} where case {again} when c0 >= '!' then true {filled} end)", cells)
 
     def mended(self, path: Path, spare: Path) -> Path:
         path = wholly_utf8(path, spare)
