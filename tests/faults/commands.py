@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -58,6 +59,7 @@ class Command:
 
 
 def _run(folder, arguments, env, limits, prepare, outputs):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is meant for the command, and not for this wrapping
     for descriptor in (1, 2):
         os.dup2(os.open(Path(outputs, str(descriptor)), os.O_WRONLY | os.O_CREAT), descriptor)
     os.chdir(folder)
@@ -68,4 +70,8 @@ def _run(folder, arguments, env, limits, prepare, outputs):
     if prepare:
         prepare()
     sys.argv = ["dayfold", *arguments]
-    main()
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        main()
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
