@@ -1,7 +1,7 @@
 """Loading a feed's wanted days. Days are committed together where they can be, and alone where one of them is bad."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
