@@ -50,7 +50,7 @@ def downloads(monkeypatch):
 def lake(start, name, tmp_path):
     with Lake(start(name)) as lake:
         if name == "snowflake":
-            lake.make({"id": "integer"}, t=[])
+            lake.make({"id": "integer"}, makes_the_schema=[])
             with lake.engine() as engine:
                 engine.execute(f"CREATE STAGE {lake.schema}.drops URL = 'file://{tmp_path}/'")
             lake.db += f"&stage={lake.schema}.drops&stage_url=gcs://{tmp_path}"
