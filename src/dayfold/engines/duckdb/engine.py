@@ -269,7 +269,8 @@ class DuckDB(Transactional):
         aside = self._closing.enter_context(self._db.cursor())  # so that a failed transaction cannot keep the lock
 
         def attempt() -> bool | None:
-            with suppress(duckdb.CatalogException, duckdb.TransactionException):
+            # Even ATTACH IF NOT EXISTS fails, in the binder, when another connection does the same at that instant.
+            with suppress(duckdb.BinderException, duckdb.CatalogException, duckdb.TransactionException):
                 aside.execute(f"ATTACH IF NOT EXISTS ':memory:' AS dayfold_locks; CREATE TABLE {held} (n INT)")
                 return True
             return None
