@@ -49,7 +49,8 @@ def examples(page):
 def test_the_command_reference_is_the_commands_own_help():
     sections = [PREFACE]
     for words, command in commands():
-        text = command.get_help(click.Context(command, info_name=" ".join(words), terminal_width=116))
+        settings = {**main.context_settings, "terminal_width": 116, "max_content_width": 116}
+        text = command.get_help(click.Context(command, info_name=" ".join(words), **settings))
         sections.append(f"## {' '.join(words[1:])}\n\n```text\n{text}\n```\n")
     reference = ROOT / "docs/commands.md"
     if os.environ.get("DAYFOLD_WRITE_DOCS"):
