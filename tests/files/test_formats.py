@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from dayfold import DayfoldError
 from dayfold.model.types import widen_schemas
 from dayfold.sources import Reading
 from dayfold.sources.files import limits
@@ -87,6 +88,14 @@ def test_western_text_and_a_late_first_accent(folder):
 def test_a_few_short_words_are_enough_to_tell_the_encoding(folder, encoding, words):
     folder.days(("id,v\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words))).encode(encoding))
     assert folder.values() == words
+
+
+@pytest.mark.parametrize("word", ["Total", "合計"])
+def test_a_row_of_totals_is_no_key_unless_declared(folder, word):
+    folder.days("id,v\n1,5\n2,6\n", f"id,v\n1,5\n2,6\n{word},11\n")
+    with pytest.raises(DayfoldError, match=f"line 4: '{word}' in id looks like a row of totals"):
+        folder.fold()
+    assert folder.versions(types={"id": "text"}) == 3
 
 
 def test_a_header_that_spans_lines(folder):
