@@ -70,9 +70,9 @@ class DuckDB(Transactional):
 
     def _check_kept(self) -> None:
         """DuckDB opens a CSV, JSON or Parquet file as a database in memory, where all work would be lost."""
-        if not self._db.sql("SELECT path FROM duckdb_databases() WHERE database_name = current_database()").fetchall()[
-            0
-        ][0]:
+        query = "SELECT path FROM duckdb_databases() WHERE database_name = current_database()"
+        [(stored_at,)] = self._db.sql(query).fetchall()
+        if not stored_at:
             self._closing.close()
             raise UsageError(f"{self._path} is a data file and no database. Give --db a name such as shop.duckdb.")
 

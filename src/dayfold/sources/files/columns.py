@@ -87,8 +87,7 @@ class Typist:
     habits: Habits
     origins: Sequence[Sequence[Origin]]  # of each scan
     _spellings: dict[object, Spelling] = field(default_factory=dict)
-    _totals: dict[Origin, int] = field(default_factory=dict)
-    _misfits: dict[tuple[Origin, Spelling], int] = field(default_factory=dict)
+    _dumps_where: dict[tuple[Origin, str], int] = field(default_factory=dict)
 
     def columns(self, number: int) -> dict[str, Typed]:
         """By the `name_key` of their final names. Raises BadDumpError."""
@@ -150,10 +149,7 @@ class Typist:
         """Such a row would become a key of its own, and turn the other keys into text."""
         for origin in (origin for origin in origins if not origin.cell.type):
             is_total = matches(f"trim({origin.cell.value})", _TOTALS)
-            if origin not in self._totals:
-                query = f"select coalesce(bit_or(seen), 0) from {origin.scan.spread.rows} where {is_total}"
-                self._totals[origin] = self.bench.fetch(verbatim(query))[0][0]
-            if self._totals[origin] >> number & 1:
+            if self._has_row(number, origin, is_total):
                 why = "looks like a row of totals. Take it out or, if it is a key, declare the column text with --type."
                 raise self._blame(number, origin, is_total, why)
 
@@ -161,12 +157,16 @@ class Typist:
         if origin.cell.type:
             return
         misfit = f"{origin.cell.value} is not null and ({casts.fits(origin.cell.value, spelling)}) is not true"
-        if (origin, spelling) not in self._misfits:
-            query = f"select coalesce(bit_or(seen), 0) from {origin.scan.spread.rows} where {misfit}"
-            self._misfits[origin, spelling] = self.bench.fetch(verbatim(query))[0][0]
-        if self._misfits[origin, spelling] >> number & 1:
+        if self._has_row(number, origin, misfit):
             why = f"does not fit its declared type, {spelling.type}. Correct the file, or declare a wider type."
             raise self._blame(number, origin, misfit, why)
+
+    def _has_row(self, number: int, origin: Origin, condition: str) -> bool:
+        """One query answers for all the dumps of the scan."""
+        if (origin, condition) not in self._dumps_where:
+            query = f"select coalesce(bit_or(seen), 0) from {origin.scan.spread.rows} where {condition}"
+            self._dumps_where[origin, condition] = self.bench.fetch(verbatim(query))[0][0]
+        return bool(self._dumps_where[origin, condition] >> number & 1)
 
     def _blame(self, number: int, origin: Origin, condition: str, why: str) -> BadDumpError:
         cell, scan = origin.cell, origin.scan
