@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import dayfold
 from tests.projects import Shop
 
 FIRST, SECOND = date(2024, 1, 1), date(2024, 1, 2)
@@ -55,6 +56,13 @@ def test_feeds_load_from_a_folder_and_their_columns_grow(shop, lake):
     assert lake.rows("stock", "sku", "since", "units", "note") == Counter(
         [("7", date(2024, 3, 4), 1, None), ("8", None, 2, "it's"), ("9", None, Decimal("2.5"), None)]
     )
+
+
+def test_a_feeds_empty_day_is_a_dump_of_its_table(shop, lake):
+    shop.days("sku\n7\n", "sku\n", feed="stock")
+    shop.load("stock")
+    dayfold.fold(f"table:{lake['stock']}", "sku", day_column="_day", into=lake["h"], accept=SECOND, db=lake.db)
+    assert [dayfold.asof(lake["h"], day, db=lake.db).num_rows for day in (FIRST, SECOND)] == [1, 0]
 
 
 def test_feeds_load_from_s3_and_a_corrected_day_replaces_the_old(shop, lake, bucket, monkeypatch):

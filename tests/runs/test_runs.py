@@ -242,20 +242,6 @@ def test_a_new_column_in_a_feed_leaves_its_history_done(shop):
     assert shop.ran() == {}
 
 
-def test_a_feeds_empty_day_fails_its_history_while_it_is_the_newest(shop):
-    stock(shop, 4).ran()
-    shop.due = 5
-    shop.drop("members", 5, "id,points\n")
-    for _ in range(2):
-        result = shop.run()
-        assert (result.exit_status, states(result)["members_history"]) == (1, "failed")
-        assert "raw.members has no rows" in result.node("members_history").problems[0].reason
-    shop.due = 6
-    shop.drop("members", 6, members(6))
-    shop.ran()
-    assert shop.grid()["members_history"] == "ddddhd"
-
-
 def test_a_retracted_day_of_a_feeds_history_says_so(shop):
     stock(shop, 4).ran()
     dayfold.retract("members_history", day(4), db=shop.db)

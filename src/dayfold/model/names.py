@@ -9,8 +9,9 @@ from difflib import get_close_matches
 
 from dayfold.model.errors import UsageError
 
+DAY = "_day"  # the column that dates the rows of feeds and daily steps
 # What a feed adds to each row. They describe the load, so they are never a history's data.
-LOAD_COLUMNS = ("_day", "_file", "_loaded_at")
+LOAD_COLUMNS = (DAY, "_file", "_loaded_at")
 
 _PART = r'"(?:[^"]|"")+"|`[^`]+`|[^."`]+'
 

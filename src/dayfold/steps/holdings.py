@@ -7,18 +7,18 @@ from functools import cached_property
 from typing import Protocol
 
 from dayfold.engines import Engine
-from dayfold.engines.retry import TransientError
 from dayfold.ledger import Ledger, Summary
 from dayfold.model.days import Span, days_span, unbroken
-from dayfold.model.errors import DayfoldError, EngineError
-from dayfold.model.names import TableName, did_you_mean
+from dayfold.model.errors import DayfoldError
+from dayfold.model.names import DAY, TableName, did_you_mean
 from dayfold.model.types import DATE, Column, Kind, position
 from dayfold.sources import Dump
 from dayfold.sources.tables import Partitions, Shards
 from dayfold.sources.tables.day_column import DayColumn, whole_day
+from dayfold.sources.tables.recorded import keeps_days, recorded
 from dayfold.sources.tables.source import stamp
 from dayfold.sql import Sql, any_of, literal, name, phrase, sql, verbatim
-from dayfold.steps.reads import DAY, Layout, Operation, Read
+from dayfold.steps.reads import Layout, Operation, Read
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -38,9 +38,8 @@ def holdings_of(engine: Engine, read: Read, zone: tzinfo) -> Holdings:
     if read.layout is Layout.SHARDED or read.table.name.endswith("*"):
         return Sharded(engine, read.table)
     table, column = engine.resolve(read.table), read.partition_column or DAY
-    summary = _recorded(engine, table) if read.is_by_own_day else Summary()
-    keeps_days = summary.kind == "feed" or summary.settings.get("materialized") == "daily"
-    if keeps_days or (summary.kind and read.operation is Operation.ALL):
+    summary = (read.is_by_own_day and recorded(engine, table, _summary)) or Summary()
+    if keeps_days(summary) or (summary.kind and read.operation is Operation.ALL):
         return Recorded(engine, table, zone, summary)
     is_partitioned = read.layout or read.node or summary.kind
     return Partitioned(engine, table, column, zone) if is_partitioned else Sharded(engine, read.table)
@@ -180,19 +179,8 @@ def narrowed(holdings: Holdings, read: Read, days: Sequence[date], also: Iterabl
     return days_span(min(ends), max(ends)) if ends else None
 
 
-def _recorded(engine: Engine, table: TableName) -> Summary:
-    """What the ledger in the table's own database says of it, if we may read that."""
-    node = str(replace(table, catalog=None)).lower()
-    if table.catalog:
-        own = Ledger(engine).summaries([str(table).lower()]).popitem()[1]
-        if own.kind:
-            return own
-    try:
-        return Ledger(engine, table.catalog).summaries([node])[node]
-    except TransientError:
-        raise
-    except EngineError:
-        return Summary()
+def _summary(ledger: Ledger, node: str) -> Summary:
+    return ledger.summaries([node])[node]
 
 
 def _versions(dumps: Sequence[Dump]) -> dict[date, str]:

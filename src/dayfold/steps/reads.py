@@ -8,9 +8,8 @@ from enum import StrEnum
 
 from dayfold.model.days import ANY_DAY, DayLike, Span, day_of, days_span, unbroken
 from dayfold.model.errors import DayfoldError, NotYetError, UsageError, counted, some_of
-from dayfold.model.names import TableName, did_you_mean, name_key
+from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 
-DAY = "_day"  # the column that dates the rows of feeds and daily steps
 MOST_DAYS = 40_000
 
 

@@ -10,10 +10,9 @@ from dayfold.engines import Engine, Matching, Publication, Whole
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.events import Progress
-from dayfold.model.names import TableName, name_key
+from dayfold.model.names import DAY, TableName, name_key
 from dayfold.model.types import DATE, Column, Schema, position, schema_from_json, schema_to_json, widen_schemas
 from dayfold.sql import Sql, by_name, convert, name, sql, verbatim
-from dayfold.steps.reads import DAY
 from dayfold.steps.spec import KIND, Materialized
 from dayfold.steps.writer import Order, Step, Writer
 

@@ -8,13 +8,13 @@ from itertools import pairwise
 from dayfold.engines import Engine
 from dayfold.ledger import Change, Entry, Ledger, Status, Summary
 from dayfold.ledger.summary import Setback
+from dayfold.model.names import DAY
 from dayfold.model.outcomes import Input, State
 from dayfold.runs.calendar import Wanted
 from dayfold.runs.planner import Stock
 from dayfold.runs.scene import Scene
 from dayfold.runs.task import Survey, Task, Work
 from dayfold.sources import Dump, Reading, SourceSpec, open_source
-from dayfold.steps.reads import DAY
 
 Arrived = Mapping[date, Sequence[str]]  # the fingerprints of each day's dumps, oldest day first
 

@@ -7,12 +7,13 @@ from functools import cached_property
 
 from dayfold.engines import Content, Engine
 from dayfold.model.days import Span, label
-from dayfold.model.names import TableName, name_key
+from dayfold.model.names import DAY, TableName, name_key
 from dayfold.model.types import Column, Kind, Schema
 from dayfold.sources.base import Dump, Part, Reading
 from dayfold.sources.piles import cells, numbered
 from dayfold.sources.tables.batch import Scan
 from dayfold.sources.tables.day_column import DayColumn, Slice, plain, whole_day
+from dayfold.sources.tables.recorded import empty_days
 from dayfold.sources.tables.source import TableSource, flag_value, stamp
 from dayfold.sql import Sql, case, literal, name, sql
 
@@ -34,7 +35,7 @@ class Partitions(TableSource):
         self.name, self.address = table.name, f"table:{table}"
 
     def dumps(self, within: Span = Span()) -> list[Dump]:
-        found = self._days(within, stamped=True)
+        found = self._empty_days() | self._days(within, stamped=True)
         if mixed := [day for day in found.values() if day.has_many_instants]:
             found |= self._copies(mixed)
         self._listed |= found
@@ -87,6 +88,12 @@ class Partitions(TableSource):
         early, late = flags[: len(flags) // 2], flags[len(flags) // 2 :]
         is_early = self._day.before([self._listed[at].slice for at, _ in early], self._listed[late[0][0]].slice)
         return case([(is_early, self._seen(early))], otherwise=self._seen(late))
+
+    def _empty_days(self) -> dict[datetime, Partition]:
+        """Only the ledger tells that a feed or step has such a day. Its stamp stays when the table gains a column."""
+        is_own_day = self._schema is not None and name_key(self._day_column) == DAY
+        days = empty_days(self._engine, self._table) if is_own_day else []
+        return {self._day.moment_of(day): Partition((day,), (_part(day, Content("empty")),)) for day in days}
 
     def _days(self, within: Span, *, stamped: bool) -> dict[datetime, Partition]:
         if self._schema is None:
