@@ -17,6 +17,7 @@ from dayfold.sql.build import Sql, Value, name, table
 class Dialect:
     grammar: ClassVar[str] = ""  # SQLGlot's name for it
     takes_scripts: ClassVar[bool] = True  # several statements in one call, sharing variables and blocks
+    most_tables: ClassVar[int | None] = None  # that one query may read
     instant: ClassVar[Type] = TIMESTAMP  # what the engine's dbt adapter dates snapshots with
 
     type_names: ClassVar[Mapping[Kind, str]] = {

@@ -70,6 +70,7 @@ def _type_of(field: SchemaField) -> Type:
 
 class BigQueryDialect(Dialect):
     grammar = "bigquery"
+    most_tables = 1_000
     instant = types.TIMESTAMPTZ
     type_names = {
         **Dialect.type_names,
