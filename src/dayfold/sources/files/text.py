@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import shutil
 import zlib
 from itertools import islice
@@ -11,18 +12,39 @@ from typing import IO, Any
 from dayfold.sources.files.limits import UnreadableError, check_unpacked
 
 HEAD = 2**16
-_BLOCK = 2**20
+TAIL = 2**15
+BLOCK = 2**20
 # Left to choose among every encoding there is, detection takes short files for rare ones.
-_NARROW = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]
+_USUAL = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+# Never chosen. Without them as rivals, their text and half-width katakana would pass for Windows-1252.
+_UNUSUAL = ["cp1250", "cp1251", "cp1253", "cp1254"]
+# On names and places, the library is far less confident of these two when it is right than of the others.
+_WEIGHTS = {"cp1252": 15, "cp932": 4}
+_LEAD, _NOISE = 5, 0.003  # a reading must have so many times the confidence of any other, and so much more
+_WORD_BEYOND_ASCII = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")
 # GB18030 reads nearly any bytes, so a wrong guess of it would never be noticed.
 _AS_ON_WINDOWS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk"}
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
 def head_of(path: Path, size: int = HEAD) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
+
+
+def tail_of(path: Path, end: int | None = None) -> bytes:
+    end = path.stat().st_size if end is None else end
+    with path.open("rb") as file:
+        return file.read(end - file.seek(max(end - TAIL, 0)))
+
+
+def line_at(path: Path, place: int) -> int:
+    """The line that a byte of a file is on."""
+    with path.open(encoding="latin-1", newline="") as file:
+        line = 1
+        while place > 0 and (text := file.readline(min(place, BLOCK))):
+            line, place = line + text.endswith(("\n", "\r")), place - len(text)
+    return line
 
 
 def unpacked(path: Path, spare: Path) -> Path:
@@ -51,7 +73,7 @@ def unpacked(path: Path, spare: Path) -> Path:
 
 def _next_block(packed: IO[bytes]) -> bytes:
     try:
-        return packed.read(_BLOCK)
+        return packed.read(BLOCK)
     except (OSError, EOFError, zlib.error) as error:
         raise UnreadableError(f"it is damaged or cut short ({error}). Fetch it again.") from None
 
@@ -65,12 +87,14 @@ def looks_utf8(head: bytes) -> bool:
 
 
 def in_utf8(path: Path, spare: Path, given: str | None) -> Path:
-    """The file itself if it starts as UTF-8. Should it go on otherwise, its scan fails and it is mended then."""
+    """The file itself if it starts and ends as UTF-8. Should the rest not be, its scan fails and it is mended."""
     head = head_of(path)
     # A mark, or sound UTF-8 beyond ASCII, is surer than an option that may be meant for the series' other files.
     if head.startswith(_WIDE_MARKS) or (looks_utf8(head) and not head.isascii()):
         given = None
-    return as_utf8(path, spare, given) if given or not looks_utf8(head) else path
+    if given or not looks_utf8(head):
+        return as_utf8(path, spare, given)
+    return path if len(head) < HEAD or looks_utf8(tail_of(path).partition(b"\n")[2]) else wholly_utf8(path, spare)
 
 
 def wholly_utf8(path: Path, spare: Path) -> Path:
@@ -83,33 +107,59 @@ def as_utf8(path: Path, spare: Path, encoding: str | None = None) -> Path:
     try:
         with path.open(encoding=encoding, newline="") as old, spare.open("w", encoding="utf-8", newline="") as new:
             new.write(old.read(1).removeprefix("\ufeff"))
-            shutil.copyfileobj(old, new, _BLOCK)
+            shutil.copyfileobj(old, new, BLOCK)
     except UnicodeError:
-        raise UnreadableError(f"it is not all {encoding} text. Name its encoding with --encoding.") from None
+        raise _not_all(encoding) from None
     return spare
 
 
 def _encoding_of(path: Path) -> str:
     import chardet
 
-    sample, choices = head_of(path, _BLOCK), _WIDE
-    if b"\0" not in sample[:256] and not sample.startswith(_WIDE_MARKS):
-        # Only the lines that are not ASCII tell encodings apart, and they may come late.
-        with path.open("rb") as file:
-            telling = list(islice((line for line in file if not line.isascii()), 2_000))
-        if sum(map(looks_utf8, telling)) > len(telling) / 2:
-            return "utf-8"  # and damaged, which any other reading would hide
-        sample, choices = b"".join(telling), _NARROW
-    found = chardet.detect(sample, include_encodings=choices, compat_names=False, no_match_encoding=None)["encoding"]
-    if not found:
+    sample = _sample(path)
+    found = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_USUAL + _UNUSUAL, compat_names=False, no_match_encoding=None
+    )
+    scores = {
+        _AS_ON_WINDOWS.get(name, name): each["confidence"] * _WEIGHTS.get(name, 1)
+        for each in found
+        if (name := each["encoding"])
+    }
+    if not scores:
         raise UnreadableError("it is neither text in a usual encoding, Parquet nor xlsx. For text, give --encoding.")
-    return _AS_ON_WINDOWS.get(found, found)
+    best = max(scores, key=scores.__getitem__)
+    text = sample.decode(best, "replace")
+    rivals = [score for name, score in scores.items() if sample.decode(name, "replace") != text]
+    if best in _UNUSUAL or scores[best] <= _LEAD * max(rivals, default=0) + _NOISE:
+        raise UnreadableError(
+            "it is not UTF-8, and its text does not show which encoding it has. Name that with --encoding, "
+            "such as cp1252 for Western Windows or cp932 for Japanese."
+        )
+    return best
+
+
+def _sample(path: Path) -> bytes:
+    """The distinct words beyond ASCII, which may come late. ASCII and repeats would drown what they tell."""
+    head = head_of(path)
+    if b"\0" in head[:256] or head.startswith(_WIDE_MARKS):
+        return head
+    with path.open("rb") as file:
+        lines = (line for line in file if not line.isascii())
+        words = list(islice((word[0] for line in lines for word in _WORD_BEYOND_ASCII.finditer(line)), 4_000))
+    # Any other reading would hide the damage.
+    if sum(word.decode(errors="ignore").encode() == word for word in words) > len(words) / 2:
+        raise _not_all("utf-8")
+    return b" " + b" ".join(dict.fromkeys(words)) + b" "
+
+
+def _not_all(encoding: str) -> UnreadableError:
+    return UnreadableError(f"it is not all {encoding} text. Name its encoding with --encoding.")
 
 
 def is_utf8(path: Path) -> bool:
     try:
         with path.open(encoding="utf-8") as file:
-            while file.read(_BLOCK):
+            while file.read(BLOCK):
                 pass
     except UnicodeDecodeError:
         return False
