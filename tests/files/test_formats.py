@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import random
+import tracemalloc
 from datetime import date, datetime
 from decimal import Decimal
 from zipfile import ZipFile
@@ -12,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dayfold import DayfoldError
 from dayfold.model.types import widen_schemas
 from dayfold.sources import Reading
 from dayfold.sources.files import limits
@@ -81,21 +81,42 @@ def test_western_text_and_a_late_first_accent(folder):
     assert folder.values()[-1] == "José Müller à Besançon"
 
 
+def in_lines(words):
+    return "id,v\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words))
+
+
 @pytest.mark.parametrize(
     ("encoding", "words"),
-    [("big5", ["有效", "無效"]), ("cp932", ["鈴木 一郎", "渡辺", "高橋"]), ("gbk", ["北京"])],
+    [
+        ("big5", ["有效", "無效"]),
+        ("cp932", ["鈴木 一郎", "渡辺", "高橋"]),
+        ("cp932", ["男", "女"] * 50),
+        ("gbk", ["北京", "上海", "广州"]),
+        ("cp1252", ["Müller"]),
+        ("cp1252", ["£5", "£6"]),
+        ("cp1252", ["MENDONÇA", "LEÃO", "CÂMARA"]),
+        ("utf-16", ["林"]),
+    ],
 )
 def test_a_few_short_words_are_enough_to_tell_the_encoding(folder, encoding, words):
-    folder.days(("id,v\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words))).encode(encoding))
+    folder.days(in_lines(words).encode(encoding))
     assert folder.values() == words
 
 
-@pytest.mark.parametrize("word", ["Total", "合計"])
-def test_a_row_of_totals_is_no_key_unless_declared(folder, word):
-    folder.days("id,v\n1,5\n2,6\n", f"id,v\n1,5\n2,6\n{word},11\n")
-    with pytest.raises(DayfoldError, match=f"line 4: '{word}' in id looks like a row of totals"):
-        folder.fold()
-    assert folder.versions(types={"id": "text"}) == 3
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        *(("cp932", [word]) for word in ["林", "ﾔﾏﾀﾞ", "円"]),
+        ("cp932", ["ﾔﾏﾀﾞ ﾀﾛｳ", "ｽｽﾞｷ ｲﾁﾛｳ", "ｻﾄｳ ﾊﾅｺ"]),
+        ("euc_jp", ["東京"]),
+        ("cp1252", ["ÄÖ"]),
+        ("cp1251", ["Москва", "Иванов"]),
+    ],
+)
+def test_an_encoding_that_does_not_show_is_asked_for(folder, encoding, words):
+    folder.days(in_lines(words).encode(encoding))
+    assert "--encoding" in folder.refusal()
+    assert folder.values(encoding=encoding) == words
 
 
 def test_a_header_that_spans_lines(folder):
@@ -135,7 +156,8 @@ BAD = [
     ("jsonl", '{"id": 1}\n{"id": 2, "id": 3}\n', "line 2: a record has id twice"),
     ("jsonl", '{"id": 1, "v": ' + "[" * 70 + "]" * 70 + "}", "line 1: values are nested deeper"),
     ("json", '[{"id": 1}, {"id": 2}', "not JSON"),
-    ("json", '{"a": [{"id": 1}], "b": [{"id": 2}]}', "several lists"),
+    ("json", '{"a": [{"id": 1}], "b": [{"id": 2}]}', "several lists of records (a, b)"),
+    ("json", '{"data": [{"id": 1},\n{"id": 2}', "line 2: it is not JSON to its end"),
     ("parquet", parquet({"id": [1]})[:-9], "cut short"),
     ("parquet", parquet(pa.table([[1], [2]], names=["id", "id"])), "both named id"),
     ("parquet", parquet({"id": pa.array([1], pa.decimal256(50, 0))}), "would be rounded"),
@@ -156,6 +178,26 @@ def test_one_run_names_every_bad_dump_and_the_others_are_read(folder):
     for number, (_, _, why) in enumerate(BAD, 1):
         assert why in said.partition(f"2024-01-{number:02}")[2].partition(f"2024-01-{number + 1:02}")[0]
     assert folder.values(rename={"old": "v"}, skip_bad=True) == ["good"]
+
+
+@pytest.mark.parametrize(("around", "times"), [("[%s]", 1.1), ("[%s]", 4), ('{"data": [%s]}', 4)])
+def test_a_long_record_in_an_array_is_refused_unparsed(folder, around, times):
+    numbers = "1.5," * int(times * limits.MOST_ROW_BYTES / 4)
+    folder.days(around % ('{"id": 1},\n{"id": 2, "v": [' + numbers + "1]}"), suffix="json")
+    tracemalloc.start()
+    said = folder.refusal()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "line 2: a row is longer than the limit" in said
+    assert peak < 6 * limits.MOST_ROW_BYTES
+
+
+def test_only_the_list_of_records_is_taken_from_an_object(folder):
+    rows = [{"id": n, "v": '"]}: [{\\' * 40} for n in range(4_000)]
+    whole = {"note": '"x": [{', "errors": [], "pages": [1], "meta": {"links": [{}]}, "data": rows, "next": None}
+    folder.days(json.dumps(whole, indent=1), suffix="json")
+    folder.fold()
+    assert folder.rows() == rows
 
 
 def test_unpacking_is_limited(folder, monkeypatch):

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,9 @@ from typing import Any
 
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model import types
+from dayfold.model.errors import some_of
 from dayfold.model.types import Column, Kind, Type
+from dayfold.sources.files.brackets import check_array, wrapped_lists
 from dayfold.sources.files.forms import NESTED_SAMPLE
 from dayfold.sources.files.layouts import DIALECT, Cell, Layout, Spread, listed, quoted
 from dayfold.sources.files.limits import (
@@ -25,7 +28,7 @@ from dayfold.sources.files.limits import (
     check_nesting,
     row_too_long,
 )
-from dayfold.sources.files.text import HEAD, as_utf8, head_of, wholly_utf8
+from dayfold.sources.files.text import BLOCK, HEAD, as_utf8, head_of, line_at, wholly_utf8
 from dayfold.sql import verbatim
 
 _MOST_FIELDS = 500
@@ -92,8 +95,8 @@ class Records(Layout):
 
     def mended(self, path: Path, spare: Path) -> Path:
         path = wholly_utf8(path, spare)
-        if self.form != "array":
-            check_lines(path)  # parsed, a record takes many times its size
+        check_sizes = check_array if self.form == "array" else check_lines
+        check_sizes(path)  # parsed, a record takes many times its size
         keys: set[str] = set()
         texts = []
         for _, text, record in _records(path.read_text(encoding="utf-8-sig")):
@@ -121,7 +124,9 @@ def _keys(bench: DuckDB, rows: str) -> tuple[dict[str, dict[int, int]], int]:
     brackets = f"regexp_extract_all(regexp_replace(c0, '{_STRING}', '', 'g'), '[][{{}}]')"
     steps = f"list_transform({brackets}, lambda bracket: if(bracket in ('[', '{{'), 1, -1))"
     depth = f"list_reduce({steps}, lambda depth, step: if(depth > {MOST_NESTING}, depth, depth + step))"
-    sound = f"prefix(c0, '{{') and not if({deep}, {depth} > {MOST_NESTING}, false)"
+    # DuckDB lets a record have up to twice the size that it is told.
+    is_beyond = f"case when strlen(c0) > {MOST_ROW_BYTES} then true when {deep} then {depth} > {MOST_NESTING} end"
+    sound = f"prefix(c0, '{{') and ({is_beyond}) is not true"
     query = f"select if({sound}, json_keys(c0), null), bit_or(seen) from {rows} group by all"
     found: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     faulty = 0
@@ -238,23 +243,18 @@ def opened(path: Path, spare: Path, *, by_line: bool) -> tuple[Path, Records]:
     if by_line or re.search(r"\}[ \r]*\n\s*\{", head):
         return path, Records("unstructured")
     path = wholly_utf8(path, spare)
-    text = path.read_text(encoding="utf-8")
-    whole, end = _value_at(text, len(text) - len(text.lstrip()))
-    members = whole.items() if isinstance(whole, dict) and not text[end:].strip() else ()
-    lists = {key: rows for key, rows in members if isinstance(rows, list) and all(isinstance(r, dict) for r in rows)}
-    filled = [rows for rows in lists.values() if rows] or list(lists.values())[:1]
+    lists = wrapped_lists(path)
+    filled = [rows for rows in lists if not rows.is_empty] or lists[:1]
+    if not filled:
+        return path, Records("unstructured")
     if len(filled) > 1:
-        raise UnreadableError(f"it holds several lists of records ({', '.join(lists)}). Save the one that is wanted.")
-    for bracket in re.finditer(r'"\s*:\s*(\[)\s*[]{]', text) if filled else ():
-        try:
-            rows, end = _value_at(text, bracket.start(1))
-        except UnreadableError:  # the bracket stood inside a string
-            continue
-        if rows == filled[0]:
-            above = "\n" * text.count("\n", 0, bracket.start(1))
-            spare.write_text(above + text[bracket.start(1) : end], encoding="utf-8")
-            return spare, Records("array")
-    return path, Records("unstructured")
+        keys = some_of(rows.key for rows in lists)
+        raise UnreadableError(f"it holds several lists of records ({keys}). Save the one that is wanted.")
+    with path.open("rb") as old, spare.open("wb") as new:
+        above = new.write(b"\n" * (line_at(path, old.seek(filled[0].start)) - 1))
+        shutil.copyfileobj(old, new, BLOCK)
+        new.truncate(above + filled[0].end - filled[0].start)
+    return spare, Records("array")
 
 
 def nested_types(bench: DuckDB, rows: str, cell: Cell, bits: int) -> list[Type]:
