@@ -49,6 +49,8 @@ class Format(Options):
     """The decimal mark, where 1,234 could be either."""
     sheet: str | None = None
     """The sheet of a workbook that has several."""
+    totals: Literal["skip", "keep"] | None = None
+    """Whether a last row that looks like totals is left out, or read as data."""
 
 
 def _named(given: Any) -> Any:

@@ -22,6 +22,7 @@ class SourceSpec:
     decimal: str | None = None  # . or ,
     date_order: str | None = None  # dmy, mdy or ymd
     sheet: str | None = None
+    totals: str | None = None  # skip or keep
     header: bool | None = None  # False for text without one
     nulls: tuple[str, ...] | None = None  # spellings of NULL, besides an empty cell
     date_formats: tuple[str, ...] | None = None  # in strptime's letters
@@ -56,6 +57,8 @@ def check_options(spec: SourceSpec) -> None:
         raise UsageError(f"--decimal takes . or , and not {spec.decimal!r}.")
     if spec.date_order not in (None, *DATE_ORDERS):
         raise UsageError(f"--date-order takes one of {', '.join(DATE_ORDERS)}, and not {spec.date_order!r}.")
+    if spec.totals not in (None, "skip", "keep"):
+        raise UsageError(f"--totals takes skip or keep, and not {spec.totals!r}.")
     if spec.separator is not None and not re.fullmatch(r'[^"\r\n\0]|\\t', spec.separator):
         raise UsageError(f"--separator takes one character or \\t, and not {spec.separator!r}.")
     try:

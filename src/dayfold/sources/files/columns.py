@@ -11,14 +11,12 @@ from dayfold.model.names import name_key
 from dayfold.model.types import Column, Kind, Type, widen
 from dayfold.sources.base import Reading
 from dayfold.sources.files import casts, inference
-from dayfold.sources.files.forms import Form, form_of, matches, survey, tidied
+from dayfold.sources.files.forms import Form, form_of, survey, tidied
 from dayfold.sources.files.inference import AmbiguousError, Habits, Spelling
 from dayfold.sources.files.layouts import Cell
 from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.scans import Scan
 from dayfold.sql import verbatim
-
-_TOTALS = "(?i)((grand |sub)?totals?|sum|summe|gesamt|[合小総總总]?[計计])[:：]?"
 
 
 class BadDumpError(Exception):
@@ -136,22 +134,12 @@ class Typist:
                 unclear = f"{form_of(tidied(origin.cell.value))} in (select unnest({error.forms}))"
                 raise self._blame(number, origin, unclear, f"{error} Or declare the column text with --type.") from None
         spelling = self._spellings[question]
-        if is_key and not wanted and {form.name for form in forms} - {"leading zeros"} == {"whole", "text"}:
-            self._refuse_totals(number, origins)
         for origin in origins if wanted and wanted.kind is not Kind.TEXT else ():
             self._check(number, origin, spelling)
         type_ = wanted or reduce(widen, (origin.cell.type or spelling.type for origin in origins))
         inferred = None if wanted or all(origin.cell.type for origin in origins) else type_.kind
         nullable = any(origin.cell.nullable for origin in origins)
         return Typed(Column(origins[0].cell.name.strip(), type_, nullable, inferred), origins, spelling)
-
-    def _refuse_totals(self, number: int, origins: Sequence[Origin]) -> None:
-        """Such a row would become a key of its own, and turn the other keys into text."""
-        for origin in (origin for origin in origins if not origin.cell.type):
-            is_total = matches(f"trim({origin.cell.value})", _TOTALS)
-            if self._has_row(number, origin, is_total):
-                why = "looks like a row of totals. Take it out or, if it is a key, declare the column text with --type."
-                raise self._blame(number, origin, is_total, why)
 
     def _check(self, number: int, origin: Origin, spelling: Spelling) -> None:
         if origin.cell.type:

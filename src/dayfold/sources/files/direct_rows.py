@@ -15,7 +15,8 @@ from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.opening import labels_of
 from dayfold.sources.files.parquet import Parquet
 from dayfold.sources.files.shaping import cells_named
-from dayfold.sources.files.text import HEAD, looks_utf8
+from dayfold.sources.files.text import HEAD, TAIL, looks_utf8
+from dayfold.sources.files.totals import labelled_rows
 from dayfold.sources.open import SourceSpec
 
 # An engine cannot tell which file a row came from, so each is read into a table, and one query reads them all.
@@ -106,7 +107,10 @@ def _plain_layout(reader: DirectReader, spec: SourceSpec, part: Part) -> delimit
         layout = delimited.layout_of(path, spec.separator, headed=spec.header is not False)
     except UnreadableError:
         return None
-    return layout if layout and layout.is_plain else None
+    if not (layout and layout.is_plain):
+        return None
+    tail = head if len(head) == part.size else reader.bucket.excerpt(part.name, part.size - TAIL)
+    return layout if spec.totals == "keep" or not labelled_rows(tail, layout) else None
 
 
 def _chosen(layout: Layout, names: Sequence[str], reading: Reading) -> list[tuple[str, int]]:

@@ -16,6 +16,7 @@ from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.listing import Listing
 from dayfold.sources.files.store import THREADS
 from dayfold.sources.files.text import head_of, in_utf8, unpacked
+from dayfold.sources.files.totals import without_totals
 from dayfold.sources.open import SourceSpec
 
 PARQUET_NAME = re.compile(r"\.(parquet|pq)$", re.I)
@@ -83,6 +84,7 @@ class Opener:
                 return self._ready(part, *records.opened(path, spare.with_suffix(".rows"), by_line=by_line))
         if not (layout := delimited.layout_of(path, separator, headed=self.spec.header is not False)):
             return None
+        path = without_totals(path, layout, spare.with_suffix(".body"), self.spec.totals)
         ready = self._ready(part, path, layout)
         if layout.is_plain:
             return ready
