@@ -23,6 +23,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ.update(servers.NO_CALL_OUTS)
+    for variable in ("DB", "PROJECT", "TARGET", "WEBHOOK"):  # a developer's own would be written to
+        os.environ.pop(f"DAYFOLD_{variable}", None)
 
 
 def chosen(config):

@@ -182,3 +182,18 @@ def test_a_hundred_real_days_of_three_layouts(shop):
     shop.feed(path=f"{JHU}/{{date:%m-%d-%Y}}.csv")
     shop.load()
     assert shop.rows("count(*), count(distinct _day)") == [(130_043, 100)]
+
+
+@pytest.mark.parametrize(("option", "value"), [("rename", "price"), ("types", "text")])
+def test_a_slip_in_a_columns_name_is_named(shop, option, value):
+    shop.days("id,amount\n1,2\n")
+    shop.feed(**{option: {"amuont": value}})
+    assert f"`{option}` names amuont, and there is no such column. Did you mean amount?" in shop.failure()
+
+
+def test_a_rename_may_be_of_a_column_that_other_days_have(shop):
+    shop.feed(rename={"address1": "street", "amount_old": "amount", "remark": "note"})
+    shop.days("id,address1,amount,amount_usd\n1,a,2,3\n")
+    shop.load()
+    shop.days(None, "id,address2,amount,amount_usd\n2,b,4,5\n")
+    assert shop.loaded() == {"t": [2]}

@@ -99,3 +99,20 @@ def test_a_mistake_in_a_sheet_is_reported_at_its_row(shop, row, said):
     with pytest.raises(dayfold.DayfoldError, match=said):
         dayfold.import_feeds(shop.write("design.csv", f"feed,column,type\nt,a,int\n{row}\n"), project=shop.root)
     assert not (shop.root / "feeds").exists()
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "columns: [id, {name: plan, description: Paid for}]",
+        "columns: [{name: plan, from: $2}, {name: id, from: column1}]",
+        "rename: {column1: id, column2: plan}",
+    ],
+)
+def test_inferring_again_keeps_the_names_given_to_columns_without_a_header(shop, spec):
+    shop.days("1,a,x\n")
+    shop.write("feeds/t.yml", f"format: {{header: false}}\n{spec}")
+    (written,) = dayfold.infer_feeds(force=True, project=shop.root).files
+    assert ("Paid for" in written.text) == ("Paid for" in spec)
+    shop.load()
+    assert shop.rows("id, plan, column3") == [(1, "a", "x")]

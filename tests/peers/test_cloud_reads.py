@@ -3,8 +3,10 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.registry import _registry
 
 import dayfold
+from dayfold.engines import Entry
 from dayfold.engines.remote import CsvLayout, RemoteFiles
 from dayfold.model import types
 from dayfold.model.types import Column
@@ -119,6 +122,23 @@ def test_1500_shards_are_planned_within_the_limits(lake, monkeypatch):
     assert max(len(set(SHARD.findall(text))) for text in (*sent, *reads)) < 1000
     assert max(len(text.encode()) for text in (*sent, *plan.sql)) < 1_000_000
     assert len(sent) + len(plan.sql) < 150
+
+
+def test_a_read_of_more_shards_than_a_query_takes_is_refused(lake, name, monkeypatch):
+    lake.make({"id": "integer"}, m_20200101=[(1,)])
+    with lake.engine() as engine:
+        kind, real = type(engine), lake.table(engine, "m_20200101")
+        schema = engine.describe(real)
+    shards = [Entry(replace(real, name=f"m_{date(2020, 1, 1) + timedelta(n):%Y%m%d}")) for n in range(1001)]
+    monkeypatch.setattr(kind, "tables", lambda *_: shards)
+    monkeypatch.setattr(kind, "describe_all", lambda _, tables: dict.fromkeys(tables, schema))
+    read = partial(dayfold.get_external_table, lake["m"], layout="sharded", day="2022-09-27", db=lake.db)
+    assert len(read("partition_list", days_back=1000).days) == 1000
+    if name == "bigquery":
+        with pytest.raises(dayfold.DayfoldError, match=r"reads 1,001 shards .* takes 1,000 tables in a query"):
+            read("all_partitions")
+    else:
+        assert len(read("all_partitions").days) == 1001
 
 
 def test_a_float_key_and_nested_values_fold_day_by_day(lake, tmp_path):

@@ -73,6 +73,12 @@ def test_targets_variables_and_defaults_by_folder(shop, monkeypatch):
         ("histories/h.yml", "unique_key: id\nsource: raw.membrs", r"line 2: .*Did you mean raw\.members\?"),
         ("histories/h.yml", "source: members\nunique_key: id\nstrategy: chek", r"line 3: .*Did you mean check\?"),
         ("histories/h.yml", "source: members", "the option unique_key is missing"),
+        ("histories/h.yml", "source: members\nunique_key: id\nstrategy: timestamp", "needs `updated_at: COL`"),
+        ("feeds/t.yml", "format: {separator: ab}", "`separator` in `format` takes one character"),
+        ("feeds/t.ymal", "", r"t\.ymal: it would not be read\. End its name in \.yaml"),
+        ("feeds/crm/t.yml.txt", "", r"End its name in \.yml"),
+        ("histories/h.jsn", "", r"End its name in \.json"),
+        ("steps/s.slq", "", r"End its name in \.sql"),
         ("dayfold.yml", "defaults:\n  feeds:\n    ownr: me", r"dayfold.yml, line 3: .*Did you mean owner\?"),
         ("dayfold.yml", "defaults:\n  feed: {}", r"line 2: .*Did you mean feeds\?"),
         ("dayfold.yml", "timezone: Asia/Tokio", r"Did you mean Asia/Tokyo\?"),
@@ -87,6 +93,67 @@ def test_a_mistake_is_reported_with_its_place_and_the_nearest_name(shop, file, t
     shop.write(file, text)
     with pytest.raises(dayfold.UsageError, match=said):
         load_project(shop.root)
+
+
+def test_files_that_are_no_specs_are_passed_over(shop):
+    for name in [
+        "README",
+        "README.md",
+        "notes.txt",
+        "t.yml~",
+        "t.yml.bak",
+        "#t.yml#",
+        ".t.ymal",
+        "a.xml",
+        "a.toml",
+        "a.html",
+        "a.jsonl",
+        "a.sh",
+    ]:
+        shop.write(f"feeds/{name}")
+        shop.write(f"steps/{name}")
+    assert not load_project(shop.root).nodes
+
+
+@pytest.mark.parametrize(
+    ("options", "second", "said"),
+    [
+        ("", "id,n\n1,1\n1,2\n", "add a column to `unique_key`, settle it with `keep_latest_by: COL`, or leave it out"),
+        ("", "no,n\n1,1\n", "name its key with `rename: {OLD: NEW}`, or leave it out with `skip_bad: true` in t.yml"),
+        ("check_cols: m", None, "`check_cols` names m, which no dump has"),
+        ("updated_at: n", None, "Add `types: {n: timestamp}` to see"),
+        ("on_drift: stop_on_any", "id,n n\n1,7\n", 'add `rename: {n: "n n"}`. Otherwise go on with --accept'),
+        ("skip_bad: true", "id,n\n1,03/04/2024\n", "Give `date_order: dmy` in `format` or"),
+    ],
+)
+def test_a_historys_errors_name_the_options_of_its_file(shop, options, second, said):
+    shop.days("id,n\n1,7\n", second)
+    shop.write("histories/t.yml", f"source: data/t\nunique_key: id\n{options}")
+    assert said in shop.cli("run", "--to", "20240102").output
+    assert said in " ".join(attempt.reason for attempt in dayfold.attempts(project=shop.root))
+
+
+def test_a_file_and_a_folder_are_not_taken_for_each_other(shop, monkeypatch):
+    monkeypatch.chdir(shop.root)
+    shop.feed()
+    assert "'feeds' is a directory" in shop.cli("export", "dbt-sources", "--out", "feeds").stderr
+    assert "dayfold.yml is a file, where a folder is needed" in CliRunner().invoke(main, ["init", "dayfold.yml"]).stderr
+    assert sorted(path.name for path in shop.root.iterdir()) == ["dayfold.yml", "feeds"]
+
+
+def test_the_python_functions_use_the_projects_database_and_schema(shop, monkeypatch):
+    shop.write("dayfold.yml", "targets: {dev: {db: shop.duckdb, schema: marts}, other: {db: other.duckdb}}")
+    shop.days("id,n\n1,1\n", "id,n\n1,2\n")
+    monkeypatch.chdir(shop.root / "data")
+    assert dayfold.fold("t", "id", into="h").table == "marts.h"
+    assert [dayfold.asof("h", 20240101).num_rows, dayfold.diff("h", 20240101, 20240102).num_rows] == [1, 1]
+    assert dayfold.verify("h").ok and dayfold.drift("t").dumps
+    with pytest.raises(dayfold.DayfoldError, match=r"main\.h is no history"):
+        dayfold.asof("h", 20240101, target="other")
+    monkeypatch.chdir(shop.root.parent)
+    dayfold.retract("h", 20240102, project=shop.root)
+    assert dayfold.trace("h", 1, project=shop.root).num_rows == 1
+    assert [path.name for path in shop.root.rglob("*.duckdb")] == ["shop.duckdb"]
 
 
 def test_a_new_project_works_and_other_commands_find_its_database(tmp_path, monkeypatch):

@@ -80,3 +80,13 @@ def test_fold_tells_it_from_a_day_that_was_cleared_out_of_the_table(shop):
     with pytest.raises(dayfold.BadDumpsError) as raised:
         dayfold.fold("table:raw.members", db=shop.db)
     assert [bad.day.date() for bad in raised.value.bad] == [day(3)]
+
+
+def test_a_daily_steps_empty_day_is_a_dump_too(shop):
+    shop.step("paid", "select id from {{ ref('raw.members', days_back=1) }} where plan = 'paid'")
+    shop.write("histories/paid.yml", "source: paid\nunique_key: id")
+    shop.drop("members", 3, "id,plan\n1,free\n")
+    shop.due = 3
+    assert states(shop.run())["paid_history"] == "failed"
+    shop.ran(accept=day(3))
+    assert [dayfold.asof("paid_history", day(n), db=shop.db).num_rows for n in (2, 3)] == [1, 0]

@@ -262,3 +262,19 @@ def test_a_feeds_column_that_turns_to_text_is_respelled_in_the_same_run(shop):
     assert shop.rows("prices_history", "id", "price") == Counter([(1, "1.50"), (2, "ask")])
     assert result.exit_status == 0
     assert shop.ran() == {}
+
+
+@pytest.mark.parametrize(
+    ("numbers", "cells"),
+    [([1, 8], "d      d  "), ([1, 8, 9, 16], "d      dd      d  "), ([1, 4], "dwwdww"), ([1, 2, 3, 9], "dddwwwwwdww")],
+)
+def test_the_days_between_weekly_dumps_are_not_waited_for(shop, numbers, cells):
+    shop.due = len(cells)
+    shop.write("feeds/members.yml", "{}")
+    shop.write("histories/members.yml", "source: raw.members\nunique_key: id")
+    shop.step("size", "select count(*) as n from {{ get_external_table('raw.members') }}")
+    for number in numbers:
+        shop.drop("members", number, members(number))
+    assert shop.run().exit_status == (75 if "w" in cells else 0)
+    assert {row.rstrip() for row in shop.grid().values()} == {cells.rstrip()}
+    assert shop.run("size", day=day(shop.due)).exit_status == 75

@@ -212,3 +212,24 @@ def test_instants_fall_on_the_days_of_the_project_in_any_session(tmp_path):
         assert db.sql(f"select count(*), epoch(min(ts)) from {read}").fetchall() == [
             (23, datetime(2024, 3, 10, 5, tzinfo=UTC).timestamp())
         ]
+
+
+@pytest.mark.parametrize(
+    ("table", "layout", "said"),
+    [
+        ("evv", "sharded", "There is no table or shard of evv. Did you mean ev?"),
+        ("plan", "partitioned", "plan. Did you mean plans?"),
+        ("plans", "sharded", "plans is one table, and has no shards. Name its partition_column."),
+        ("ev", "partitioned", "only shards of that name"),
+        ("mian.ev", "sharded", "Its schema is empty or is not there."),
+    ],
+)
+def test_a_table_that_is_not_there_is_waited_for_with_a_hint(shop, table, layout, said):
+    shop.execute("create table plans (day date)")
+    shop.step("a", f"select * from {{{{ get_external_table('{table}', layout='{layout}') }}}}")
+    result = shop.run()
+    assert result.exit_status == 75 and said in result.node("a").problems[0].reason
+    assert all(said in shop.status().node("a").stretches[0].reason for _ in range(2))
+    with pytest.raises(dayfold.NotYetError) as raised:
+        dayfold.get_external_table(table, layout=layout, project=shop.root)
+    assert said in str(raised.value)

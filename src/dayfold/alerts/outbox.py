@@ -18,6 +18,7 @@ from dayfold.engines import Engine, Session, connect
 from dayfold.ledger import INTERNAL, Change, Ledger, Record, Status
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, NotYetError, UsageError, some_of
+from dayfold.model.flags import as_options
 from dayfold.model.names import TableName
 from dayfold.schemas import SchemaChange
 from dayfold.schemas.tables import CHANGES, Logged, SchemaTables
@@ -97,7 +98,8 @@ def _topics(engine: Engine, ledger: Ledger, reports: Sequence[Report]) -> Topics
     for report, node in zip(reports, nodes, strict=True):
         held = list(_bad_dumps(report, ledger.record(node))) if node and node in have_held else []
         # A run that failed for a held dump is told of once, as that dump.
-        failures = [f for f in _failures(report) if not any(str(bad.facts["reason"]) in f.text for bad in held)]
+        told = [as_options(str(bad.facts["reason"])) for bad in held]
+        failures = [f for f in _failures(report) if not any(reason in as_options(f.text) for reason in told)]
         topics[_digest(report.subject)] = failures
         if node:
             topics[node] = [*held, *_drift(report, node, logs[node])]

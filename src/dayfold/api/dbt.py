@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from dayfold.dbt import DbtProject, Snapshot, read_snapshot
-from dayfold.engines import DEFAULT_DB, Engine, Session, connect
+from dayfold.engines import Engine, Session, connect
 from dayfold.model.addresses import Place
 from dayfold.model.errors import UsageError
 
@@ -34,9 +34,10 @@ def find_snapshot(
 
 
 def database(db: Place | None, snapshot: Snapshot | None) -> AbstractContextManager[Place]:
-    if snapshot and not db:
-        return snapshot.profile.address(snapshot.table.catalog)
-    return nullcontext(db or DEFAULT_DB)
+    if db:
+        return nullcontext(db)
+    assert snapshot
+    return snapshot.profile.address(snapshot.table.catalog)
 
 
 @contextmanager

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.engines import DEFAULT_DB, Access, Session, connect
+from dayfold.api.databases import located
+from dayfold.engines import Access, Session, connect
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, each_day, span_between, span_of
 from dayfold.model.errors import UsageError
 from dayfold.model.events import Listener, unheard
+from dayfold.project.finding import enclosing
 from dayfold.schemas import DriftError, OnDrift, SchemaChange
 from dayfold.schemas import drift as drifting
 from dayfold.schemas.drift import DriftJob, DriftResult, LoggedDriftError
@@ -49,11 +51,11 @@ def drift(
     """Bring a source's schema history and change log up to date, and give the log between two days.
 
     With `fail_on` as "breaking" or "any", such a change in those days raises LoggedDriftError until it is accepted.
-    With a `project` or `target`, the source may be a node, and the result names the nodes that a change reaches.
+    In a project, the source may be a node, and the result names the nodes that a change reaches.
     """
     if fail_on and fail_on not in _POLICIES:
         raise UsageError(f"--fail-on takes breaking or any, not {fail_on!r}.")
-    loaded = _loaded(project, target)
+    loaded = _loaded(project or (None if db else enclosing()), target)
     node = loaded and _node_named(loaded, os.fspath(source))
     if node and (rename or any(source_options.values())):
         raise UsageError(f"{node.name} takes the options for reading its source from {node.path.name}.")
@@ -70,7 +72,7 @@ def drift(
         address = job.source.address
         is_path = not node and job.source.kind == "files" and "://" not in address
         job = replace(job, reach=reach(loaded.nodes, str(Path(address).resolve()) if is_path else address))
-    db = db or (loaded.settings.db if loaded else DEFAULT_DB)
+    db, _ = located(db, project, target)
     hook = Webhook.at(webhook, webhook_format) or (loaded.settings.webhook if loaded else None)
     report = Report(f"drift {source}", node.name if node else "drift")
     session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)

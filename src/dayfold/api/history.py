@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
+from dayfold.api.databases import located
 from dayfold.api.dbt import connected, database, find_snapshot
-from dayfold.engines import DEFAULT_DB, Access, Engine, Session, connect
+from dayfold.engines import Access, Engine, Session, connect
 from dayfold.history import fold as folding
 from dayfold.history import questions
 from dayfold.history import retract as retracting
@@ -54,6 +55,8 @@ def fold(
     key: Columns | None = None,
     *,
     db: Place | None = None,
+    project: Place | None = None,
+    target: str | None = None,
     into: str | None = None,
     strategy: str | None = None,
     check_cols: Columns | None = None,
@@ -89,6 +92,7 @@ def fold(
     An option left as None keeps the value remembered with the table. Columns are a list, or text with commas.
     `source_options` say how to read the source, such as `day_column` or `encoding`.
 
+    Without `db`, the database is the project's, as on the command line.
     With `snapshot`, dbt gives the table, the options and, unless there is a `db`, the database. Without a `source`,
     the snapshot's select is then folded as it is now.
     """
@@ -110,7 +114,9 @@ def fold(
     if not (source or snapshot):
         raise UsageError("Give a SOURCE, or --snapshot NAME to fold a dbt snapshot's select as it is now.")
     wanted = Wanted(span_between(from_, to), [span_of(day) for day in each_day(accept)])
-    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target, dbt_vars, given)
+    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target or (snapshot and target), dbt_vars, given)
+    if not found:
+        db, into = located(db, project, target, into or "")
     job = FoldJob(
         SourceSpec(f"query:{found.select}" if found and not source else os.fspath(source or ""), **source_options),
         given,
@@ -136,31 +142,51 @@ def fold(
 
 
 def retract(
-    table: str, day: DayLike, *, db: Place = DEFAULT_DB, dry_run: bool = False, listener: Listener = unheard
+    table: str,
+    day: DayLike,
+    *,
+    db: Place | None = None,
+    project: Place | None = None,
+    target: str | None = None,
+    dry_run: bool = False,
+    listener: Listener = unheard,
 ) -> FoldResult:
     """Take a day's dumps out of a history, keeping a backup. They stay out until they change or are accepted."""
+    db, table = located(db, project, target, table)
     name, span = TableName.parse(table), span_of(day)
     with connect(db, _writing(dry_run, listener)) as engine:
         return retracting.retract(engine, name, span)
 
 
-def asof(table: str, day: DayLike, *, db: Place = DEFAULT_DB) -> pa.Table:
+def asof(
+    table: str, day: DayLike, *, db: Place | None = None, project: Place | None = None, target: str | None = None
+) -> pa.Table:
     """The source table as it was after a day's last dump, or at a moment."""
     moment = span_of(day).last
-    with _reading(table, db) as (engine, history):
+    with _reading(*located(db, project, target, table)) as (engine, history):
         return questions.asof(engine, history, moment)
 
 
-def diff(table: str, first: DayLike, second: DayLike, *, db: Place = DEFAULT_DB) -> pa.Table:
+def diff(
+    table: str,
+    first: DayLike,
+    second: DayLike,
+    *,
+    db: Place | None = None,
+    project: Place | None = None,
+    target: str | None = None,
+) -> pa.Table:
     """The rows added, removed and changed from one day to another, with the columns that changed."""
     moments = span_of(first).last, span_of(second).last
-    with _reading(table, db) as (engine, history):
+    with _reading(*located(db, project, target, table)) as (engine, history):
         return questions.diff(engine, history, *moments)
 
 
-def trace(table: str, *key: object, db: Place = DEFAULT_DB) -> pa.Table:
+def trace(
+    table: str, *key: object, db: Place | None = None, project: Place | None = None, target: str | None = None
+) -> pa.Table:
     """One key's versions, oldest first. Give a value for each part of the key."""
-    with _reading(table, db) as (engine, history):
+    with _reading(*located(db, project, target, table)) as (engine, history):
         return questions.trace(engine, history, key)
 
 
@@ -169,6 +195,8 @@ def verify(
     key: Columns | None = None,
     *,
     db: Place | None = None,
+    project: Place | None = None,
+    target: str | None = None,
     valid_to_current: str | None = None,
     meta_names: Mapping[str, str] | None = None,
     dbt_project: Place | None = None,
@@ -186,7 +214,9 @@ def verify(
     given: dict[str, Any] = {option: value for option, value in options.items() if value}
     if not (table or snapshot):
         raise UsageError("Give a TABLE, or --snapshot NAME.")
-    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target, dbt_vars, given)
+    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target or (snapshot and target), dbt_vars, given)
+    if not found:
+        db, table = located(db, project, target, table or "")
     with database(db, found) as place, connected(place, found, Session(Access.READ, listener)) as engine:
         name = found.table if found and not table else TableName.parse(table or "")
         given = options_of(engine, found, for_dumps=False) if found else given
@@ -216,7 +246,7 @@ def _writing(dry_run: bool, listener: Listener) -> Session:
 
 
 @contextmanager
-def _reading(table: str, db: Place) -> Iterator[tuple[Engine, History]]:
+def _reading(db: Place, table: str) -> Iterator[tuple[Engine, History]]:
     name = TableName.parse(table)
     with connect(db, Session(Access.READ)) as engine:
         yield engine, as_found(engine, History.open(engine, name))

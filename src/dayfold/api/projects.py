@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dayfold.engines import Session, connect
 from dayfold.feeds.design import Designed, designs_in
 from dayfold.feeds.discovery import described, feeds_under
+from dayfold.feeds.spec import FeedSpec
 from dayfold.model.addresses import Place
 from dayfold.model.days import utc_now
 from dayfold.model.errors import DayfoldError, UsageError, some_of
-from dayfold.model.names import did_you_mean
+from dayfold.model.flags import as_options
+from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.project import document
 from dayfold.project.authoring import SpecFile, SpecsResult, differences, with_options
@@ -71,7 +73,7 @@ def infer_feeds(
                 is_usual = found.paths[name] == _tried(loaded, path, {})[1].path.replace("{name}", name)
                 _infer(loaded, path, {} if is_usual else {"path": found.paths[name]}, result)
         except DayfoldError as error:
-            result.failed.append(f"{name}: {error}")
+            result.failed.append(as_options(f"{name}: {error}"))
     if not dry_run:
         result.write()
     return result
@@ -116,12 +118,21 @@ def _infer(project: Project, path: Path, options: dict[str, Any], result: SpecsR
     if not seen.has_header and node.spec.source.header is None:
         options["format"] = {**present.format.model_dump(exclude_unset=True, mode="json"), "header": False}
         result.notes.append(f"The files of {path.stem} seem to have no header. Give its columns their names.")
-    columns = [
-        column if seen.has_header else {"name": column["name"], "from": f"${place}", **column}
-        for place, column in enumerate(seen.columns, 1)
-    ]
-    result.notes.extend(seen.notes)
+    columns = seen.columns if seen.has_header else list(_by_place(seen.columns, node.spec, present))
+    result.notes.extend(map(as_options, seen.notes))
     result.files.append(SpecFile(path.stem, path, with_options(path, {**options, "columns": columns}), ()))
+
+
+def _by_place(
+    seen: Sequence[Mapping[str, object]], spec: FeedSpec, present: FeedOptions
+) -> Iterator[dict[str, object]]:
+    """Files without a header cannot tell their columns' names, so those that the spec gives stay."""
+    given = {name_key(pick.source): column for pick, column in zip(spec.columns, present.columns, strict=True)}
+    for place, column in enumerate(seen, 1):
+        name = spec.reading.renamed(str(column["name"]))
+        own = given.get(f"${place}") or given.get(name_key(name))
+        kept = own.model_dump(include={"name", "description"}, exclude_none=True) if own else {"name": name}
+        yield {"name": name, "from": f"${place}", **column, **kept}
 
 
 def _tried(
@@ -161,6 +172,8 @@ def _new_path(project: Project, feed: str) -> Path:
 
 
 def _written(root: Path, files: Mapping[str, str]) -> list[Path]:
+    if file := next((path for place in files for path in (root / place).parents if path.is_file()), None):
+        raise DayfoldError(f"{file} is a file, where a folder is needed. Nothing was written. Name a new folder.")
     for place, text in files.items():
         (root / place).parent.mkdir(parents=True, exist_ok=True)
         (root / place).write_text(text, encoding="utf-8")

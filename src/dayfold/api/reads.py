@@ -8,7 +8,8 @@ from pathlib import Path
 from zlib import crc32
 from zoneinfo import ZoneInfo
 
-from dayfold.engines import DEFAULT_DB, Access, Session, connect
+from dayfold.api.databases import located
+from dayfold.engines import Access, Session, connect
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, day_of
 from dayfold.model.errors import DayfoldError, UsageError
@@ -44,7 +45,9 @@ def get_external_table(
     *,
     day: DayLike | None = None,
     timezone: str | tzinfo = UTC,
-    db: Place = DEFAULT_DB,
+    db: Place | None = None,
+    project: Place | None = None,
+    target: str | None = None,
     listener: Listener = unheard,
 ) -> Relation:
     """Chosen days of a sharded or partitioned table, or NotYetError naming those that are not there.
@@ -57,11 +60,11 @@ def get_external_table(
     except (KeyError, ValueError, OSError):
         raise UsageError(f"There is no time zone {timezone}. Write one such as Asia/Tokyo.") from None
     run_day = day_of(day) if day else datetime.now(zone).date()
-    with connect(db, Session(Access.READ, listener)) as engine:
+    with connect(located(db, project, target)[0], Session(Access.READ, listener)) as engine:
         holdings = holdings_of(engine, read, zone)
         there = holdings.days(read.reach(run_day, run_day))
         if not (chosen := read.choose(run_day, there)):
-            raise read.refusal([run_day], there)
+            raise read.refusal([run_day], there, holdings.absence())
         # Several may stand in one query, so each has a name of its own.
         return Relation(relation(engine, holdings, read, chosen, crc32(repr((read, run_day)).encode())), list(chosen))
 

@@ -22,7 +22,7 @@ class _Commands(click.Group):
             say("The memory ran out. Run this again with more of it, or with fewer days.")
             ctx.exit(1)
         except (DayfoldError, OSError) as error:
-            say(str(error))
+            say(f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error))
             if getattr(error, "errno", None) == errno.ENOSPC:
                 say("Make room, also in the temporary folder (TMPDIR), then run this again.")
             ctx.exit(getattr(error, "exit_status", 1))

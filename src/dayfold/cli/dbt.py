@@ -18,18 +18,12 @@ _snapshot = options.together(
 
 
 def db_or_snapshot(command: Callable[..., Any]) -> Callable[..., Any]:
-    """With a snapshot, only --db itself stands before dbt's profile, and --target is dbt's."""
-    with_db = options.db(command)
+    """With a snapshot, --target is dbt's, which DAYFOLD_TARGET is not."""
 
-    @_snapshot
-    @wraps(with_db)
+    @options.together(_snapshot, options.db)
+    @wraps(command)
     def chosen(**given: Any) -> Any:
-        if not given["snapshot"]:
-            return with_db(**given)
-        del given["project"]
-        target = given.pop("target")
-        if click.get_current_context().get_parameter_source("target") is click.core.ParameterSource.COMMANDLINE:
-            given["dbt_target"] = given["dbt_target"] or target
-        return command(**given)
+        is_typed = click.get_current_context().get_parameter_source("target") is click.core.ParameterSource.COMMANDLINE
+        return command(**given | ({"target": None} if given["snapshot"] and not is_typed else {}))
 
     return chosen

@@ -13,7 +13,6 @@ from dayfold.cli.output import print_table, say
 from dayfold.cli.progress import progress_bar
 from dayfold.model.days import label
 from dayfold.model.errors import counted, some_of
-from dayfold.project.finding import enclosing
 
 
 @click.command()
@@ -34,8 +33,6 @@ def drift(format_: str, **given: Any) -> None:
     SOURCE is what fold takes, table:SCHEMA.* for every table of a schema, or a node of the project. All dumps are
     compared; --from and --to limit what is printed.
     """
-    typed = click.get_current_context().params
-    given |= {"project": typed["project"] or (None if typed["db"] else enclosing()), "target": typed["target"]}
     try:
         with progress_bar() as listener:
             result = dayfold.drift(**given, listener=listener)

@@ -13,10 +13,18 @@ from dayfold.cli.output import say
 
 _PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z_][\w ./:-]*", re.IGNORECASE | re.ASCII)
 
+
+class _OutFile(click.File):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> IO[Any]:
+        """A lazy file would find a folder in its place only after all the work."""
+        click.Path(dir_okay=False, readable=False, allow_dash=True).convert(value, param, ctx)
+        return super().convert(value, param, ctx)
+
+
 _place = options.together(
     click.option(
         "--out",
-        type=click.File("w", "utf-8", lazy=True, atomic=True),
+        type=_OutFile("w", "utf-8", lazy=True, atomic=True),
         default="-",
         help="The file to write (default: standard output).",
     ),

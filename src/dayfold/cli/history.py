@@ -105,12 +105,12 @@ def diff(format_: str, **given: Any) -> None:
 @click.argument("table")
 @click.argument("key", nargs=-1, required=True)
 @options.together(options.db, options.output_format)
-def trace(table: str, key: tuple[str, ...], db: str, format_: str) -> None:
+def trace(table: str, key: tuple[str, ...], format_: str, **given: Any) -> None:
     """Print one key's versions.
 
     Give a value for each part of the key, and '' for a part that is NULL.
     """
-    print_table(dayfold.trace(table, *key, db=db), format_)
+    print_table(dayfold.trace(table, *key, **given), format_)
 
 
 @click.command()

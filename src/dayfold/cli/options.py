@@ -1,13 +1,9 @@
 """Options that several commands share."""
 
-import os
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import click
-
-from dayfold.project.finding import enclosing
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -34,33 +30,15 @@ project = together(
         "--target", envvar="DAYFOLD_TARGET", metavar="NAME", help="A target in dayfold.yml (default: the first)."
     ),
 )
-
-
-def db(command: Callable[..., Any]) -> Callable[..., Any]:
-    """--db, --project and --target, of which the command gets `db` alone."""
-
-    @project
-    @click.option(
+db = together(
+    project,
+    click.option(
         "--db",
         metavar="FILE|URL",
         help="A DuckDB file, or a postgresql://, spark://, sc://, bigquery:// or snowflake:// URL (default: "
         "DAYFOLD_DB, the project's target, or dayfold.duckdb).",
-    )
-    @wraps(command)
-    def with_db(db: str | None, project: str | None, target: str | None, **given: Any) -> Any:
-        if not (db or project or target):
-            db = os.environ.get("DAYFOLD_DB") or (None if enclosing() else "dayfold.duckdb")
-        if not db:
-            from dayfold.project.settings import Settings
-
-            settings = Settings.read(project, target)
-            db = settings.db
-            given |= {name: str(settings.placed(given[name])) for name in ("table", "into") if given.get(name)}
-        return command(db=db, **given)
-
-    return with_db
-
-
+    ),
+)
 webhook = together(
     click.option(
         "--webhook",

@@ -1,6 +1,5 @@
 """Loading a feed's wanted days. Days are committed together where they can be, and alone where one of them is bad."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.days import label
 from dayfold.model.errors import EngineError, some_of
 from dayfold.model.events import Progress
+from dayfold.model.flags import as_options
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.types import Kind, Schema
 from dayfold.schemas import DriftError, Watch
@@ -25,14 +25,6 @@ from dayfold.sources.files.direct_rows import MOST_FILES
 from dayfold.sources.files.rows import Rows
 
 CHUNK_BYTES = 2**29  # of the files that are open at once
-
-# The reader's messages name the command line's options.
-_OPTIONS = {
-    r"--(encoding|separator|decimal|sheet)\b": r"the format's `\1`",
-    "--date-order": "the format's `date_order`",
-    "--type": "`types`",
-    r"--rename '?([^=]+)=([^' .]+)'?": r"`rename: {\1: \2}`",
-}
 
 
 def load(engine: Engine, spec: FeedSpec, choice: Choice) -> FeedResult:
@@ -217,9 +209,14 @@ class _Loader:
             raise UnfitError(f"{dump.place}: {taken} is a column that dayfold adds. Give the files' own a `rename`.")
         # A column may come later, but a name that is nearly another's is more likely a slip.
         known = names | {name_key(column.name) for column in self.table.schema}
-        for declared in () if reading.picks else reading.types.keys() - known:
-            if hint := did_you_mean(declared, names - reading.types.keys() - reading.renames.keys()):
-                raise UnfitError(f"{dump.place}: `types` names {declared}, and there is no such column.{hint}")
+        absent = [("types", column, names - reading.types.keys()) for column in reading.types.keys() - known]
+        unused = {old for old, new in reading.renames.items() if name_key(new) not in names}
+        if unused:
+            unused -= {name_key(c.name) for had in {e.columns for e in self.record.standing.values()} for c in had}
+        absent += [("rename", column, names - set(map(name_key, reading.renames.values()))) for column in unused]
+        for option, column, others in () if reading.picks else absent:
+            if hint := did_you_mean(column, others - reading.renames.keys()):
+                raise UnfitError(f"{dump.place}: `{option}` names {column}, and there is no such column.{hint}")
 
     def _check_kinship(self, schemas: Mapping[datetime, Schema], dumps: Sequence[Dump]) -> None:
         """An error page, or a file that lost its header, would otherwise pass for a day of new columns."""
@@ -251,9 +248,7 @@ class _Loader:
                     yield replace(entry, fingerprint="")
 
     def _fail(self, dump: Dump, reason: str, status: Status) -> None:
-        for option, spelled in _OPTIONS.items():
-            reason = re.sub(option, spelled, reason)
-        self.result.failed[dump.moment] = reason
+        self.result.failed[dump.moment] = reason = as_options(reason)
         entry = Entry(dump.moment, status, fingerprint(self.spec, dump), size=dump.size, reason=reason)
         last = self.record.latest.get(dump.moment)
         if not last or (last.status, last.fingerprint, last.reason) != (status, entry.fingerprint, reason):

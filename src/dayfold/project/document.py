@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from dayfold.model.errors import UsageError
+from dayfold.model.flags import as_options
 
 MOST_BYTES = 4 * 2**20
 MOST_VALUES = 200_000  # with every alias written out
@@ -61,7 +62,7 @@ class Document:
         except SpecError:
             raise
         except UsageError as error:
-            raise self.error(key, str(error)) from None
+            raise self.error(key, as_options(str(error))) from None
 
     def part(self, *key: str) -> "Document":
         data = self.data

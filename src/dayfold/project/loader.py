@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from pathlib import Path
 
 from dayfold.model.names import TableName, did_you_mean, name_key
@@ -84,8 +86,22 @@ def _files(folder: Path, kind: Kind) -> Iterator[Path]:
             continue
         if path.suffix.lower() in kind.suffixes:
             yield path
+        elif path.is_file() and (meant := _suffix_meant(path, kind)):
+            why = f"it would not be read. End its name in {meant}, or start it with a dot to leave it out."
+            raise SpecError(path, None, why)
         elif not path.is_symlink():
             yield from _files(path, kind)
+
+
+def _suffix_meant(path: Path, kind: Kind) -> str | None:
+    """For .ymal, or the .yml.txt that an editor makes of a name, but not for backups, notes or data."""
+    given = path.suffix.lower()
+    if given == ".txt":
+        return next((suffix for suffix in kind.suffixes if path.stem.lower().endswith(suffix)), None)
+    if not given[1:].isalpha() or given == ".jsonl":
+        return None
+    jumbled = (suffix for suffix in kind.suffixes if sorted(suffix) == sorted(given))
+    return next(chain(jumbled, get_close_matches(given, kind.suffixes, cutoff=0.8)), None)
 
 
 def _draft(kind: Kind, document: Document, settings: Settings) -> _Draft:

@@ -22,7 +22,7 @@ def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
             task.node.name,
             entry.day,
             entry.status.value,
-            entry.reason,
+            task.worded(entry.reason),
             entry.rows,
             entry.size,
             entry.seconds or 0,

@@ -1,9 +1,10 @@
 """Which days a run wants."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from functools import cache
+from itertools import pairwise
 
 from dayfold.model.days import Span
 from dayfold.model.errors import UsageError
@@ -43,6 +44,10 @@ class Wanted:
     def has_end(self) -> bool:
         return all(span.last < datetime.max for span in self.spans)
 
+    def awaits(self, days: Sequence[date], known: Sequence[date], there: Container[date]) -> bool:
+        """Nobody waits for the days between weekly or monthly dumps, unless those are all that was asked for."""
+        return is_daily(known) or not (self.is_default or any(day in there for day in days))
+
     def days(self, first: date, last: date) -> list[date]:
         """Oldest first. `first` and `last` stand in for the ends that were left open."""
         numbers: set[int] = set()
@@ -56,3 +61,9 @@ class Wanted:
                 start = end = start if span.first > datetime.min else end
             numbers.update(range(start.toordinal(), end.toordinal() + 1))
         return list(map(_day, sorted(numbers)))
+
+
+def is_daily(days: Sequence[date]) -> bool:
+    """By the usual step of late, which one extra delivery does not change. A single step tells only from a week on."""
+    steps = sorted((later - earlier).days for earlier, later in pairwise(days[-8:]))
+    return not steps or steps[(len(steps) - 1) // 2] < (3 if steps[1:] else 7)

@@ -56,8 +56,8 @@ class StateCopy:
             if self._database and stored["version"] == FORMAT_VERSION:
                 summaries = {node: Summary.from_json(facts) for node, facts in stored["summaries"].items()}
                 seen = {
-                    key: Stock(dict(zip(map(date.fromordinal, days), versions, strict=True)), is_recorded=recorded)
-                    for key, (days, versions, recorded) in stored["seen"].items()
+                    key: Stock(dict(zip(map(date.fromordinal, days), versions, strict=True)), **facts)
+                    for key, (days, versions, facts) in stored["seen"].items()
                 }
                 return Knowledge(stored["keys"], summaries, set(stored["absent"]), seen), stored[
                     "stamp"
@@ -68,7 +68,11 @@ class StateCopy:
         if not self._database:
             return
         seen = {
-            key: ([day.toordinal() for day in stock.days], list(stock.versions.values()), stock.is_recorded)
+            key: (
+                [day.toordinal() for day in stock.days],
+                list(stock.versions.values()),
+                {"is_recorded": stock.is_recorded, "absence": stock.absence},
+            )
             for key, stock in knowledge.seen.items()
         }
         summaries = {node: summary.to_json() for node, summary in knowledge.summaries.items()}

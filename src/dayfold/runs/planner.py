@@ -12,6 +12,7 @@ from datetime import date, timedelta
 from functools import cached_property
 
 from dayfold.ledger import Summary
+from dayfold.model.errors import DayfoldError
 from dayfold.model.outcomes import State
 from dayfold.steps.reads import Operation, Read
 
@@ -28,6 +29,7 @@ class Stock:
     failed: Collection[date] = frozenset()  # or blocked
     is_recorded: bool = False  # in a ledger, so that a day which is there is also complete
     gaps_until: date = date.min  # a day that it lacks up to here is not waited for by a plain ref
+    absence: str = ""  # a sentence if there is no such table
 
     @cached_property
     def days(self) -> list[date]:
@@ -56,6 +58,9 @@ class Need:
         if read.is_open_ended or read.partitions or not known or min(known) == date.min:
             return None
         return min(known) + timedelta(read.days_back - 1)
+
+    def refusal(self, days: Sequence[date]) -> DayfoldError:
+        return self.read.refusal(days, self.stock.days, self.stock.absence)
 
     def is_blocked(self, day: date) -> bool:
         read, failed = self.read, self.stock.failed

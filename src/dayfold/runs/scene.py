@@ -65,6 +65,8 @@ class Scene:
         def observe(engine: Engine) -> Stock:
             holdings = holdings_of(engine, read, self.calendar.zone)
             within = narrowed(holdings, read, days, also) if days else ANY_DAY
-            return Stock(holdings.versions(within) if within else {}, is_recorded=isinstance(holdings, Recorded))
+            versions = holdings.versions(within) if within else {}
+            absence = "" if versions else holdings.absence()
+            return Stock(versions, is_recorded=isinstance(holdings, Recorded), absence=absence)
 
         return self.observed(key, observe)

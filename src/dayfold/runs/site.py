@@ -27,4 +27,5 @@ def surveyed(task: Task, scene: Scene, wanted: Wanted) -> Survey:
     except (DayfoldError, OSError) as error:
         due = scene.calendar.due
         days = wanted.days(due, due)[0 if task.is_per_day else -1 :]
-        return Survey(dict.fromkeys(days, State.FAILED), reasons=dict.fromkeys(days, task.masked(str(error))))
+        reason = task.worded(task.masked(str(error)))
+        return Survey(dict.fromkeys(days, State.FAILED), reasons=dict.fromkeys(days, reason))

@@ -161,7 +161,8 @@ def _as_recorded(task: Task, scene: Scene) -> Survey:
     summary = task.summary(scene)
     states = dict.fromkeys(summary.fingerprints, State.DONE)
     states |= {d: State.FAILED if it.status == Status.FAILED else State.HELD for d, it in summary.setbacks.items()}
-    return Survey(dict(sorted(states.items())), reasons={day: it.reason for day, it in summary.setbacks.items()})
+    reasons = {day: task.worded(it.reason) for day, it in summary.setbacks.items()}
+    return Survey(dict(sorted(states.items())), reasons=reasons)
 
 
 def _shown(task: Task, scene: Scene, survey: Survey, running: Sequence[tuple[date, date]]) -> Survey:

@@ -79,7 +79,11 @@ class Task(ABC):
         return []
 
     def blame(self, error: BaseException, days: Sequence[date]) -> Mapping[date, str]:
-        return {days[-1]: self.masked(str(error))}
+        return {days[-1]: self.worded(self.masked(str(error)))}
+
+    def worded(self, message: str) -> str:
+        """For someone who gives its options in a file."""
+        return message
 
     def masked(self, text: str) -> str:
         return text

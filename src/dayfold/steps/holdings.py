@@ -1,5 +1,6 @@
 """The days that a table holds, and the SQL that reads chosen ones."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -10,7 +11,7 @@ from dayfold.engines import Engine
 from dayfold.ledger import Ledger, Summary
 from dayfold.model.days import Span, days_span, unbroken
 from dayfold.model.errors import DayfoldError
-from dayfold.model.names import DAY, TableName, did_you_mean
+from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, Column, Kind, position
 from dayfold.sources import Dump
 from dayfold.sources.tables import Partitions, Shards
@@ -32,6 +33,9 @@ class Holdings(Protocol):
 
     def rows(self, days: Sequence[date]) -> Sql | TableName:
         """Days that are there."""
+
+    def absence(self) -> str:
+        """A sentence if there is no such table at all."""
 
 
 def holdings_of(engine: Engine, read: Read, zone: tzinfo) -> Holdings:
@@ -57,8 +61,8 @@ def relation(engine: Engine, holdings: Holdings, read: Read, days: Sequence[date
 
 class Sharded:
     def __init__(self, engine: Engine, table: TableName) -> None:
-        self._table = table
-        self._shards = Shards(engine, replace(table, name=table.name.rstrip("*") + "*"))
+        self._engine, self._table = engine, replace(table, name=table.name.rstrip("*"))
+        self._shards = Shards(engine, replace(table, name=self._table.name + "*"))
 
     @cached_property
     def _moments(self) -> Mapping[date, list[datetime]]:
@@ -74,7 +78,19 @@ class Sharded:
         if gone := [day for day in days if day not in self._moments]:
             raise DayfoldError(f"The shard of {self._table} for {gone[0]} was dropped during the run. Run this again.")
         moments = [moment for day in days for moment in self._moments[day]]
+        if (most := self._engine.dialect.most_tables) and len(moments) > most:
+            raise DayfoldError(
+                f"This reads {len(moments):,} shards of {self._table}, and the database takes {most:,} tables in a "
+                "query. Read fewer days, or gather the shards in a daily step and read that."
+            )
         return self._shards.rows(moments) if len(moments) > 1 else self._shards.entries[moments[0]].table
+
+    def absence(self) -> str:
+        if self._shards.entries:
+            return ""
+        if self._engine.describe(self._engine.resolve(self._table)) is not None:
+            return f"{self._table} is one table, and has no shards. Name its partition_column."
+        return _no_such(self._engine, self._table, "table or shard of")
 
 
 class Partitioned:
@@ -116,6 +132,9 @@ class Partitioned:
         else:
             return self._partitions.rows([moment for each in days for moment in self._spelled.get(each, ())])
         return sql("select * from :table where :wanted", table=self.table, wanted=wanted)
+
+    def absence(self) -> str:
+        return _no_such(self._engine, self.table, "table") if self._schema is None else ""
 
     @cached_property
     def _spelled(self) -> Mapping[date, list[datetime]]:
@@ -167,6 +186,10 @@ class Recorded(Partitioned):
         standing = self._summary.versions.items() if self._schema is not None else ()
         return {day: version for day, version in standing if first <= day <= last}
 
+    def absence(self) -> str:
+        """The ledger knows the name, so it is no slip."""
+        return ""
+
 
 def narrowed(holdings: Holdings, read: Read, days: Sequence[date], also: Iterable[date] = ()) -> Span | None:
     """The least span that has every day which runs on `days` choose, or that tells why they cannot."""
@@ -177,6 +200,16 @@ def narrowed(holdings: Holdings, read: Read, days: Sequence[date], also: Iterabl
     ageless = replace(read, max_age_days=None)
     ends = [*(ageless.choose(days[0], there) or there[:1]), *ageless.choose(days[-1], there), *also]
     return days_span(min(ends), max(ends)) if ends else None
+
+
+def _no_such(engine: Engine, table: TableName, what: str) -> str:
+    """Shards go by their common name."""
+    beside = engine.tables(replace(engine.resolve(table), name=""))
+    names = {re.sub(r"_?(?:19|2[01])[-_0-9]{4,}$", "", entry.table.name) for entry in beside}
+    if name_key(table.name) in map(name_key, names):
+        return f"There is no table {table}, only shards of that name. Give layout='sharded'."
+    hint = did_you_mean(table.name, names) if names else " Its schema is empty or is not there."
+    return f"There is no {what} {table}.{hint}"
 
 
 def _summary(ledger: Ledger, node: str) -> Summary:

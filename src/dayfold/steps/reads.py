@@ -116,9 +116,11 @@ class Read:
         is_fresh = end and (self.max_age_days is None or (day - there[end - 1]).days <= self.max_age_days)
         return there[end - 1 : end] if is_fresh else ()
 
-    def refusal(self, days: Sequence[date], there: Sequence[date]) -> DayfoldError:
-        """Why there is nothing to read for runs on these days."""
+    def refusal(self, days: Sequence[date], there: Sequence[date], absence: str = "") -> DayfoldError:
+        """Why there is nothing to read for runs on these days. A table that is absent may yet be made."""
         name = self.node or self.table
+        if absence and not self.node:
+            return type(lack := self.refusal(days, there))(f"{lack} {absence}")
         if self.operation is Operation.ALL and not self.node:
             return DayfoldError(f"{name} has no days at all. Check its name and layout.")
         if self.operation is Operation.MOST_RECENT and not there:

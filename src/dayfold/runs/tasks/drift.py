@@ -51,7 +51,7 @@ class DriftTask(DumpTask):
         survey = replace(survey, insists=(survey.insists and not is_unbuilt) or bool(self.summary(scene).fingerprints))
         if not (stopped := self.summary(scene).settings.get("stopped")):
             return survey
-        first, why = min(date.fromisoformat(stopped[0]), due), stopped[1]
+        first, why = min(date.fromisoformat(stopped[0]), due), self.worded(stopped[1])
         days = [day for day in wanted.days(first, max([due, *survey.states])) if day >= first]
         states = dict(sorted({**survey.states, **dict.fromkeys(days, State.FAILED)}.items()))
         return replace(survey, states=states, reasons={**survey.reasons, **dict.fromkeys(days, why)}, excused=())

@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date, datetime, time
-from itertools import pairwise
 
 from dayfold.engines import Engine
 from dayfold.ledger import Change, Entry, Ledger, Status, Summary
 from dayfold.ledger.summary import Setback
+from dayfold.model.flags import as_options
 from dayfold.model.names import DAY
 from dayfold.model.outcomes import Input, State
-from dayfold.runs.calendar import Wanted
+from dayfold.runs.calendar import Wanted, is_daily
 from dayfold.runs.planner import Stock
 from dayfold.runs.scene import Scene
 from dayfold.runs.task import Survey, Task, Work
@@ -41,6 +41,9 @@ class DumpTask(Task):
     def is_as_recorded(self, summary: Summary) -> bool:
         """Whether its options are those that it was last built with."""
         return True
+
+    def worded(self, message: str) -> str:
+        return as_options(message)
 
     def inputs(self) -> list[Input]:
         kind, _, table = self.source.address.partition(":")
@@ -92,7 +95,7 @@ class DumpTask(Task):
         summary, arrived, due = self.summary(scene), self.arrived(scene), scene.calendar.due
         known = sorted({*arrived, *summary.fingerprints})
         days = wanted.days(known[0] if known else due, max([due, *known[-1:]]))
-        awaits = _is_daily(known) or not (wanted.is_default or any(day in arrived for day in days))
+        awaits = wanted.awaits(days, known, arrived)
         blocked = self.stock_of(scene, self._upstream).failed if self._upstream else ()
         states: dict[date, State] = {}
         for day in days:
@@ -126,7 +129,7 @@ class DumpTask(Task):
 
     def stock(self, versions: Mapping[date, str], failed: Collection[date]) -> Stock:
         days = list(versions)
-        if self._is_live or not _is_daily(days):
+        if self._is_live or not is_daily(days):
             return Stock(versions, failed, True, date.max)
         return Stock(versions, failed, True, days[-1] if days and self.forgives_gaps else date.min)
 
@@ -178,10 +181,4 @@ def by_day(dumps: Iterable[tuple[Dump, str]]) -> Arrived:
 
 
 def _reason(setback: Setback) -> str:
-    return "It was retracted." if setback.status == Status.RETRACTED else setback.reason
-
-
-def _is_daily(days: Sequence[date]) -> bool:
-    """Nobody waits for the days between weekly or monthly dumps."""
-    recent = days[-30:]
-    return len(recent) < 3 or any((later - earlier).days < 3 for earlier, later in pairwise(recent))
+    return "It was retracted." if setback.status == Status.RETRACTED else as_options(setback.reason)

@@ -44,8 +44,10 @@ class HistoryTask(DumpTask):
         if not isinstance(error, BadDumpsError):
             return super().blame(error, days)
         return {
-            bad.day.date(): f"{bad.reason}\nNothing was written. Correct it, "
-            + (f"{bad.remedy}, " if bad.remedy else "")
-            + f"or leave it out with `skip_bad: true` in {self.node.path.name}."
+            bad.day.date(): self.worded(
+                f"{bad.reason}\nNothing was written. Correct it, "
+                + (f"{bad.remedy}, " if bad.remedy else "")
+                + f"or leave it out with --skip-bad in {self.node.path.name}."
+            )
             for bad in error.bad
         }

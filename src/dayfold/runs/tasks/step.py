@@ -142,13 +142,14 @@ class StepTask(Task):
             whole.states |= part.states
             whole.todo |= part.todo
         states = dict(sorted(whole.states.items())) if len(recipes) > 1 else whole.states
-        for day in optional:
+        between = {day for recipe, its in recipes for need in recipe.needs for day in _between(need, its, wanted)}
+        for day in between.union(optional) if self.is_per_day else ():
             if states[day] is State.WAITING:
                 del states[day]
         reasons = {day: it.reason for day, it in summary.setbacks.items() if states.get(day) is State.FAILED}
         for recipe, its in recipes:
             for need in recipe.needs:
-                if not (need.stock.days or isinstance(error := need.read.refusal(its, ()), NotYetError)):
+                if not (need.stock.days or isinstance(error := need.refusal(its), NotYetError)):
                     refused = [day for day in its if states.get(day) is State.WAITING]
                     states |= dict.fromkeys(refused, State.FAILED)
                     reasons |= dict.fromkeys(refused, str(error))
@@ -200,6 +201,14 @@ class StepTask(Task):
             yield Order(day, survey.todo[day], inputs)
 
 
+def _between(need: Need, days: Sequence[date], wanted: Wanted) -> list[date]:
+    """The days on which a weekly or monthly input has nothing to give."""
+    read, stock = need.read, need.stock
+    if not read.is_exact or read.partitions or read.days_back > 1 or wanted.awaits(days, stock.days, stock.versions):
+        return []
+    return [day for day in days if day not in stock.versions]
+
+
 def _explained(recipe: Recipe, days: Sequence[date], state: State, summary: Summary) -> str:
     if state is State.BLOCKED:
         failed = dict.fromkeys(need.read.node for need in recipe.needs if need.is_blocked(days[0]))
@@ -209,7 +218,7 @@ def _explained(recipe: Recipe, days: Sequence[date], state: State, summary: Summ
         lacking = [
             (need, [d for d, token in zip(days, tokens, strict=True) if token is None]) for need, tokens in short
         ]
-        refusals = dict.fromkeys(str(need.read.refusal(its, need.stock.days)) for need, its in lacking if its)
+        refusals = dict.fromkeys(str(need.refusal(its)) for need, its in lacking if its)
         return " ".join(refusals) or "It reads its own table, which lacks the day before."
     if state is State.STALE:
         is_same = summary.fingerprints[days[0]].startswith(recipe.definition.partition("/")[0])
