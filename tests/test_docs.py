@@ -6,16 +6,24 @@ import shlex
 from pathlib import Path
 
 import click
+import duckdb
 import pytest
 from click.testing import CliRunner
 
 import dayfold
 from dayfold.cli import main
+from tests import guides
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
-# These pages' examples need nothing but the demo's folder. The others name a warehouse or a project of the reader's.
-RUNNABLE = ["README.md", "docs/history.md"]
+IN_THE_DEMO = ["README.md", "docs/history.md"]
+# The examples of the pages that are left need Airflow or a server.
+GUIDES = [
+    f"docs/{name}.md"
+    for name in ("dbt", "drift", "engines/duckdb", "feeds", "files", "projects", "runs", "steps", "tables")
+]
+AFTER_A_RUN = ["docs/exports.md", "docs/ledger.md", "docs/page.md"]
+NEEDS_MORE = re.compile(r"://|--snapshot|--open|verify snapshots")  # a server, dbt, a browser, or a table of dbt's
 PREFACE = """# Commands
 
 Results go to standard output, and progress and messages to standard error. The exit status is 0 for done, 1 for refused
@@ -32,18 +40,46 @@ def commands(group=main, words=("dayfold",)):
             yield (*words, name), command
 
 
-def blocks(page, language=r"\w*"):
-    fenced = re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
-    return [text for its_language, text in fenced if re.fullmatch(language, its_language)]
+def blocks(page):
+    """Each one's language and text."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+def typed(block):
+    """The words of each command shown, without the words of explanation beside it."""
+    lines = re.split(r"\n|&& ", block.replace("\\\n", ""))
+    shown = (re.match(r"(?:\$ )?((?:dayfold|cd) [a-z].*?)(?:\s{3,}.*| [|>] .*)?$", line) for line in lines)
+    return [shlex.split(found[1], comments=True) for found in shown if found]
 
 
 def examples(page):
-    """The arguments of each command shown, without the words of explanation beside it."""
-    lines = [part for block in blocks(page) for part in re.split(r"\n|&& ", block.replace("\\\n", ""))]
-    shown = [
-        found[1] for line in lines if (found := re.match(r"(?:\$ )?dayfold ([a-z].*?)(?:\s{3,}.*| [|>] .*)?$", line))
-    ]
-    return [shlex.split(text, comments=True) for text in shown]
+    return [words[1:] for _, block in blocks(page) for words in typed(block) if words[0] == "dayfold"]
+
+
+def succeed(*arguments):
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, (arguments, result.output)
+
+
+def follow(language, block):
+    """Do as a block says, with DuckDB in place of any server. Returns whether there was anything to do."""
+    if named := re.match(r"(?:#|--) (\S+\.(?:yml|sql))\n", block):
+        guides.write(Path(), named[1], block)
+        for node in dayfold.load_project().nodes:
+            if node.path == Path(named[1]).resolve() and not getattr(node.spec, "dbt", None):
+                succeed("run", "--select", f"+{node.name}", "--to", str(guides.LAST))
+    elif language == "python":
+        exec(block, {"dayfold": dayfold})
+    elif block.startswith("select"):
+        with duckdb.connect("dayfold.duckdb") as db:
+            assert db.execute(block).fetchall(), block
+    else:
+        local = typed(re.sub(r" --db '?\w+://\S+", "", block))
+        doable = [words for words in local if not NEEDS_MORE.search(" ".join(words))]
+        for program, *arguments in doable:
+            (os.chdir if program == "cd" else succeed)(*arguments)
+        return bool(doable)
+    return True
 
 
 def test_the_command_reference_is_the_commands_own_help():
@@ -65,16 +101,18 @@ def test_examples_use_commands_and_options_that_exist(page):
         command.make_context(" ".join(words), arguments[len(words) - 1 :])
 
 
-@pytest.mark.parametrize("page", RUNNABLE)
-def test_examples_run_in_the_demos_folder(page, tmp_path, monkeypatch):
-    dayfold.demo(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    assert examples(page)
-    for arguments in examples(page):
-        result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-    for program in blocks(page, "python"):
-        exec(program, {})
+@pytest.mark.parametrize("page", [*IN_THE_DEMO, *GUIDES, *AFTER_A_RUN])
+def test_examples_run(page, tmp_path, monkeypatch):
+    root = tmp_path / "shop"
+    (dayfold.demo if page in IN_THE_DEMO else guides.make_project)(root)
+    if page in AFTER_A_RUN:
+        dayfold.run("plays", project=root).raise_for_status()
+    monkeypatch.setattr(dayfold.Page, "wait", lambda _: None)
+    followed = 0
+    for language, block in blocks(page):
+        monkeypatch.chdir(root)
+        followed += follow(language, block)
+    assert followed
 
 
 @pytest.mark.parametrize("page", PAGES)
