@@ -242,6 +242,15 @@ def test_a_new_column_in_a_feed_leaves_its_history_done(shop):
     assert shop.ran() == {}
 
 
+def test_a_new_column_in_a_feed_leaves_a_shrunken_day_accepted(shop):
+    stock(shop, 2).drop("members", 1, "id,points\n" + "".join(f"{id_},1\n" for id_ in range(100)))
+    shop.ran("+members_history", accept=day(2))
+    shop.due = 3
+    shop.drop("members", 3, "id,points,tier\n1,9,gold\n")
+    shop.ran("+members_history")
+    assert shop.grid()["members_history"] == "ddd"
+
+
 def test_a_retracted_day_of_a_feeds_history_says_so(shop):
     stock(shop, 4).ran()
     dayfold.retract("members_history", day(4), db=shop.db)

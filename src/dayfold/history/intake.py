@@ -102,7 +102,8 @@ class Intake:
         previous: tuple[datetime, int] | None = None
         for moment in sorted({*folded, *self.census}):
             if moment in self.census and moment not in self.bad:
-                self._guard(moment, previous, any_size=moment in any_size)
+                # A table's days are all read again when it gains a column, and a size that was accepted still is.
+                self._guard(moment, previous, moment in any_size or folded.get(moment) == self.census[moment].keys)
             if moment in self.census and moment not in self.bad:
                 previous = moment, self.census[moment].keys
             elif moment in folded:
