@@ -59,6 +59,7 @@ source_options = together(
     click.option("--decimal", metavar=".|,", help="The decimal mark, where 1,234 could be either."),
     click.option("--date-order", metavar="dmy|mdy|ymd", help="The order in values such as 03/04/2024."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
+    click.option("--totals", metavar="skip|keep", help="What to do with a last row that looks like totals."),
 )
 
 

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-_OF_FORMAT = ("encoding", "separator", "decimal", "date-order", "sheet")
+_OF_FORMAT = ("encoding", "separator", "decimal", "date-order", "sheet", "totals")
 _ALIKE = ("strategy", "check-cols", "ignore-cols", "updated-at", "hard-deletes", "keep-latest-by", "day-column")
 _OPTIONS = {
     **{flag: flag.replace("-", "_") for flag in (*_OF_FORMAT, *_ALIKE, "rename")},
@@ -16,7 +16,7 @@ _OPTIONS = {
     "meta-name": "snapshot_meta_column_names",
 }
 _PAIR = r"""(?:'(?:[^']|'"'"')*=(?:[^']|'"'"')*'|[\w@%+:,./-]+=[\w@%+=:,./-]*\w)"""
-_VALUE = r"(?:COL|check|new_record|dmy|mdy)\b|[.,](?!\S)"
+_VALUE = r"(?:COL|check|new_record|dmy|mdy|skip|keep)\b|[.,](?!\S)"
 _FLAG = re.compile(rf"(?<![\w`-])--({'|'.join(_OPTIONS)})(?![\w-])(?: ({_PAIR}(?: --\1 {_PAIR})*)| ({_VALUE}))?")
 
 

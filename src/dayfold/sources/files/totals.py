@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 from dayfold.sources.files.delimited import VALUE, Delimited, Row
@@ -17,7 +18,7 @@ _WORDS = (
     r"(?:grand |sub-?)?total(?:s|e|es)?(?: g[eé]n[eé]ral[e]?| geral)?|sum|suma|somme|(?:eind)?totaal|totalt|summa|итого"
     r"|(?:gesamt)?summe|(?:ins)?gesamt(?:ergebnis)?|[総總总]?\s?[合小]?\s?[計计]|합계|총계"
 )
-_ANYWHERE = re.compile(_WORDS, re.I)
+_ANYWHERE = re.compile(_WORDS)
 _LABEL = re.compile(rf"\W*(?:{_WORDS})(?:\W+[0-9]+ ?\w*)?\W*", re.I)  # also `Total:` and `Total (12 rows)`
 _NUMBER = re.compile(r"[^\w.,]{0,3}[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)?[\W円元]{0,2}")
 _LAST_LINES = 6  # notes may follow the totals
@@ -78,16 +79,15 @@ def _is_totals(row: Row, label: int, above: Sequence[Row], is_whole: bool) -> bo
     filled = [place for place, cell in enumerate(row[: len(columns)]) if cell.strip() and place != label]
     if label >= len(columns):
         return False
-    names = [cell for cell in columns[label] if cell and not _ANYWHERE.search(cell)]
+    # Subtotals are no part of the sum, but a name such as Total Wine is.
+    plain = [not _ANYWHERE.search(cell.lower()) for cell in columns[label]]
+    names = list(filter(None, compress(columns[label], plain)))
     if (names and all(map(VALUE.fullmatch, names))) or (not filled and len(columns) > 1):
         return True
-    # Subtotals are no part of the sum, but a name such as Total Wine is.
-    plain = [not _ANYWHERE.search(cell) for cell in columns[label]]
     numbers = [place for place in filled if place > label and _NUMBER.fullmatch(row[place].strip())]
     sums = 0
     for place in numbers:
-        every = columns[place]
-        for cells in {tuple(every), tuple(cell for cell, is_plain in zip(every, plain, strict=True) if is_plain)}:
+        for cells in {tuple(columns[place]), tuple(compress(columns[place], plain))}:
             if addends := _addends(row[place], cells, is_whole):
                 # One addend may be a flag or a year, and 3 after 1 and 2 a rank.
                 if addends > 1 and row[place].strip() != str(len(above) + 1):
@@ -103,7 +103,7 @@ def _addends(total: str, cells: Sequence[str], is_whole: bool) -> int:
     if not numbers:  # under text, a count
         count = _value(total, ".")
         return len(cells) if any(cells) and (count == len(cells) if is_whole else count >= len(cells)) else 0
-    for mark in ".,":
+    for mark in ".," if re.search("[.,]", total + "".join(numbers)) else ".":
         wanted, values = _value(total, mark), [_value(number, mark) for number in numbers]
         if not any(values) or math.isnan(wanted + sum(values)):
             continue
@@ -120,6 +120,8 @@ def _addends(total: str, cells: Sequence[str], is_whole: bool) -> int:
 
 def _value(number: str, mark: str) -> float:
     """NaN if that is not its decimal mark."""
+    if number.replace(mark, "", 1).isdecimal():
+        return float(number.replace(",", "."))
     figures = re.sub(r"^\D+|\D+$|['\s]", "", number)
     plain = re.sub(rf"(?![{mark}])[.,](?=[0-9]{{2,3}}[.,]|[0-9]{{3}}$)", "", figures)
     if not re.fullmatch(rf"[0-9]+([{mark}][0-9]+)?([eE][-+]?[0-9]+)?", plain):
