@@ -96,6 +96,8 @@ def in_lines(words):
         ("cp1252", ["£5", "£6"]),
         ("cp1252", ["MENDONÇA", "LEÃO", "CÂMARA"]),
         ("utf-16", ["林"]),
+        ("utf-8", ["José Müller\0", "Köln"]),
+        ("utf-8", ["plain text\0", "more plain text"]),
     ],
 )
 def test_a_few_short_words_are_enough_to_tell_the_encoding(folder, encoding, words):

@@ -15,15 +15,18 @@ HEAD = 2**16
 TAIL = 2**15
 BLOCK = 2**20
 # Left to choose among every encoding there is, detection takes short files for rare ones.
-_USUAL = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_USUAL = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]
+_USUAL += ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # for files with NULs
 # Never chosen. Without them as rivals, their text and half-width katakana would pass for Windows-1252.
 _UNUSUAL = ["cp1250", "cp1251", "cp1253", "cp1254"]
 # On names and places, the library is far less confident of these two when it is right than of the others.
 _WEIGHTS = {"cp1252": 15, "cp932": 4}
-_LEAD, _NOISE = 5, 0.003  # a reading must have so many times the confidence of any other, and so much more
+# A reading must have so many times the confidence of any other, and a little beyond that. The unweighted encodings
+# share most of their codes, so in a short sample they need more.
+_LEAD, _SHORT_BYTES, _NOISE = 5, 16, 0.003
 _WORD_BEYOND_ASCII = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")
 # GB18030 reads nearly any bytes, so a wrong guess of it would never be noticed.
-_AS_ON_WINDOWS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk"}
+_READ_AS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk", "ascii": "utf-8"}
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -118,10 +121,14 @@ def _encoding_of(path: Path) -> str:
 
     sample = _sample(path)
     found = chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=_USUAL + _UNUSUAL, compat_names=False, no_match_encoding=None
+        sample * 2 if len(sample) <= len(b" xx ") else sample,  # one high byte is never taken for half of a character
+        ignore_threshold=True,
+        include_encodings=_USUAL + _UNUSUAL,
+        compat_names=False,
+        no_match_encoding=None,
     )
     scores = {
-        _AS_ON_WINDOWS.get(name, name): each["confidence"] * _WEIGHTS.get(name, 1)
+        _READ_AS.get(name, name): each["confidence"] * _WEIGHTS.get(name, 1)
         for each in found
         if (name := each["encoding"])
     }
@@ -130,7 +137,8 @@ def _encoding_of(path: Path) -> str:
     best = max(scores, key=scores.__getitem__)
     text = sample.decode(best, "replace")
     rivals = [score for name, score in scores.items() if sample.decode(name, "replace") != text]
-    if best in _UNUSUAL or scores[best] <= _LEAD * max(rivals, default=0) + _NOISE:
+    lead = _LEAD if best in _WEIGHTS else _LEAD * (1 + _SHORT_BYTES / len(sample))
+    if best in _UNUSUAL or scores[best] <= lead * max(rivals, default=0) + _NOISE:
         raise UnreadableError(
             "it is not UTF-8, and its text does not show which encoding it has. Name that with --encoding, "
             "such as cp1252 for Western Windows or cp932 for Japanese."
