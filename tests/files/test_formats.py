@@ -12,7 +12,9 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
+from dayfold.cli import main
 from dayfold.model.types import widen_schemas
 from dayfold.sources import Reading
 from dayfold.sources.files import limits
@@ -299,3 +301,10 @@ def test_a_file_of_several_buffers(folder):
     assert not batch.problems
     table = batch.distinct_rows(widen_schemas(batch.schemas.values()), batch.schemas)
     assert folder.engine.fetch(sql("select count(*) from :t", t=table)) == [(1_000,)]
+
+
+def test_text_is_shown_on_a_terminal_that_lacks_its_letters(folder):
+    folder.days(CLEAN)
+    folder.fold()
+    shown = CliRunner(charset="cp1252").invoke(main, ["asof", "t_history", "2024-01-01", "--db", str(folder.db)])
+    assert "\\u5c71\\u7530" in shown.output

@@ -3,6 +3,8 @@
 import atexit
 import errno
 import gc
+import io
+import sys
 from typing import Any
 
 import click
@@ -35,6 +37,8 @@ def main() -> None:
     # A short run spends a tenth of its time in collecting what imports made, which is no garbage.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # data may hold what the terminal's encoding lacks
 
 
 for _command in (
