@@ -219,8 +219,8 @@ class Transactional(Engine):
     _in_transaction = False
 
     @abstractmethod
-    def pour(self, table: TableName, schema: Schema, rows: Sql) -> int:
-        """Add the rows of a workbench query for c0, c1, ... with no scratch table between. Returns their number."""
+    def pour(self, publication: Publication) -> Mapping[date, int]:
+        """Replace some days by a workbench query's rows, with no scratch table between. Returns each day's number."""
 
     def together(self) -> AbstractContextManager[None]:
         return self.transaction()

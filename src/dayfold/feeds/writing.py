@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Protocol
 
-from dayfold.engines import Publication, Transactional
+from dayfold.engines import Engine, Publication, Transactional
 from dayfold.feeds.table import RawTable, UnfitError
 from dayfold.model.days import utc_now
-from dayfold.model.names import name_key
+from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Column, Schema, widen_schemas
 from dayfold.sources.files.direct_rows import DirectFile, surely_fits
 from dayfold.sources.files.rows import Rows
@@ -49,29 +49,17 @@ class FromWorkbench:
         return self.rows.schemas
 
     def bound_for(self, table: RawTable, days: Sequence[datetime]) -> Staged | Callable[[], Counts]:
+        rows = self.rows.query(table.schema, days, utc_now())
         if isinstance(engine := table.engine, Transactional):
-            return lambda: self._poured(engine, table, days)
+            return lambda: _of_each(days, engine.pour(table.replacing(dates(days), rows)))
         bench = engine.workbench
-        scratch = bench.scratch(self.rows.query(table.schema, days, utc_now()))
+        scratch = bench.scratch(rows)
         try:
-            day = own(f"c{table.day_index}")
-            counting = sql("select :day, count(*) from :rows group by 1", day=day, rows=scratch)
-            counts = {its_day: int(rows) for its_day, rows in bench.fetch(counting)}
+            counts = _counted(bench, table, scratch)
             taken = engine.take(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))
         finally:
             bench.drop(scratch)
-        return Staged(table.replacing(dates(days), taken), {day: counts.get(day.date(), 0) for day in days})
-
-    def _poured(self, engine: Transactional, table: RawTable, days: Sequence[datetime]) -> Counts:
-        """A large day has a statement of its own, which counts its rows. The small ones share one."""
-        now, counts = utc_now(), {day: self.rows.counts[day] for day in days if day not in self.rows.guessed}
-        nothing = sql("select :cells where false", cells=numbered([null(column.type) for column in table.schema]))
-        engine.publish(table.replacing(dates(days), nothing))
-        if counts:
-            engine.pour(table.name, table.stored, self.rows.query(table.schema, counts, now))
-        for day in (day for day in days if day in self.rows.guessed):
-            counts[day] = engine.pour(table.name, table.stored, self.rows.query(table.schema, [day], now))
-        return counts
+        return Staged(table.replacing(dates(days), taken), _of_each(days, counts))
 
 
 @dataclass(frozen=True)
@@ -90,9 +78,17 @@ class FromStore:
     def bound_for(self, table: RawTable, days: Sequence[datetime]) -> Staged:
         engine, now = table.engine, utc_now()
         rows = union_all(_select(file, table.schema, day, now) for day in days for file in self.files[day])
-        counting = sql("select :day, count(*) from :rows as r group by 1", day=own(f"c{table.day_index}"), rows=rows)
-        counts = {day: int(rows) for day, rows in engine.fetch(counting)} if engine.fills_scratch else {}
-        return Staged(table.replacing(dates(days), rows), {day: counts.get(day.date(), 0) for day in days})
+        counts = _counted(engine, table, rows) if engine.fills_scratch else {}
+        return Staged(table.replacing(dates(days), rows), _of_each(days, counts))
+
+
+def _counted(engine: Engine, table: RawTable, rows: Sql | TableName) -> dict[date, int]:
+    counting = sql("select :day, count(*) from :rows as r group by 1", day=own(f"c{table.day_index}"), rows=rows)
+    return {day: int(count) for day, count in engine.fetch(counting)}
+
+
+def _of_each(days: Sequence[datetime], counts: Mapping[date, int]) -> Counts:
+    return {day: counts.get(day.date(), 0) for day in days}
 
 
 def _select(file: DirectFile, schema: Schema, day: datetime, now: datetime) -> Sql:

@@ -1,12 +1,15 @@
 """DuckDB's types and spellings."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from dayfold.model import types
 from dayfold.model.names import TableName
-from dayfold.model.types import Column, Kind, Type
+from dayfold.model.types import Column, Kind, Schema, Type
 from dayfold.sql import Dialect
+from dayfold.sql.build import Value
 
 _SIMPLE = {
     "boolean": types.BOOLEAN,
@@ -67,6 +70,16 @@ class DuckDBDialect(Dialect):
         """In lake.duckdb, DuckDB refuses `lake.members` as ambiguous once there is a schema `lake`."""
         is_ambiguous = which.schema and which.schema.lower() == self.database.lower()
         return which.catalog or (self.database if is_ambiguous else None)
+
+    def values(self, schema: Schema, rows: Sequence[Sequence[Value]]) -> str:
+        """A JSON literal for each column is parsed many times faster than a list of values."""
+
+        def cells(column: Column, its: Sequence[Value]) -> str:
+            listed = self.literal(json.dumps(its, default=str, ensure_ascii=False))
+            shape = self.literal(json.dumps([self.type_name(column.type)]))
+            return f"unnest(from_json_strict({listed}, {shape})) AS {column.name}"
+
+        return f"SELECT {', '.join(map(cells, schema, zip(*rows, strict=True)))}"
 
     def type_name(self, type_: Type) -> str:
         if type_.native or type_.kind not in types.CONTAINERS:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import date
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,12 +17,11 @@ import duckdb
 from dayfold.engines.base import Access, Row, Session, Transactional
 from dayfold.engines.catalog import Entry
 from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
-from dayfold.engines.publication import Publication, Whole
+from dayfold.engines.publication import Matching, Publication, Whole
 from dayfold.model.errors import DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
-from dayfold.sql import Sql, sql, verbatim
-from dayfold.sql.build import Value
+from dayfold.sql import Sql, name, sql, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -174,7 +173,7 @@ class DuckDB(Transactional):
             here=_in_schema_of(prefix, "table_catalog", "table_schema"),
             prefix=prefix.name,
         )
-        return [Entry(replace(prefix, name=name)) for (name,) in self.fetch(listing)]
+        return [Entry(replace(prefix, name=found)) for (found,) in self.fetch(listing)]
 
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         if not tables:
@@ -242,22 +241,13 @@ class DuckDB(Transactional):
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
             self.execute(sql("insert into :target select * from :rows as r", target=target, rows=publication.rows))
 
-    def append(self, table: TableName, schema: Schema, rows: Sequence[Sequence[Value]]) -> None:
-        """One JSON literal is parsed many times faster than a list of values."""
-        names = [column.name for column in schema]
-        records = json.dumps([dict(zip(names, row, strict=True)) for row in rows], default=str, ensure_ascii=False)
-        shape = json.dumps([{column.name: self.dialect.type_name(column.type) for column in schema}])
-        parsed = f"from_json_strict({self.dialect.literal(records)}, {self.dialect.literal(shape)})"
-        self.execute(f"INSERT INTO {self.dialect.table(table)} SELECT unnest({parsed}, recursive := true)")
-
-    def pour(self, table: TableName, schema: Schema, rows: Sql) -> int:
-        statement = sql("insert into :table select * from :rows as r", table=table, rows=rows)
-        if self.session.access is Access.DRY_RUN:
-            self.execute(statement)
-            return 0
-        # Rows kept in order leave gaps between statements, which the next checkpoint closes by writing them again.
-        self._run("SET preserve_insertion_order = false")
-        return int(self.fetch(statement)[0][0])
+    def pour(self, publication: Publication) -> Mapping[date, int]:
+        days = publication.replaces
+        assert isinstance(days, Matching)
+        self.publish(publication)
+        counting = "select :day, count(*) from :table where :poured group by 1"
+        query = sql(counting, day=name(days.column), table=publication.target, poured=days.condition())
+        return {} if self.session.access is Access.DRY_RUN else dict(self.fetch(query))
 
     @contextmanager
     def lock(self, node: str) -> Iterator[None]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -123,18 +125,30 @@ class PostgreSQL(Transactional):
     def take(self, rows: TableName, schema: Schema) -> TableName:
         table = TableName(self._scratch_name())
         self.execute(f"CREATE TEMPORARY TABLE {self.dialect.table(table)} ({self.dialect.column_list(schema)})")
-        self.pour(table, schema, sql("select * from :rows", rows=rows))
+        self._copy(table, schema, transfer.spelled(self.workbench, rows, schema))
         self._analyze(table)
         return table
 
-    def pour(self, table: TableName, schema: Schema, rows: Sql) -> int:
+    def pour(self, publication: Publication) -> Mapping[date, int]:
+        target, schema, days = publication.target, publication.schema, publication.replaces
+        assert isinstance(days, Matching)
+        counts: Counter[date] = Counter()
+        place = [column.name for column in schema].index(days.column)
+        with self.transaction():
+            self.execute(sql("delete from :target where :replaced", target=target, replaced=days.condition()))
+            rows = transfer.spelled(self.workbench, self._with_room(publication), schema)
+            self._copy(target, schema, transfer.tallied(rows, place, counts))
+        return counts
+
+    def _copy(self, table: TableName, schema: Schema, batches: Iterator[pa.RecordBatch]) -> None:
         columns = ", ".join(self.dialect.quote(column.name) for column in schema)
         copy = f"COPY {self.dialect.table(table)} ({columns}) FROM STDIN (FORMAT csv)"
         if not self.fills_scratch:
             self.execute(copy)
-            return 0
+            return
         self._announced(verbatim(copy))
-        return self._called(lambda db: transfer.upload(db, copy, transfer.exported(self.workbench, rows, schema)))
+        with connection.translated(self.session):
+            transfer.upload(self._db, copy, batches)
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
         return self.take(self.workbench._load(parquet, schema), schema)

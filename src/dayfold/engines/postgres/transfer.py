@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import io
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from datetime import date
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import psycopg
+from psycopg.copy import QueuedLibpqWriter
 
 from dayfold.engines.base import Row
 from dayfold.engines.postgres.dialect import ANY_NUMBER
+from dayfold.model.names import TableName
 from dayfold.model.types import MOST_DIGITS, NESTED, Kind, Schema, Type
 from dayfold.sql import Sql, phrase, sql, verbatim
 
@@ -20,31 +24,38 @@ if TYPE_CHECKING:
     from dayfold.engines.duckdb import DuckDB
 
 
-def exported(workbench: DuckDB, rows: Sql, schema: Schema) -> Iterator[memoryview]:
+def spelled(workbench: DuckDB, rows: Sql | TableName, schema: Schema) -> Iterator[pa.RecordBatch]:
+    """The rows in types that Arrow writes as the server reads them."""
+
+    def value(cell: Sql, type_: Type) -> Sql:
+        if type_.kind is Kind.BINARY:
+            return sql("chr(92) || 'x' || hex(:cell)", cell=cell)
+        plain = phrase("to_json", cell) if type_.kind in NESTED else cell
+        return plain if type_.kind is Kind.INTEGER else sql("cast(:plain as text)", plain=plain)
+
+    values = [value(verbatim(f"#{place}"), column.type) for place, column in enumerate(schema, 1)]
+    return workbench.batches(sql("select :values from :rows as r", values=values, rows=rows))
+
+
+def tallied(batches: Iterable[pa.RecordBatch], place: int, counts: Counter[date]) -> Iterator[pa.RecordBatch]:
+    """Count the days in a column as the rows pass, which spares the server reading them again."""
+    for batch in batches:
+        for found in batch.column(place).value_counts().to_pylist():
+            counts[date.fromisoformat(found["values"])] += found["counts"]
+        yield batch
+
+
+def upload(db: psycopg.Connection[Row], statement: str, batches: Iterable[pa.RecordBatch]) -> None:
     """Text is always quoted, so that an empty one is not NULL and none is read as the end of the data."""
     import pyarrow as pa
     from pyarrow import csv
 
-    def spelled(cell: Sql, type_: Type) -> Sql:
-        if type_.kind is Kind.BINARY:
-            return sql("chr(92) || 'x' || hex(:cell)", cell=cell)
-        value = phrase("to_json", cell) if type_.kind in NESTED else cell
-        return value if type_.kind is Kind.INTEGER else sql("cast(:value as text)", value=value)
-
-    values = [spelled(verbatim(f"#{place}"), column.type) for place, column in enumerate(schema, 1)]
-    for batch in workbench.batches(sql("select :values from :rows as r", values=values, rows=rows)):
-        buffer = pa.BufferOutputStream()
-        csv.write_csv(batch, buffer, csv.WriteOptions(include_header=False))
-        yield memoryview(buffer.getvalue()).cast("B")
-
-
-def upload(db: psycopg.Connection[Row], statement: str, blocks: Iterable[memoryview]) -> int:
-    """The server takes one block while the next is made."""
-    with db.cursor() as cursor:
-        with cursor.copy(statement) as copy:
-            for block in blocks:
-                copy.write(block)
-        return cursor.rowcount
+    # The writer's own thread keeps the server busy while the next batch is made.
+    with db.cursor() as cursor, cursor.copy(statement, writer=QueuedLibpqWriter(cursor)) as copy:
+        for batch in batches:
+            buffer = pa.BufferOutputStream()
+            csv.write_csv(batch, buffer, csv.WriteOptions(include_header=False))
+            copy.write(memoryview(buffer.getvalue()).cast("B"))
 
 
 def download(db: psycopg.Connection[Row], query: str, schema: Schema) -> pa.Table:

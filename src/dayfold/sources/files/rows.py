@@ -64,16 +64,6 @@ class Rows:
     def guessed(self) -> set[datetime]:
         return {self.moments[number] for scan in self._sampled for number, _ in scan.files}
 
-    @cached_property
-    def counts(self) -> Mapping[datetime, int]:
-        """The rows of each dump that was read in full."""
-        counts = dict.fromkeys(self.schemas.keys() - self.guessed, 0)
-        for scan in self.scans if counts else ():
-            for seen, rows in self.bench.fetch(verbatim(f"select seen, count(*) from {scan.spread.rows} group by 1")):
-                if (moment := self.moments[seen.bit_length() - 1]) in counts:
-                    counts[moment] += rows
-        return counts
-
     def query(self, schema: Schema, only: Collection[datetime], loaded_at: datetime) -> Sql:
         """A workbench query for c0, c1, ... as `schema`, which has the load columns and is as wide as those dumps."""
         selects = []
