@@ -14,7 +14,7 @@ from dayfold.sources.files import casts
 from dayfold.sources.files.columns import Typed
 from dayfold.sources.files.layouts import DIALECT, numbered
 from dayfold.sources.files.scans import Scan
-from dayfold.sources.piles import condensed
+from dayfold.sources.piles import condensed, mask
 from dayfold.sql import verbatim
 
 
@@ -53,17 +53,20 @@ class FileBatch:
     def _recipes(self, scan: Scan, schema: Schema, numbers: Sequence[int]) -> Mapping[tuple[str, ...], int]:
         """SQL for each column of `schema`, with the dumps that it serves. Most often one recipe serves them all."""
         keys = [name_key(column.name) for column in schema]
+        alike: dict[int, list[int]] = defaultdict(list)
+        for number in (number for number in numbers if scan.bits >> number & 1):
+            alike[id(self.columns[number])].append(number)
         known: dict[object, str] = {}
         recipes: dict[tuple[str, ...], int] = defaultdict(int)
-        for number in (number for number in numbers if scan.bits >> number & 1):
+        for group in alike.values():
             values = []
             for key, column in zip(keys, schema, strict=True):
-                typed = self.columns[number].get(key)
+                typed = self.columns[group[0]].get(key)
                 origin = typed.origin_in(scan) if typed else None
                 if (question := (key, origin, typed and typed.spelling)) not in known:
                     known[question] = typed.value(origin, column.type) if typed and origin else casts.null(column.type)
                 values.append(known[question])
-            recipes[tuple(values)] |= 1 << number
+            recipes[tuple(values)] |= mask(group)
         return recipes
 
     @staticmethod

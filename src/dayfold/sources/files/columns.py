@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model import types
@@ -86,9 +86,22 @@ class Typist:
     origins: Sequence[Sequence[Origin]]  # of each scan
     _spellings: dict[object, Spelling] = field(default_factory=dict)
     _dumps_where: dict[tuple[Origin, str], int] = field(default_factory=dict)
+    _alike: dict[tuple[int, ...], dict[str, Typed]] = field(default_factory=dict)
 
     def columns(self, number: int) -> dict[str, Typed]:
-        """By the `name_key` of their final names. Raises BadDumpError."""
+        """By the `name_key` of their final names. Dumps that are alike share one. Raises BadDumpError."""
+        traits = tuple(bits >> number & 1 for bits in self._traits)
+        if traits not in self._alike or self.reading.types:  # declared types are checked against each dump's values
+            self._alike[traits] = self._columns(number)
+        return self._alike[traits]
+
+    @cached_property
+    def _traits(self) -> set[int]:
+        """For each layout, column and form of value, the dumps that have it."""
+        origins = (origin for of_scan in self.origins for origin in of_scan)
+        return {bits for origin in origins for bits in (origin.scan.bits, origin.cell.bits, *origin.forms.values())}
+
+    def _columns(self, number: int) -> dict[str, Typed]:
         named = self._named(number)
         forms = {key: frozenset().union(*(o.forms_in(number) for o in origins)) for key, origins in named.items()}
         usual = next((origins[0].scan.layout.mark for origins in named.values()), None)

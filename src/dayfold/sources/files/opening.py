@@ -14,8 +14,8 @@ from dayfold.sources.files import delimited, parquet, records
 from dayfold.sources.files.layouts import Layout, Opened
 from dayfold.sources.files.limits import UnreadableError
 from dayfold.sources.files.listing import Listing
-from dayfold.sources.files.store import THREADS
-from dayfold.sources.files.text import head_of, in_utf8, unpacked
+from dayfold.sources.files.store import THREADS, Disk
+from dayfold.sources.files.text import BLOCK, head_of, in_utf8, unpacked
 from dayfold.sources.files.totals import without_totals
 from dayfold.sources.open import SourceSpec
 
@@ -41,8 +41,10 @@ class Opener:
 
     def open(self, bench: DuckDB, parts: Sequence[Part]) -> Mapping[str, Ready | UnreadableError | None]:
         """By the name of each part. A file with nothing in it has None."""
+        # Threads pay where files are fetched or unpacked. Over small ones on a disk they only wait for each other.
+        is_light = isinstance(self.listing.store, Disk) and all(part.size < BLOCK for part in parts)
         with ThreadPoolExecutor(THREADS) as pool:
-            found = list(pool.map(self._tried, parts, range(len(parts))))
+            found = list((map if is_light else pool.map)(self._tried, parts, range(len(parts))))
         layouts = parquet.layouts_of(bench, [path for path in found if isinstance(path, Path)])
         ready: dict[str, Ready | UnreadableError | None] = {}
         for part, file in zip(parts, found, strict=True):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from dayfold.engines.duckdb import DuckDB
@@ -35,7 +36,7 @@ class Scan:
     spread: Spread
     has_samples: bool = False  # rows with a negative `seen`, which only show values for typing
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return mask({number for number, _ in self.files})
 
