@@ -1,5 +1,6 @@
 """What the options mean, and that they are remembered."""
 
+import random
 from decimal import Decimal
 
 import pyarrow as pa
@@ -157,6 +158,20 @@ def test_an_ignored_column_that_changes_daily_keeps_each_versions_first_value(se
     good = {day(number): dump for number, dump in dumps.items() if number != 5}
     assert series.stored() == model.expected(good, ["id"], tracked=["v"])
     assert series.query("select distinct typeof(stamp) like 'DECIMAL%' from members_history") == [(suffix == "csv",)]
+
+
+@pytest.mark.parametrize("spellings", [["{}"], ["{}", "{}.0"]])
+@pytest.mark.parametrize("hard_deletes", ["invalidate", "ignore", "new_record"])
+def test_an_export_time_in_every_row_makes_no_versions(series, seed, spellings, hard_deletes):
+    chance, dumps = random.Random(seed), {}
+    for number in range(1, 10):
+        present = [key for key in range(8) if chance.random() < 0.85]
+        rows = [{"id": key, "v": (key + number) // 3 % 2, "stamp": number * 10 + key} for key in present]
+        spelled = [{**row, "v": chance.choice(spellings).format(row["v"])} for row in rows]
+        series.write_rows(number, ["id", "v", "stamp"], spelled)
+        dumps[day(number)] = rows
+    series.fold(ignore_cols="stamp", hard_deletes=hard_deletes)
+    assert series.stored() == model.expected(dumps, ["id"], tracked=["v"], hard_deletes=hard_deletes)
 
 
 def test_a_range_reads_no_other_day_of_a_table_until_a_repair_needs_one(series):

@@ -16,6 +16,7 @@ class Chunk:
 
     table: TableName
     flags: Mapping[datetime, int]  # each dump's bit as a number, oldest first
+    is_thinned: bool = False  # most of its runs are whole versions already
 
     def slots(self, following: Mapping[datetime, datetime]) -> Sql:
         """For each dump, its flag and the time that it speaks for."""

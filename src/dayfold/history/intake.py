@@ -90,7 +90,8 @@ class Intake:
             scan.made_for, scan.chunk = (layout.schema, good), None
             if good:
                 flags = {moment: 1 << scan.moments.index(moment) for moment in good}
-                scan.chunk = Chunk(scan.batch.distinct_rows(layout.schema, good), flags)
+                pile = scan.batch.distinct_rows(layout.schema, good)
+                scan.chunk = Chunk(pile, flags, is_thinned=bool(scan.thinner and scan.thinner.bits))
                 if self.engine.fills_scratch:
                     scan.chunk, census = examine(self.engine, layout, scan.chunk)
                     self.census.update(census)

@@ -67,6 +67,9 @@ class Layout:
     def key_cells(self, of: str | None = None) -> list[Sql]:
         return [own(f"c{index}", of) for index in self.key]
 
+    def tracked_cells(self) -> list[Sql]:
+        return [own(f"c{index}") for index in (*self.key, *self.compared)]
+
     def same_key(self, left: str, right: str) -> Sql:
         """A join on the key. Only a composite key can have a NULL part."""
         pairs = list(zip(self.key_cells(left), self.key_cells(right), strict=True))

@@ -47,6 +47,18 @@ def runs(layout: Layout, chunk: Chunk, rows: Sql | TableName, following: Mapping
     )
 
 
+def touching(layout: Layout, chunk: Chunk) -> Sql:
+    """A row if some run is followed at once by another with the same tracked values."""
+    seen = own("seen")
+    just_after = phrase("bit_and", phrase("shift_left", seen, 1), phrase("bit_not", seen))
+    return sql(
+        "select 1 from :pile as p group by :tracked having :both <> 0 limit 1",
+        pile=chunk.table,
+        tracked=layout.tracked_cells(),
+        both=phrase("bit_and", phrase("bit_or", just_after), phrase("bit_or", seen)),
+    )
+
+
 def kept_segments(
     before: Collection[datetime], timeline: Sequence[datetime], read: Collection[datetime]
 ) -> list[Segment]:
@@ -91,7 +103,7 @@ def changed_since(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
 def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
     """The keys on which a chunk and the stored versions disagree, with the dumps concerned in `seen`."""
     moments = list(chunk.flags)
-    tracked = [own(f"c{index}") for index in (*layout.key, *layout.compared)]
+    tracked = layout.tracked_cells()
     claimed = sql(":a - :b", a=chunk.flags_from(own("valid_from")), b=chunk.flags_from(own("valid_to")))
     both = union_all(
         [

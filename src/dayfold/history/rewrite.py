@@ -9,7 +9,7 @@ from itertools import pairwise
 from dayfold.engines import Engine, Listed, Publication, Whole
 from dayfold.history.chunk import Chunk
 from dayfold.history.layout import Layout
-from dayfold.history.pieces import changed_since, clipped, disagreements, kept_segments, runs
+from dayfold.history.pieces import changed_since, clipped, disagreements, kept_segments, runs, touching
 from dayfold.history.timed import timed_versions
 from dayfold.history.versions import identified, joined, with_deletion_rows
 from dayfold.model.names import TableName
@@ -64,10 +64,10 @@ class Rewrite:
                 "select * from :rows as s where not is_deleted",
                 rows=only[1] if only else self.old.stored_rows(self.table),
             )
-        versions = identified(layout, self._versions(pieces, stored))
+        versions = identified(layout, self._versions(engine, pieces, stored))
         return with_deletion_rows(layout, engine.scratch(versions)) if layout.has_deletion_rows else versions
 
-    def _versions(self, pieces: list[Sql], stored: Sql | None) -> Sql:
+    def _versions(self, engine: Engine, pieces: list[Sql], stored: Sql | None) -> Sql:
         layout, segments = self.layout, kept_segments(self.before, self.timeline, set(self.read))
         if self.old and stored and not (pieces or segments):
             return sql("select * from :stored as s where 1 = 0", stored=self._relaid(self.old, stored))
@@ -76,7 +76,7 @@ class Rewrite:
             return timed_versions(layout, union_all(pieces), so_far)
         if self.old and stored and segments:
             pieces.append(clipped(layout, self.old, stored, segments))
-        elif len(pieces) == 1 and layout.is_lossless and self._is_unbroken(self.chunks[0]):
+        elif len(pieces) == 1 and self._runs_are_versions(engine, self.chunks[0]):
             return pieces[0]
         return joined(layout, union_all(pieces))
 
@@ -85,8 +85,12 @@ class Rewrite:
             "select :cells, valid_from, valid_to from :rows as s", cells=self.layout.cells_from(old), rows=stored
         )
 
-    def _is_unbroken(self, chunk: Chunk) -> bool:
-        return chunk.links(self.following).bit_count() == len(chunk.flags) - 1
+    def _runs_are_versions(self, engine: Engine, chunk: Chunk) -> bool:
+        """If so, nothing need be sorted."""
+        layout = self.layout
+        if not layout.records_deletes or chunk.links(self.following).bit_count() < len(chunk.flags) - 1:
+            return False
+        return layout.is_lossless or (chunk.is_thinned and not engine.fetch(touching(layout, chunk)))
 
     def _is_local(self) -> bool:
         """Whether only the keys on which the dumps disagree with the table can change."""

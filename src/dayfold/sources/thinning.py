@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dayfold.engines import Engine
-from dayfold.model.names import LOAD_COLUMNS, name_key
+from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
 from dayfold.model.types import INTEGER, Column
-from dayfold.sources.piles import cells, condensed, total_of_bits
+from dayfold.sources.piles import condensed, total_of_bits
 from dayfold.sql import Sql, all_of, own, phrase, sql, values
 
 _FEWEST_DUMPS = 5
@@ -39,20 +39,22 @@ class Thinner:
             return None
         if not _is_restless(engine, rows_of(flags[-2:]), _cells(key), _cells(untracked)):
             return None
-        tracked = _cells([index for index in range(len(names)) if index not in untracked])
+        tracked = [index for index in range(len(names)) if index not in untracked]
         groups = sql(
-            "select :key, :seen as seen, :total as total from :rows as r group by :tracked",
-            key=_cells(key),
+            "select :tracked, :seen as seen, :total as total from :rows as r group by :tracked",
             seen=phrase("bit_or", own("seen", "r")),
             total=total_of_bits(own("seen", "r")),
             rows=rows_of(flags),
-            tracked=tracked,
+            tracked=_cells(tracked),
         )
+        runs = engine.scratch(_runs(engine.scratch(groups), key, tracked, flags))
+        # Where key and dump find one row, the second pass need not read the tracked columns again.
+        known = [] if engine.fetch(sql("select 1 from :runs where repeats limit 1", runs=runs)) else tracked
         starts = sql(
             "select :cells, w.run as seen from :rows as r join :runs as w on :same_key and r.seen = w.flag",
-            cells=cells(len(names), "r"),
+            cells=[own(f"c{index}", "w" if index in known else "r") for index in range(len(names))],
             rows=rows_of(flags),
-            runs=engine.scratch(_runs(sql("select * from :groups", groups=engine.scratch(groups)), key, flags)),
+            runs=runs,
             same_key=_same(key, "r", "w"),
         )
         self.bits |= sum(flags)
@@ -72,17 +74,17 @@ def _is_restless(engine: Engine, rows: Sql, key: list[Sql], untracked: list[Sql]
     return bool(keys) and int(distinct) > keys * _WORTH_FROM
 
 
-def _runs(groups: Sql, key: Sequence[int], flags: Sequence[int]) -> Sql:
+def _runs(groups: TableName, key: Sequence[int], tracked: Sequence[int], flags: Sequence[int]) -> Sql:
     """The first bit and all the bits of each run. A key that some dump repeats keeps every row, to be judged."""
     seen, flag = own("seen", "g"), own("flag", "f")
     firsts = phrase("bit_and", seen, phrase("bit_not", phrase("shift_left", seen, 1)))
     return sql(
-        """select :key_of_group, f.flag, case when k.repeats then f.flag else :past_the_run - f.flag end as run
+        """select :tracked, k.repeats, f.flag, case when k.repeats then f.flag else :past_the_run - f.flag end as run
            from :groups as g
            join (select :key, sum(total) <> :any as repeats from :groups as a group by :key) as k on :same_key
            cross join :flags as f
            where :is_wanted <> 0""",
-        key_of_group=_cells(key, "g"),
+        tracked=_cells(tracked, "g"),
         past_the_run=phrase("bit_and", sql("g.seen + f.flag"), phrase("bit_not", seen)),
         groups=groups,
         key=_cells(key),
