@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -145,6 +146,7 @@ def close_the_pipe():
     reading, writing = os.pipe()
     os.close(reading)
     os.dup2(writing, 1)
+    sys.stdout = os.fdopen(1, "w", closefd=False)  # the old one takes its descriptor for a file
 
 
 @pytest.mark.parametrize("format_", ["table", "csv"])
