@@ -65,7 +65,8 @@ from dayfold.sql import sql
 lease.LEASE_SECONDS = 2
 engine = connect({lake.db!r}, Session())
 with engine.lock({lake["node"]!r}):
-    print(engine.scratch(sql("select 1 as n")), engine.keep(engine.scratch(sql("select 2 as n"))), flush=True)
+    print(engine.scratch(sql("select 1 as n")))
+    print(engine.keep(engine.scratch(sql("select 2 as n")), {lake["node"]!r}), flush=True)
     os._exit(9)
 """
     killed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
@@ -75,8 +76,9 @@ with engine.lock({lake["node"]!r}):
         assert engine.describe(abandoned)
         with engine.lock(lake["node"]):
             assert engine.describe(abandoned) is None
+            engine.release(lake["other"])
             assert everything(engine, kept) == [(2,)]
-            engine.drop(kept)
+            engine.release(lake["node"])
         assert engine.tables(kept) == []
 
 

@@ -165,9 +165,13 @@ class Engine(ABC):
         """One transaction, on an engine that has them for any statement. Elsewhere each commits by itself."""
         return nullcontext()
 
-    def keep(self, table: TableName) -> TableName:
+    def keep(self, table: TableName, node: str) -> TableName:
         """Have a scratch table outlive a failed run, where a transaction cannot cover both data and records."""
         return table
+
+    def release(self, node: str) -> None:
+        """Drop what was kept for a node, by this run or by failed ones, once no commit can need it."""
+        return
 
     def drop(self, table: TableName) -> None:
         self.execute(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")

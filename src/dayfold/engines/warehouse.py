@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import time
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
@@ -28,8 +30,7 @@ SCRATCH_PREFIX = "dayfold_scratch_"
 ABANDONED_SECONDS = 3 * 86_400  # after which a scratch table is swept even if its run is not known to be dead
 
 # A kept table is marked by an empty one beside it, since not every catalogue can rename a table.
-_KEPT = "_kept"
-_SCRATCH = re.compile(rf"{SCRATCH_PREFIX}(?P<run>[0-9a-f]+)_[0-9]+_(?P<born>[0-9]+)", re.IGNORECASE)
+_SCRATCH = re.compile(rf"(?P<table>{SCRATCH_PREFIX}(?P<run>[0-9a-f]+)_[0-9]+_(?P<born>[0-9]+))(?P<mark>_kept_\w+)?")
 
 
 class Warehouse(Engine):
@@ -44,6 +45,7 @@ class Warehouse(Engine):
         super().__init__(session)
         self._leases: list[Lease] = []
         self._scratch: set[TableName] = set()
+        self._kept: dict[str, dict[TableName, TableName]] = defaultdict(dict)  # by `_mark_for`: tables and their marks
         self._schemas: set[tuple[str | None, str | None]] = set()
         self._swept = False
 
@@ -128,15 +130,20 @@ class Warehouse(Engine):
         self._ensure(self._create_as(table, query))
         return table
 
-    def keep(self, table: TableName) -> TableName:
-        self.create(_mark_of(table), LEASE_COLUMNS[:1])
+    def keep(self, table: TableName, node: str) -> TableName:
+        mark = self._own(table.name.lower() + _mark_for(node))
+        self.create(mark, LEASE_COLUMNS[:1])
         self._scratch.discard(table)
+        self._kept[_mark_for(node)][table] = mark
         return table
 
+    def release(self, node: str) -> None:
+        for table, mark in self._kept.pop(_mark_for(node), {}).items():
+            self.drop(table)
+            self.drop(mark)
+
     def drop(self, table: TableName) -> None:
-        may_be_kept = table not in self._scratch and _SCRATCH.fullmatch(table.name)
-        for each in (table, _mark_of(table)) if may_be_kept else (table,):
-            self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(each)}")
+        self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
         self._scratch.discard(table)
 
     def _own(self, name: str) -> TableName:
@@ -186,13 +193,14 @@ class Warehouse(Engine):
     def _sweep(self, dead_runs: set[str]) -> None:
         self._swept = True
         names = {entry.table.name.lower(): entry.table for entry in self.tables(self._own(SCRATCH_PREFIX))}
-        for lowered, table in names.items():
-            parts = _SCRATCH.fullmatch(lowered.removesuffix(_KEPT))
-            if not parts or (parts[0] in names and parts[0] + _KEPT in names):
-                continue
+        found = [parts for lowered in names if (parts := _SCRATCH.fullmatch(lowered))]
+        marks = {parts["table"]: parts for parts in found if parts["mark"] and parts["table"] in names}
+        for table, parts in marks.items():
+            self._kept[parts["mark"]][names[table]] = names[parts[0]]
+        for parts in (parts for parts in found if parts["table"] not in marks):
             if parts["run"] in dead_runs or int(parts["born"]) < time.time() - ABANDONED_SECONDS:
-                self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
+                self.drop(names[parts[0]])
 
 
-def _mark_of(table: TableName) -> TableName:
-    return TableName(table.name + (_KEPT.upper() if table.name.isupper() else _KEPT), table.schema, table.catalog)
+def _mark_for(node: str) -> str:
+    return f"_kept_{hashlib.sha256(node.encode()).hexdigest()[:16]}"

@@ -19,11 +19,13 @@ class Intent:
 
     @classmethod
     def staged(cls, engine: Engine, publications: Sequence[Publication], rows: Sequence[LedgerRow]) -> "Intent":
+        node = rows[0].node
+
         def kept(publication: Publication) -> Publication:
             content, slice_ = publication.rows, publication.replaces
-            table = engine.keep(content if isinstance(content, TableName) else engine.scratch(content))
+            table = engine.keep(content if isinstance(content, TableName) else engine.scratch(content), node)
             if isinstance(slice_, Listed):
-                slice_ = replace(slice_, among=engine.keep(slice_.among))
+                slice_ = replace(slice_, among=engine.keep(slice_.among, node))
             return replace(publication, rows=table, replaces=slice_)
 
         return cls([kept(publication) for publication in publications], rows)

@@ -83,7 +83,9 @@ class Ledger:
                 intent = Intent.from_json(rows[-1].detail or "")
                 # Without its tables an intent cannot be met; its days stay wanted and are read again.
                 if all(self._engine.describe(table) is not None for table in intent.tables):
-                    rows += self._finish(intent)
+                    self._apply(intent.publications, intent.rows)
+                    rows += intent.rows
+            self._engine.release(node)
             self._since = time.monotonic()
             yield decode(node, rows)
 
@@ -113,7 +115,8 @@ class Ledger:
         elif needs_intent and rows and engine.session.access is Access.WRITE:
             intent = Intent.staged(engine, change.publications, rows)
             self._apply([], [LedgerRow(record.node, record.last_seq + 1, "intent", detail=intent.to_json())])
-            self._finish(intent)
+            self._apply(intent.publications, intent.rows)
+            engine.release(record.node)
         else:
             self._apply(change.publications, rows)
         self._since = time.monotonic()
@@ -124,12 +127,6 @@ class Ledger:
     def _signed(self, entries: Sequence[Entry]) -> list[Entry]:
         share, commit = (time.monotonic() - self._since) / max(len(entries), 1), self._engine.session.revision
         return [replace(e, seconds=share if e.seconds is None else e.seconds, commit=commit) for e in entries]
-
-    def _finish(self, intent: Intent) -> Sequence[LedgerRow]:
-        self._apply(intent.publications, intent.rows)
-        for table in intent.tables:
-            self._engine.drop(table)
-        return intent.rows
 
     def _apply(self, publications: Sequence[Publication], rows: Sequence[LedgerRow]) -> None:
         for publication in publications:
