@@ -24,7 +24,7 @@ from dayfold.sources.files import FileSource
 from dayfold.sources.files.direct_rows import MOST_FILES
 from dayfold.sources.files.rows import Rows
 
-CHUNK_BYTES = 2**29  # of the files that are open at once
+CHUNK_BYTES = 2**30  # of the files that are open at once
 
 
 def load(engine: Engine, spec: FeedSpec, choice: Choice) -> FeedResult:

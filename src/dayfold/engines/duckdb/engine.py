@@ -244,6 +244,8 @@ class DuckDB(Transactional):
     def pour(self, publication: Publication) -> Mapping[date, int]:
         days = publication.replaces
         assert isinstance(days, Matching)
+        # Keeping the files' order holds rows in memory. It is set for this connection alone.
+        self._run("SET SESSION preserve_insertion_order = false")
         self.publish(publication)
         counting = "select :day, count(*) from :table where :poured group by 1"
         query = sql(counting, day=name(days.column), table=publication.target, poured=days.condition())

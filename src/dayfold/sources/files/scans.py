@@ -96,8 +96,10 @@ class Scanner:
     def _pile(self, files: Files) -> TableName:
         first = files[0][1].scanned
         layout, labels = first.layout, [f"l{index}" for index in range(len(first.labels))]
-        repeats = len({number for number, _ in files}) >= _FEWEST_FOR_SHORTCUT
-        if repeats and not labels and (query := layout.shortcut([f.scanned.path for _, f in files], _seen(files))):
+        dumps, paths = len({number for number, _ in files}), [file.scanned.path for _, file in files]
+        if dumps == 1 and not layout.is_typed:  # few rows repeat, and they are piled anyway once they are typed
+            return self._kept(layout, raw_rows(files), labels)
+        if dumps >= _FEWEST_FOR_SHORTCUT and not labels and (query := layout.shortcut(paths, _seen(files))):
             with suppress(EngineError):
                 return self.bench.scratch(verbatim(query))
         raw = ", ".join([f"c{index}" for index in range(layout.width)] + labels)
