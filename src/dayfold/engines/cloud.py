@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from dayfold.engines.base import Access
 from dayfold.engines.publication import Publication, Whole
-from dayfold.engines.remote import CsvLayout, RemoteFiles
+from dayfold.engines.remote import CsvLayout, RemoteFiles, plain_spelling
 from dayfold.engines.retry import TransientError
 from dayfold.engines.warehouse import Warehouse
 from dayfold.model.errors import EngineError
@@ -25,17 +25,6 @@ _MOST_STATEMENT_BYTES = 500_000
 _MOST_LITERAL_ROWS = 2_000
 
 _AS_TEXT = (*NESTED, Kind.NULL, Kind.OTHER)
-_DATE = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
-_TIME = "[0-9][0-9]:[0-9][0-9]:[0-9][0-9]([.][0-9]{1,6})?"
-_PLAIN_SPELLINGS = {
-    Kind.BOOLEAN: "true|false|TRUE|FALSE|True|False",
-    Kind.INTEGER: "-?[0-9]{1,18}",
-    Kind.FLOAT: "-?[0-9]+([.][0-9]+)?([eE][-+]?[0-9]+)?",
-    Kind.DATE: _DATE,
-    Kind.TIME: _TIME,
-    Kind.TIMESTAMP: f"{_DATE}[ T]{_TIME}",
-    Kind.TIMESTAMPTZ: f"{_DATE}[ T]{_TIME}(Z|[-+][0-9][0-9]:[0-9][0-9])",
-}
 
 
 class CloudWarehouse(Warehouse):
@@ -94,7 +83,7 @@ class CloudWarehouse(Warehouse):
         cell = "case when :text in (:nulls) then null else :text end"
         cells = [(sql(cell, text=own(text.name), nulls=["", *layout.nulls])) for text in texts]
         doubts = [
-            sql("not :plain", plain=phrase("matches", value, _plain_spelling(column.type)))
+            sql("not :plain", plain=phrase("matches", value, plain_spelling(column.type)))
             for value, column in zip(cells, files.schema, strict=True)
             if column.type.kind is not Kind.TEXT
         ]
@@ -148,9 +137,3 @@ def _spelled(column: Column) -> Sql:
     if column.type.kind not in _AS_TEXT:
         return value
     return sql("cast(:value as text)", value=phrase("to_json", value) if column.type.kind in NESTED else value)
-
-
-def _plain_spelling(type_: Type) -> str:
-    if type_.kind is Kind.DECIMAL:
-        return f"-?0*[0-9]{{0,{type_.digits}}}([.][0-9]{{0,{type_.scale}}}0*)?"
-    return _PLAIN_SPELLINGS[type_.kind]

@@ -12,7 +12,6 @@ from dayfold.model import types
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key, repeated
 from dayfold.model.types import (
-    FLOAT_DIGITS,
     Column,
     Kind,
     Schema,
@@ -101,12 +100,12 @@ class RawTable:
     def check_floats(self, new: "RawTable", replaced: Collection[date]) -> None:
         """Refuse to round the exact numbers of the days that stay."""
         for old, stored, column in () if self.is_scripted else self._changed(new):
-            if column.type.kind is Kind.FLOAT and old.type.digits + old.type.scale > FLOAT_DIGITS:
+            if column.type.kind is Kind.FLOAT and not old.type.fits_float:
                 query = sql(
                     "select 1 from :table where abs(:column) >= :limit and not :replaced limit 1",
                     table=self.name,
                     column=name(stored.name),
-                    limit=10.0 ** (FLOAT_DIGITS - old.type.scale) if old.type.scale else 2**53,
+                    limit=old.type.float_limit,
                     replaced=self._days(replaced).condition(),
                 )
                 if self.engine.fetch(query):

@@ -11,8 +11,8 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName, name_key, repeated
 from dayfold.model.types import INSTANTS, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position
 from dayfold.sources.computed import expression
-from dayfold.sources.piles import cells, numbered
-from dayfold.sql import Dialect, Sql, all_of, as_, convert, literal, name, null, own, phrase, sql, verbatim
+from dayfold.sources.piles import cells, numbered, renumbered
+from dayfold.sql import Dialect, Sql, all_of, as_, convert, literal, name, own, phrase, sql, verbatim
 
 
 @dataclass(frozen=True)
@@ -141,14 +141,7 @@ class Layout:
 
     def cells_from(self, old: "Layout", of: str | None = None) -> list[Sql]:
         """The cells of another layout, as this one's."""
-
-        def value(column: Column) -> Sql:
-            index = position(old.schema, column.name)
-            if index is None:
-                return null(column.type)
-            return convert(own(f"c{index}", of), old.schema[index].type, column.type)
-
-        return numbered([value(column) for column in self.schema])
+        return renumbered(old.schema, self.schema, of)
 
     def retyped(self, types: dict[str, Type]) -> "Layout":
         schema = tuple(replace(column, type=types.get(name_key(column.name), column.type)) for column in self.schema)

@@ -8,7 +8,7 @@ from dayfold.engines import Engine
 from dayfold.history.layout import Layout
 from dayfold.history.spec import HistorySpec
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import FLOAT_DIGITS, NULL, Column, Kind, Schema, Type, position, widen_schemas
+from dayfold.model.types import NULL, Column, Kind, Schema, Type, position, widen_schemas
 from dayfold.sql import Sql, own, sql
 
 _CATCH_ALLS = (Kind.TEXT, Kind.JSON)
@@ -54,16 +54,15 @@ def too_long_for_floats(
 ) -> list[str]:
     """The float columns into which exact numbers may not have gone whole."""
     floats = [name_key(column.name) for column in layout.schema if column.type.kind is Kind.FLOAT]
-    scales: dict[str, int] = {}
+    limits: dict[str, Decimal] = {}
     for schema in map(layout.spec.reading.applied, set(dumps)) if floats else ():
         for key in floats:
             type_ = NULL if (index := position(schema, key)) is None else schema[index].type
-            if type_.digits + type_.scale > FLOAT_DIGITS:
-                scales[key] = max(scales.get(key, 0), type_.scale)
+            if not type_.fits_float:
+                limits[key] = min(limits.get(key, type_.float_limit), type_.float_limit)
 
     def has_long(key: str, rows: Sql | TableName) -> bool:
-        limit = Decimal(10) ** (FLOAT_DIGITS - scales[key]) if scales[key] else 2**53
         query = "select 1 from :rows as r where abs(:cell) >= :limit limit 1"
-        return bool(engine.fetch(sql(query, rows=rows, cell=own(f"c{layout.index(key)}"), limit=limit)))
+        return bool(engine.fetch(sql(query, rows=rows, cell=own(f"c{layout.index(key)}"), limit=limits[key])))
 
-    return [key for key in scales if any(has_long(key, rows) for rows in relations)]
+    return [key for key in limits if any(has_long(key, rows) for rows in relations)]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
@@ -46,6 +47,16 @@ class Type:
     scale: int = 0
     fields: "Schema" = ()  # a struct's fields, a list's `element`, a map's `key` and `value`
     native: str | None = None  # the engine's own spelling, where the type was read from one of its tables
+
+    @property
+    def fits_float(self) -> bool:
+        """Whether a float gives back every exact number of this type."""
+        return self.digits + self.scale <= FLOAT_DIGITS
+
+    @property
+    def float_limit(self) -> Decimal:
+        """The size from which one of its values may be rounded in a float."""
+        return Decimal(10) ** (FLOAT_DIGITS - self.scale) if self.scale else Decimal(2**53)
 
     def __str__(self) -> str:
         if self.kind is Kind.DECIMAL:

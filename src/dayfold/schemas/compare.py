@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from dayfold.model.types import EXACT, FLOAT_DIGITS, NESTED, NUMBERS, Kind, Schema, Type, widen
+from dayfold.model.types import EXACT, NESTED, NUMBERS, Kind, Schema, Type, widen
 from dayfold.schemas.changes import ChangeType, SchemaChange
 from dayfold.schemas.fields import Field, Path, flatten
 
@@ -153,7 +153,7 @@ def _family(kind: Kind) -> Kind:
 def _holds(new: Type, old: Type) -> bool:
     """Whether every old value is a new one of the same sort, so that queries go on working."""
     if new.kind is Kind.FLOAT and old.kind in NUMBERS:
-        return old.digits + old.scale <= FLOAT_DIGITS
+        return old.fits_float
     if {new.kind, old.kind} <= set(EXACT):
         return new.digits >= old.digits and new.scale >= old.scale
     if new.kind is old.kind and new.kind in (Kind.LIST, Kind.MAP):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from dayfold.engines import Engine
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import Column, Schema
-from dayfold.sql import Sql, as_, convert, null, own, phrase, sql, union_all
+from dayfold.model.types import Schema
+from dayfold.sql import Sql, as_, matched, own, phrase, sql, union_all
 
 
 def cells(count: int, of: str | None = None) -> list[Sql]:
@@ -19,6 +19,11 @@ def cells(count: int, of: str | None = None) -> list[Sql]:
 
 def numbered(values: Sequence[Sql]) -> list[Sql]:
     return [as_(value, cell) for value, cell in zip(values, cells(len(values)), strict=True)]
+
+
+def renumbered(present: Schema, wanted: Schema, of: str | None = None) -> list[Sql]:
+    """The cells of `wanted` from those of `present`, matched by name."""
+    return numbered(matched(zip(present, cells(len(present), of), strict=True), wanted))
 
 
 def mask(bits: Iterable[int]) -> int:
@@ -46,19 +51,10 @@ class Pile:
     schema: Schema  # what c0, c1, ... are, under their final names
     bits: int  # the dumps that went into it
 
-    def value(self, index: int, wanted: Column) -> Sql:
-        """One of its columns as a type that is known to hold the values still wanted."""
-        return convert(own(f"c{index}"), self.schema[index].type, wanted.type)
-
     def rows(self, schema: Schema, only: int) -> Sql:
-        places = {name_key(column.name): index for index, column in enumerate(self.schema)}
-        values = [
-            self.value(places[key], column) if (key := name_key(column.name)) in places else null(column.type)
-            for column in schema
-        ]
         return sql(
             "select :values, :seen as seen from :pile as p where :seen <> 0",
-            values=numbered(values),
+            values=renumbered(self.schema, schema),
             seen=phrase("bit_and", own("seen"), only),
             pile=self.table,
         )

@@ -13,7 +13,7 @@ from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position, widen_schemas
 from dayfold.sources.base import Batch, DatedSource, Dump, Reading, flags_of
 from dayfold.sources.piles import condensed, numbered
-from dayfold.sql import Sql, as_, convert, literal, name, null, own, phrase, sql, union_all
+from dayfold.sql import Sql, as_, convert, literal, matched, name, null, own, phrase, sql, union_all
 from dayfold.sql.written import Written
 
 _BLOCK = 8
@@ -115,16 +115,11 @@ class _SelectedBatch:
         return {**self._inner.problems, **self._cut_values(), **self._keyless()}
 
     def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
-        dialect, found = self._engine.dialect, {name_key(column.name): column for column in self._result}
+        def groupable(column: Column) -> tuple[Column, Sql]:
+            type_ = self._engine.dialect.groupable(column.type)
+            return Column(column.name, type_), convert(name(column.name), column.type, type_)
 
-        def value(column: Column) -> Sql:
-            given = found.get(name_key(column.name))
-            if given is None:
-                return null(column.type)
-            groupable = dialect.groupable(given.type)
-            return convert(convert(name(given.name), given.type, groupable), groupable, column.type)
-
-        cells = numbered([value(column) for column in schema])
+        cells = numbered(matched(map(groupable, self._result), schema))
         selects = [
             sql(
                 "select :cells, cast(:bits as bigint) as seen from :rows as dayfold_rows",

@@ -20,7 +20,7 @@ import sqlglot
 from sqlglot import exp
 
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import NULL, Schema, Type
+from dayfold.model.types import NULL, Column, Schema, Type
 
 if TYPE_CHECKING:
     from dayfold.sql.dialect import Dialect
@@ -104,13 +104,15 @@ def null(type_: Type) -> Sql:
     return Sql(lambda dialect: exp.Var(this=dialect.convert("NULL", NULL, type_)))
 
 
+def matched(present: Iterable[tuple[Column, Sql]], wanted: Schema) -> list[Sql]:
+    """For each wanted column, the value of the same name in its type, or NULL if there is none."""
+    found = {name_key(column.name): (value, column.type) for column, value in present}
+    return [convert(*its, c.type) if (its := found.get(name_key(c.name))) else null(c.type) for c in wanted]
+
+
 def by_name(present: Schema, wanted: Schema) -> list[Sql]:
-    """A select list that gives `wanted` from rows with the `present` columns, and NULL for those that they lack."""
-    found = {name_key(column.name): column for column in present}
-    cells = (
-        convert(name(its.name), its.type, c.type) if (its := found.get(name_key(c.name))) else null(c.type)
-        for c in wanted
-    )
+    """A select list that gives `wanted` from rows with the `present` columns."""
+    cells = matched(((column, name(column.name)) for column in present), wanted)
     return [as_(cell, name(column.name)) for cell, column in zip(cells, wanted, strict=True)]
 
 

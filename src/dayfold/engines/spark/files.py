@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dayfold.engines.remote import CsvLayout, RemoteFiles
+from dayfold.engines.remote import CsvLayout, RemoteFiles, plain_spelling
 from dayfold.engines.spark.dialect import SparkDialect
-from dayfold.model.types import CONTAINERS, TEXT, Column, Kind, Type
+from dayfold.model.types import CONTAINERS, INSTANTS, NUMBERS, TEXT, Column, Kind, Type
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,18 +18,8 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 32 << 20  # the driver holds several copies of a batch
 
-# Spark's casts also take, and quietly round or cut, much that our own reader would refuse.
-_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_TIMESTAMP = _DATE + "([ T][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,6})?)?"
-_PLAINLY = {
-    Kind.BOOLEAN: "(?i)true|false",
-    Kind.INTEGER: "-?[0-9]+",
-    Kind.FLOAT: "-?[0-9]+([.][0-9]+)?([eE][-+]?[0-9]{1,2})?",
-    Kind.DATE: _DATE,
-    Kind.TIMESTAMP: _TIMESTAMP,
-    Kind.TIMESTAMPTZ: _TIMESTAMP + "(Z|[-+][0-9]{2}(:[0-9]{2})?)?",
-    Kind.TEXT: r"[^\n\r\uFFFD]*",  # Spark rewrites line ends, and bytes that are not UTF-8
-}
+_UNCHANGED_TEXT = r"[^\n\r\uFFFD]*"  # Spark rewrites line ends, and bytes that are not UTF-8
+_CASTABLE = (Kind.TEXT, Kind.BOOLEAN, *NUMBERS, *INSTANTS)
 
 
 def hadoop_path(url: str) -> str:
@@ -83,9 +73,9 @@ def _csv_frame(
     cells = []
     for index, column in enumerate(files.schema):
         type_ = column.type
-        pattern = f"-?[0-9]+([.][0-9]{{0,{type_.scale}}})?" if type_.kind is Kind.DECIMAL else _PLAINLY.get(type_.kind)
-        if pattern is None or layout.header_rows > 1:
+        if type_.kind not in _CASTABLE or layout.header_rows > 1:
             return None
+        pattern = _UNCHANGED_TEXT if type_.kind is Kind.TEXT else plain_spelling(type_)
         whole = dialect.literal(rf"\A(?:{pattern})\z")
         cells.append(
             f"CASE WHEN c{index} IS NULL OR c{index} IN ({nulls}) THEN NULL "

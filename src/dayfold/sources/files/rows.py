@@ -12,7 +12,7 @@ from functools import cached_property
 
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model.names import name_key
-from dayfold.model.types import FLOAT_DIGITS, Column, Kind, Schema
+from dayfold.model.types import Column, Kind, Schema
 from dayfold.sources.files import casts
 from dayfold.sources.files.columns import Origin, Typed
 from dayfold.sources.files.guesses import Guess, Guesser
@@ -131,7 +131,7 @@ def _by_file(values: Sequence[date | str]) -> str:
 def _unrounded(value: str, typed: Typed, origin: Origin) -> str:
     """Fail on an exact number that would not survive in a column of floats."""
     own = origin.cell.type or typed.spelling.type
-    if own.digits + own.scale <= FLOAT_DIGITS:
+    if own.fits_float:
         return value
     exact = f"cast({typed.value(origin, own)} as varchar)"
     why = quoted(f" in {typed.column.name} would be rounded among other days' floats. Declare the column text.")

@@ -11,7 +11,7 @@ from dayfold.model.types import TEXT, Column, Schema
 from dayfold.sources.base import Reading
 from dayfold.sources.piles import Pile, combine, condensed, numbered
 from dayfold.sources.tables.declared import Declaration
-from dayfold.sql import Sql, convert, name, null, sql, union_all, verbatim
+from dayfold.sql import Sql, convert, matched, name, sql, union_all, verbatim
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,9 @@ class TableBatch:
 
     def _cells(self, present: Schema, wanted: Schema) -> Sql:
         """Printed at once, since every shard of a shape repeats them."""
-        found = {self._key(column): self._declaration(column) for column in present}
-
-        def value(column: Column) -> Sql:
-            given = found.get(name_key(column.name))
-            return convert(given.value(), given.type, column.type) if given else null(column.type)
-
-        return verbatim(", ".join(map(self._engine.dialect.render, numbered([value(column) for column in wanted]))))
+        declared = {self._key(column): self._declaration(column) for column in present}
+        values = matched(((Column(key, given.type), given.value()) for key, given in declared.items()), wanted)
+        return verbatim(", ".join(map(self._engine.dialect.render, numbered(values))))
 
     def _clash(self, scan: Scan) -> str | None:
         first: dict[str, Column] = {}

@@ -6,7 +6,6 @@ from dayfold.model import types
 from dayfold.model.types import (
     EXACT,
     FLOAT,
-    FLOAT_DIGITS,
     MOST_DIGITS,
     TEXT,
     TIMESTAMP,
@@ -33,7 +32,7 @@ class Declaration:
         if new.kind is Kind.TEXT or new == self.dialect.groupable(old):
             return True
         if new.kind is Kind.FLOAT and old.kind in EXACT:
-            return old.digits + old.scale <= FLOAT_DIGITS
+            return old.fits_float
         return replace(types.widen(old, new), native=None) == new
 
     def value(self) -> Sql:
