@@ -17,7 +17,10 @@ from dayfold.model.errors import DayfoldError
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()  # at exit, a closed pipe or a full disk could no longer be handled
         except BrokenPipeError:
             raise
         except MemoryError:
