@@ -19,11 +19,7 @@ _USUAL = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]
 _USUAL += ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # for files with NULs
 # Never chosen. Without them as rivals, their text and half-width katakana would pass for Windows-1252.
 _UNUSUAL = ["cp1250", "cp1251", "cp1253", "cp1254"]
-# On names and places, the library is far less confident of these two when it is right than of the others.
-_WEIGHTS = {"cp1252": 15, "cp932": 4}
-# A reading must have so many times the confidence of any other, and a little beyond that. The unweighted encodings
-# share most of their codes, so in a short sample they need more.
-_LEAD, _SHORT_BYTES, _NOISE = 5, 16, 0.003
+_LEAD = 2  # times the confidence of any other reading; with less, the user is asked
 _WORD_BEYOND_ASCII = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")
 # GB18030 reads nearly any bytes, so a wrong guess of it would never be noticed.
 _READ_AS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk", "ascii": "utf-8"}
@@ -121,29 +117,20 @@ def _encoding_of(path: Path) -> str:
 
     sample = _sample(path)
     found = chardet.detect_all(
-        sample * 2 if len(sample) <= len(b" xx ") else sample,  # one high byte is never taken for half of a character
-        ignore_threshold=True,
-        include_encodings=_USUAL + _UNUSUAL,
-        compat_names=False,
-        no_match_encoding=None,
+        sample, ignore_threshold=True, include_encodings=_USUAL + _UNUSUAL, compat_names=False, no_match_encoding=None
     )
-    scores = {
-        _READ_AS.get(name, name): each["confidence"] * _WEIGHTS.get(name, 1)
-        for each in found
-        if (name := each["encoding"])
-    }
+    scores = {_READ_AS.get(name, name): each["confidence"] for each in found if (name := each["encoding"])}
     if not scores:
         raise UnreadableError("it is neither text in a usual encoding, Parquet nor xlsx. For text, give --encoding.")
-    best = max(scores, key=scores.__getitem__)
-    text = sample.decode(best, "replace")
-    rivals = [score for name, score in scores.items() if sample.decode(name, "replace") != text]
-    lead = _LEAD if best in _WEIGHTS else _LEAD * (1 + _SHORT_BYTES / len(sample))
-    if best in _UNUSUAL or scores[best] <= lead * max(rivals, default=0) + _NOISE:
+    likeliest = max(scores, key=scores.__getitem__)
+    alike = [name for name in scores if sample.decode(name, "replace") == sample.decode(likeliest, "replace")]
+    usual = [name for name in alike if name not in _UNUSUAL]
+    if not usual or any(_LEAD * scores[name] >= scores[likeliest] for name in scores.keys() - alike):
         raise UnreadableError(
             "it is not UTF-8, and its text does not show which encoding it has. Name that with --encoding, "
             "such as cp1252 for Western Windows or cp932 for Japanese."
         )
-    return best
+    return usual[0]
 
 
 def _sample(path: Path) -> bytes:
