@@ -16,10 +16,9 @@ from functools import partial
 from itertools import cycle
 from pathlib import Path
 
-from timing import DAYFOLD, PEERS_PYTHON, ROOT, medians, report, timed
+from timing import DAYFOLD, PEERS_PYTHON, ROOT, SCRIPTS, medians, report, timed
 
 PEERS = ("dbt", "dlt", "sqlmesh")
-SCRIPTS = ROOT / "benchmarks" / "peers"
 ASOF = "import sys, dayfold; dayfold.asof('members_history', sys.argv[2], db=sys.argv[1])"
 
 
@@ -38,6 +37,10 @@ def backfills(args, workload, scratch):
         "expert": partial(timed, *yardstick, "expert", workload),
         "dayfold": fold,
     }
+    if any(workload.glob("members/*/*.parquet")):
+        contenders["bare aggregate"] = partial(
+            timed, sys.executable, SCRIPTS / "bare_aggregate.py", workload / "members"
+        )
     if args.strategies:
         contenders["dayfold --check-cols"] = partial(fold, "--check-cols", "status,plan,city,points,balance")
         contenders["dayfold --updated-at"] = partial(fold, "--updated-at", "created_at")
@@ -91,6 +94,8 @@ def scaling(args, workload, scratch):
         "dayfold": partial(fold, workload / "members"),
         "ten times the dumps": partial(fold, lengthened(workload, scratch / "long", days) / "members"),
     }
+    if args.larger:
+        contenders["the larger workload"] = partial(fold, args.larger / "members")
     report(medians(contenders, args.repeats), against="dayfold")
 
 
@@ -101,6 +106,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--yardsticks", type=Path, default=ROOT.parent / "shared" / "bench" / "yardsticks.py")
     parser.add_argument("--workload", type=Path, help="a folder that yardsticks.py has already made")
+    parser.add_argument("--larger", type=Path, help="for scaling: another such folder, with more keys")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", action="store_true", help="also dbt, dlt and SQLMesh, once each")
     parser.add_argument("--strategies", action="store_true", help="also --check-cols and --updated-at")

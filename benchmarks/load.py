@@ -16,7 +16,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import duckdb
-from timing import DAYFOLD, PEERS_PYTHON, ROOT, medians, report, timed
+from timing import DAYFOLD, PEERS_PYTHON, SCRIPTS, medians, report, timed
 
 SCHEMA = "dayfold_benchmark"
 INSERT = """
@@ -74,7 +74,7 @@ def large(given, work):
         columns = ", ".join(f'"{name}" {type_}' for name, type_ in zip(sniffed.columns, sniffed.types, strict=True))
         contenders["bare"] = afresh(sys.executable, "-c", COPY, given.db, columns.replace("DOUBLE", "float8"), *files)
     if given.dlt:
-        contenders["dlt"] = afresh(PEERS_PYTHON, ROOT / "benchmarks/peers/load_with_dlt.py", data)
+        contenders["dlt"] = afresh(PEERS_PYTHON, SCRIPTS / "load_with_dlt.py", data)
     timings = medians(contenders, given.repeats)
     rows = int(timings["bare"].output.split()[-1])
     assert all(f"({rows:,} rows)" in t.output or t.output.split()[-1] == str(rows) for t in timings.values()), timings

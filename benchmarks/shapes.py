@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-from timing import DAYFOLD, ROOT, medians, timed
+from timing import DAYFOLD, ROOT, SCRIPTS, medians, timed
 
 
 @dataclass(frozen=True)
@@ -129,16 +129,20 @@ def fold(shape, source):
 
 
 def compare(name, folder, repeats):
-    with served(SHAPES[name], folder / "members") as source:
+    shape = SHAPES[name]
+    with served(shape, folder / "members") as source:
         contenders = {
             "expert": partial(timed, sys.executable, __file__, name, "--expert", source),
-            "dayfold": partial(fold, SHAPES[name], source),
+            "dayfold": partial(fold, shape, source),
         }
-        theirs, ours = medians(contenders, repeats).values()
+        if shape.suffix == "parquet" and not shape.on_s3:
+            contenders["bare"] = partial(timed, sys.executable, SCRIPTS / "bare_aggregate.py", source, shape.ignored)
+        theirs, ours, *bare = medians(contenders, repeats).values()
     versions = json.loads(ours.output)["versions"]
     print(
         f"{name:<15}{versions:>12,} versions   expert {theirs.seconds:6.2f} s {theirs.gigabytes:5.2f} GB   "
         f"dayfold {ours.seconds:6.2f} s {ours.gigabytes:5.2f} GB   {theirs.seconds / ours.seconds:.2f} times as fast",
+        *(f"  bare aggregate {timing.seconds:.2f} s" for timing in bare),
         flush=True,
     )
     if versions != int(theirs.output):
