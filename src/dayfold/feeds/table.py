@@ -43,9 +43,8 @@ class RawTable:
     def claim(cls, engine: Engine, table: TableName, record: Record) -> "RawTable":
         """The table to go on with. Any other is left alone."""
         present = engine.describe(table)
-        if record.kind not in ("", KIND) or (present and (not record.kind or position(present, "_day") is None)):
-            whose = "a table that dayfold did not make" if record.kind in ("", KIND) else f"a {record.kind}'s table"
-            raise DayfoldError(f"{table} is {whose}. Nothing was written. Give the feed another `table`.")
+        is_foreign = bool(present and (not record.kind or position(present, "_day") is None))
+        record.check_owner(KIND, "Give the feed another `table`.", is_foreign)
         # An engine may store a type as a wider one, so the ledger's word counts.
         remembered = (*_LOAD_SCHEMA, *schema_from_json(record.settings.get("columns", [])))
         known = {name_key(engine.dialect.column_name(column.name)): column for column in remembered}

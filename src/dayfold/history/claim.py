@@ -27,8 +27,7 @@ class Claim:
 
 def claim(engine: Engine, job: FoldJob, table: TableName, record: Record) -> Claim:
     """Any table but a history of this source, or a dbt snapshot, is left alone."""
-    if record.kind not in ("", KIND):
-        raise _not_ours(table, f"a {record.kind} of dayfold's")
+    record.check_owner(KIND, "Name another table with --into.")
     columns, history, survey = engine.describe(table), None, None
     if columns is not None and any(entry.status is Status.DONE for entry in record.entries):
         history = History.of(engine, table, record)
@@ -41,12 +40,9 @@ def claim(engine: Engine, job: FoldJob, table: TableName, record: Record) -> Cla
         _check_source(job, history)
     source, spec = _specs(engine, job, history, is_shared=bool(survey))
     if survey and lacking_metas(survey.columns, spec):
-        raise _not_ours(table, "a table that dayfold did not make, and has not the columns of a dbt snapshot")
+        remedy = "It lacks the columns of a dbt snapshot. Name another table with --into."
+        record.check_owner(KIND, remedy, is_foreign=True)
     return Claim(history, survey, source, spec)
-
-
-def _not_ours(table: TableName, whose: str) -> DayfoldError:
-    return DayfoldError(f"{table} is {whose}. Nothing was written. Name another table with --into.")
 
 
 def _check_source(job: FoldJob, history: History) -> None:

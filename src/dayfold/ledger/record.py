@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from dayfold.model.errors import DayfoldError
 from dayfold.model.types import Schema
 
 INTERNAL = "internal"  # the kind of a record that is dayfold's own bookkeeping, and no node
@@ -45,6 +46,13 @@ class Record:
     settings: Mapping[str, Any] = field(default_factory=dict)  # plain JSON values, the feature's own
     entries: tuple[Entry, ...] = ()  # in the order written
     last_seq: int = 0
+
+    def check_owner(self, kind: str, remedy: str, is_foreign: bool = False) -> None:
+        """Refuse a name that another kind of node has, or a table that `is_foreign` to this one."""
+        if self.kind not in ("", kind):
+            raise DayfoldError(f"{self.node} is a {self.kind}'s table. Nothing was written. {remedy}")
+        if is_foreign:
+            raise DayfoldError(f"{self.node} is a table that dayfold did not make. Nothing was written. {remedy}")
 
     def with_entries(self, entries: Iterable[Entry]) -> "Record":
         """As it would be with these too. Nothing is written."""

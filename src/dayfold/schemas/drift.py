@@ -82,8 +82,7 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
     address = open_source(_undated(job.source), engine).address
     ledger = Ledger(engine)
     with ledger.writing(ledger.node_of(job.node) if job.node else f"{KIND}:{address}") as record:
-        if record.kind not in ("", KIND):
-            raise DayfoldError(f"{job.node} is a {record.kind} already. Nothing was written. Rename this node.")
+        record.check_owner(KIND, "Rename this node.")
         spec, rename = _options(replace(job, source=replace(job.source, address=address)), record)
         source = open_source(spec, engine)
         seen = observe(engine, source, record, afresh=to_json(asdict(spec)) != to_json(record.settings.get("source")))

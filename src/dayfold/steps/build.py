@@ -114,8 +114,7 @@ def _run_dbt(step: Step, job: Job, order: Order, record: Record | None) -> Recor
 
 
 def _recorded(engine: Engine, step: Step, record: Record, entry: Entry) -> Record:
-    if record.kind not in ("", KIND):
-        raise DayfoldError(f"{step.table} is a {record.kind}'s table. Give the step another `table`.")
+    record.check_owner(KIND, "Give the step another `table`.")
     return Ledger(engine).commit(record, Change(KIND, {"materialized": step.spec.materialized}, [entry]))
 
 

@@ -64,10 +64,7 @@ class TableBuilder:
         return self._record.settings.get("materialized") if self._is_there else None
 
     def _claim(self) -> None:
-        record = self._record
-        if record.kind not in ("", KIND) or (self._is_there and self._was not in _OWNING):
-            whose = "a table that dayfold did not make" if record.kind in ("", KIND) else f"a {record.kind}'s table"
-            raise DayfoldError(f"{self._table} is {whose}. Nothing was written. Give the step another `table`.")
+        self._record.check_owner(KIND, "Give the step another `table`.", self._is_there and self._was not in _OWNING)
 
     def _staged(self, order: Order) -> _Staged:
         started, text = time.monotonic(), ""
