@@ -222,6 +222,12 @@ class DuckDB(Transactional):
     def workbench(self) -> DuckDB:
         return self
 
+    @property
+    def memory_limit(self) -> int:
+        """In bytes. By default it is 80% of the machine's or the container's."""
+        with translated():
+            return int(self._db.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
+
     def take(self, rows: TableName, schema: Schema) -> TableName:
         return rows
 

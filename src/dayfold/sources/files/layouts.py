@@ -105,6 +105,10 @@ class Layout(ABC):
         """A faster query for the distinct raw rows, with the `bit_or` of `seen`. It may fail on sound files."""
         return None
 
+    def weight(self, bench: DuckDB, paths: Sequence[Path]) -> float:
+        """About how many bytes all the rows would take in memory."""
+        return 2 * sum(path.stat().st_size for path in paths)
+
     def kept(self, index: int) -> str:
         """A raw column as it is stored."""
         return f"c{index}"

@@ -18,6 +18,8 @@ from dayfold.sql import verbatim
 # These are read as text, and become times only if no value has digits below a microsecond.
 _NANOSECONDS = {"TIMESTAMP_NS": TIMESTAMP, "TIMESTAMPTZ_NS": TIMESTAMPTZ, "TIME_NS": TIME}
 
+_CELL_BYTES = 16
+
 
 class _Node(NamedTuple):
     name: str
@@ -62,6 +64,13 @@ class Parquet(Layout):
     def relation(self, paths: Sequence[Path]) -> str:
         cells = ", ".join(f"c{index}" for index in range(self.width))
         return f"read_parquet({listed(paths)}, hive_partitioning = false) as file({cells})"
+
+    def weight(self, bench: DuckDB, paths: Sequence[Path]) -> float:
+        """Packing hides it, so the largest file's rows are counted."""
+        sizes = {path: path.stat().st_size for path in paths}
+        largest = max(paths, key=sizes.__getitem__)
+        ((rows,),) = bench.fetch(verbatim(f"select count(*) from {self.relation([largest])}"))
+        return int(rows) * self.width * _CELL_BYTES * sum(sizes.values()) / sizes[largest]
 
     def kept(self, index: int) -> str:
         type_ = self.columns[index].type

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import ceil
 from pathlib import Path
 
 from dayfold.engines.duckdb import DuckDB
@@ -21,6 +22,9 @@ from dayfold.sql import Sql, verbatim
 # What says nothing about a file. It must fail the run rather than be held against a dump.
 _MACHINE_FAULT = re.compile("Out of Memory|No space left|Too many open files|INTERRUPT|Could not write", re.I)
 _FEWEST_FOR_SHORTCUT = 3  # dumps; in fewer, too few rows repeat
+# An aggregate that is short of memory spills repeated rows too, and fails at about 15 times DuckDB's memory limit.
+# Files that weigh more than this many times the limit are piled in slices, with a scan for each.
+_MOST_MEMORIES = 7
 
 Files = Sequence[tuple[int, Ready]]  # each with the number of its dump
 Gather = Callable[[Files], str]  # a query for the rows to keep of files that share a layout
@@ -99,11 +103,21 @@ class Scanner:
         dumps, paths = len({number for number, _ in files}), [file.scanned.path for _, file in files]
         if dumps == 1 and not layout.is_typed:  # few rows repeat, and they are piled anyway once they are typed
             return self._kept(layout, raw_rows(files), labels)
+        raw = ", ".join([f"c{index}" for index in range(layout.width)] + labels)
+
+        def distinct(condition: str) -> str:
+            return f"select {raw}, bit_or(seen) as seen from ({raw_rows(files)}) where {condition} group by {raw}"
+
+        if (count := ceil(layout.weight(self.bench, paths) / (_MOST_MEMORIES * self.bench.memory_limit))) > 1:
+            slices = [self.bench.scratch(verbatim(distinct(f"hash({raw}) % {count} = {n}"))) for n in range(count)]
+            pile = self._kept(layout, " union all ".join(f"from {DIALECT.table(each)}" for each in slices), labels)
+            for each in slices:
+                self.bench.drop(each)
+            return pile
         if dumps >= _FEWEST_FOR_SHORTCUT and not labels and (query := layout.shortcut(paths, _seen(files))):
             with suppress(EngineError):
                 return self.bench.scratch(verbatim(query))
-        raw = ", ".join([f"c{index}" for index in range(layout.width)] + labels)
-        return self._kept(layout, f"select {raw}, bit_or(seen) as seen from ({raw_rows(files)}) group by {raw}", labels)
+        return self._kept(layout, distinct("true"), labels)
 
     def _thinned(self, files: Files) -> tuple[TableName, bool] | None:
         """The pile, and whether it has samples: types come from all values, also from those that it leaves out."""

@@ -1,0 +1,18 @@
+import duckdb
+
+
+def test_dumps_far_larger_than_memory_are_folded_in_slices(folder):
+    """Each of 50,000 keys changes once, on a day of its own."""
+    folder.path.mkdir()
+    filler = ", ".join(f"{n} as x{n}" for n in range(14))
+    for day in range(1, 29):
+        rows = f"select i as id, (i % 27 + 1 < {day})::int as v, {filler} from range(50000) t(i)"
+        for part in range(3):
+            duckdb.execute(f"copy ({rows}) to '{folder.path}/202402{day:02}-part{part}.parquet'")
+    with duckdb.connect(folder.db) as db:
+        db.execute("set threads = 2; set memory_limit = '128MB'")
+        assert folder.fold().versions == 100_000
+        wrong = "v = 1 and (day(dbt_valid_from) <> id % 27 + 2 or dbt_valid_to is not null)"
+        assert db.sql(f"select count(*) filter (v = 1), count(*) filter ({wrong}) from t_history").fetchall() == [
+            (50_000, 0)
+        ]
