@@ -70,7 +70,8 @@ class Parquet(Layout):
         sizes = {path: path.stat().st_size for path in paths}
         largest = max(paths, key=sizes.__getitem__)
         ((rows,),) = bench.fetch(verbatim(f"select count(*) from {self.relation([largest])}"))
-        return int(rows) * self.width * _CELL_BYTES * sum(sizes.values()) / sizes[largest]
+        cells = int(rows) * self.width * sum(sizes.values()) / sizes[largest]
+        return max(cells * _CELL_BYTES, super().weight(bench, paths))  # the latter, where texts are long
 
     def kept(self, index: int) -> str:
         type_ = self.columns[index].type
