@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from collections import Counter
 from itertools import count
@@ -55,6 +57,29 @@ def test_ctrl_c_ends_a_command_quietly(tmp_path, command):
         if number * len(COMMANDS) * 5 >= KILLS:
             trial.recover()
             break
+
+
+# DuckDB's native module makes enums as it loads.
+CTRL_C_WHILE_DUCKDB_LOADS = """
+import enum, signal, sys
+from dayfold.cli import main
+
+def create(*arguments, original=enum.EnumType._create_, **options):
+    if "_duckdb" in sys.modules:
+        signal.raise_signal(signal.SIGINT)
+    return original(*arguments, **options)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+enum.EnumType._create_ = create
+main()
+"""
+
+
+def test_ctrl_c_while_duckdb_loads_is_quiet_too(tmp_path):
+    (tmp_path / "m_20240101.csv").write_text("id\n1\n")
+    command = [sys.executable, "-c", CTRL_C_WHILE_DUCKDB_LOADS, "fold", "m_*.csv", "--key", "id"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr.strip()) == (1, "Aborted!")
 
 
 @pytest.mark.parametrize("command", ["load", "run"])
