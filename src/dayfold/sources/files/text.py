@@ -123,7 +123,8 @@ def _encoding_of(path: Path) -> str:
     if not scores:
         raise UnreadableError("it is neither text in a usual encoding, Parquet nor xlsx. For text, give --encoding.")
     likeliest = max(scores, key=scores.__getitem__)
-    alike = [name for name in scores if sample.decode(name, "replace") == sample.decode(likeliest, "replace")]
+    text = sample.decode(likeliest, "replace")
+    alike = [name for name in scores if sample.decode(name, "replace") == text]
     usual = [name for name in alike if name not in _UNUSUAL]
     if not usual or any(_LEAD * scores[name] >= scores[likeliest] for name in scores.keys() - alike):
         raise UnreadableError(
