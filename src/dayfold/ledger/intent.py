@@ -11,6 +11,9 @@ from dayfold.ledger.rows import LedgerRow, to_json
 from dayfold.model.names import TableName
 from dayfold.model.types import schema_from_json, schema_to_json
 
+# These names are stored, so they stay when the classes are renamed.
+_STORED_NAMES = {Whole: "Whole", Matching: "Matching", Listed: "Listed"}
+
 
 @dataclass(frozen=True)
 class Intent:
@@ -54,7 +57,7 @@ def _described(publication: Publication) -> dict[str, Any]:
         "target": astuple(publication.target),
         "schema": schema_to_json(publication.schema),
         "rows": astuple(publication.rows),
-        "replaces": [type(publication.replaces).__name__, *astuple(publication.replaces)],
+        "replaces": [_STORED_NAMES[type(publication.replaces)], *astuple(publication.replaces)],
         "partition_by": publication.partition_by,
         "cluster_by": publication.cluster_by,
     }
