@@ -13,11 +13,11 @@ import statistics
 import time
 
 import dayfold
-from dayfold.engines import Publication, Session, Whole, connect
+from dayfold.engines import Publication, ReplaceTable, Session, connect
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, parse_type
-from dayfold.sources.piles import cells
-from dayfold.sql import all_of, as_, name, own, phrase, sql, verbatim
+from dayfold.reduce.distinct_rows import cells
+from dayfold.sql import all_of, as_, func, internal, name, sql, verbatim
 
 # Each day a hundredth of the members change. `v` counts a member's changes so far.
 COLUMNS = {
@@ -41,17 +41,17 @@ SCHEMA = "dayfold_benchmark"
 def make(engine, table, keys, days):
     values = ", ".join(f"{value} as c{n}" for n, (_, value) in enumerate(COLUMNS.values()))
     members = f"select *, ((d + hash(i, 1) % 100) // 100)::int as v from range({keys}) a(i), range({days}) b(d)"
-    rows = engine.workbench.scratch(verbatim(f"select {values} from ({members}) order by d, hash(i, d)"))
+    rows = engine.local.scratch(verbatim(f"select {values} from ({members}) order by d, hash(i, d)"))
     types = [parse_type(type_) for type_, _ in COLUMNS.values()]
-    taken = engine.take(rows, tuple(Column(f"c{n}", type_) for n, type_ in enumerate(types)))
+    taken = engine.upload(rows, tuple(Column(f"c{n}", type_) for n, type_ in enumerate(types)))
     schema = engine.dialect.stored(tuple(map(Column, COLUMNS, types)))
     named = [as_(cell, name(column.name)) for cell, column in zip(cells(len(schema)), schema, strict=True)]
     content = sql("select :named from :taken", named=named, taken=taken)
-    engine.publish(Publication(table, schema, content, Whole(), partition_by=schema[0].name))
+    engine.publish(Publication(table, schema, content, ReplaceTable(), partition_by=schema[0].name))
 
 
 def window_query(table):
-    data = [own(column) for column in list(COLUMNS)[2:]]
+    data = [internal(column) for column in list(COLUMNS)[2:]]
     before = [sql("lag(:column) over (partition by member_id order by dt)", column=column) for column in data]
     return sql(
         """with flagged as (select *, case when :same then 0 else 1 end as is_new from :table),
@@ -59,7 +59,7 @@ def window_query(table):
                 versions as (select member_id, :data, min(dt) as valid_from from numbered
                              group by member_id, version, :data)
            select *, lead(valid_from) over (partition by member_id order by valid_from) as valid_to from versions""",
-        same=all_of(phrase("same", *pair) for pair in zip(data, before, strict=True)),
+        same=all_of(func("same", *pair) for pair in zip(data, before, strict=True)),
         data=data,
         table=table,
     )

@@ -3,10 +3,10 @@
 import secrets
 from collections import Counter
 
-from dayfold.engines import Publication, Session, Whole, connect
+from dayfold.engines import Publication, ReplaceTable, Session, connect
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, parse_type
-from dayfold.sql import as_, name, own, sql, values
+from dayfold.sql import as_, internal, name, sql, values
 from tests import model
 
 
@@ -39,7 +39,7 @@ class Lake:
         cells = tuple(Column(f"c{index}", column.type) for index, column in enumerate(typed))
         with self.engine() as engine:
             schema = engine.dialect.stored(tuple(typed))
-            named = [as_(own(cell.name), name(column.name)) for cell, column in zip(cells, schema, strict=True)]
+            named = [as_(internal(cell.name), name(column.name)) for cell, column in zip(cells, schema, strict=True)]
             for table, rows in tables.items():
                 query = sql(
                     "select :named from :rows as r where :any",
@@ -47,7 +47,7 @@ class Lake:
                     rows=values(cells, rows or [[None] * len(cells)]),
                     any=bool(rows),
                 )
-                engine.publish(Publication(self.table(engine, table), schema, query, Whole()))
+                engine.publish(Publication(self.table(engine, table), schema, query, ReplaceTable()))
 
     def run(self, template, table):
         """Run standard SQL in which `:table` stands for the table."""

@@ -6,11 +6,11 @@ from decimal import Decimal
 
 import pytest
 
-from dayfold.engines import Access, Listed, Matching, Publication, Whole
+from dayfold.engines import Access, Publication, ReplacePartitions, ReplaceRows, ReplaceTable
 from dayfold.model import types
 from dayfold.model.errors import BusyError, EngineError
 from dayfold.model.types import Column, Kind
-from dayfold.sql import as_, name, own, phrase, sql, values, verbatim
+from dayfold.sql import as_, func, internal, name, sql, values, verbatim
 
 DAY1, DAY2 = date(2024, 1, 1), date(2024, 1, 2)
 
@@ -44,13 +44,13 @@ def test_publishing_replaces_a_slice_once_or_not_at_all(lake):
             engine.publish(Publication(target, schema, rows, replaces, partition_by=schema[1].name))
             return sorted(engine.fetch(sql("select * from :t", t=target)))
 
-        assert publish(values(cells, [(1, DAY1), (2, DAY2)]), Whole()) == [(1, DAY1), (2, DAY2)]
-        new, day2 = engine.scratch(values(cells, [(3, DAY2)])), Matching(schema[1].name, (DAY2,))
+        assert publish(values(cells, [(1, DAY1), (2, DAY2)]), ReplaceTable()) == [(1, DAY1), (2, DAY2)]
+        new, day2 = engine.scratch(values(cells, [(3, DAY2)])), ReplacePartitions(schema[1].name, (DAY2,))
         assert publish(new, day2) == publish(new, day2) == [(1, DAY1), (3, DAY2)]
         ids = engine.scratch(values(cells[:1], [(1,), (4,)]))
-        assert publish(values(cells, [(4, DAY1)]), Listed(schema[0].name, ids)) == [(3, DAY2), (4, DAY1)]
+        assert publish(values(cells, [(4, DAY1)]), ReplaceRows(schema[0].name, ids)) == [(3, DAY2), (4, DAY1)]
         broken = sql("select missing as id, dt from :new", new=new)
-        for replaces in (Whole(), day2):
+        for replaces in (ReplaceTable(), day2):
             with pytest.raises(EngineError):
                 publish(broken, replaces)
         assert publish(sql("select * from :new where 1 = 0", new=new), day2) == [(4, DAY1)]
@@ -66,7 +66,7 @@ def test_workbench_rows_arrive_unchanged(lake):
         (None,) * len(kinds),
     ]
     with lake.engine() as engine:
-        taken = engine.take(engine.workbench.scratch(values(schema, rows)), schema)
+        taken = engine.upload(engine.local.scratch(values(schema, rows)), schema)
         assert Counter(engine.fetch(sql("select * from :taken", taken=taken))) == Counter(rows)
         assert Counter(engine.fetch(values(schema, rows))) == Counter(rows)
 
@@ -82,7 +82,7 @@ def test_a_checksum_sees_values_but_not_their_order(lake):
         [("x", None, -1), ("y", "z", 2)],
     ]
     rows = values(schema, [(number, *row) for number, group in enumerate(groups) for row in group])
-    checksum = phrase("checksum", own("a"), own("b"), own("n"))
+    checksum = func("checksum", internal("a"), internal("b"), internal("n"))
     with lake.engine() as engine:
         sums = dict(engine.fetch(sql("select g, :checksum from :rows as r group by g", checksum=checksum, rows=rows)))
     assert sums[0] == sums[1]
@@ -104,6 +104,6 @@ def test_a_dry_run_scripts_what_it_would_write(lake):
     with lake.engine(access=Access.DRY_RUN) as engine:
         schema = engine.dialect.stored((Column("id", types.INTEGER),))
         rows = engine.scratch(sql("select :id", id=as_(verbatim("4321"), name(schema[0].name))))
-        engine.publish(Publication(lake.table(engine, "t"), schema, rows, Whole()))
+        engine.publish(Publication(lake.table(engine, "t"), schema, rows, ReplaceTable()))
         assert "4321" in "".join(engine.script)
     assert lake.tables() == []

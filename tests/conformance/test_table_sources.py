@@ -7,10 +7,10 @@ from decimal import Decimal
 from dayfold.engines import Access
 from dayfold.model.days import span_of
 from dayfold.model.types import parse_type, widen_schemas
-from dayfold.sources import Reading, SourceSpec, open_source
+from dayfold.sources import ReadOptions, SourceSpec, open_source
 from dayfold.sql import sql
 
-KEYED = Reading(keys=frozenset({"id"}))
+KEYED = ReadOptions(keys=frozenset({"id"}))
 DAY1, DAY2, DAY3 = (datetime(2024, 1, n) for n in (1, 2, 3))
 
 
@@ -72,7 +72,7 @@ def test_declared_types_round_nothing(lake):
     rows = [(date(2024, 1, n), *row) for n, row in enumerate([good, (None,) * 3, *bad], 1)]
     lake.make({"dt": "date", "n": "text", "price": "text", "born": "text"}, m=rows)
     declared = {"n": "integer", "price": "decimal(5,2)", "born": "date"}
-    reading = Reading(types={column: parse_type(type_) for column, type_ in declared.items()})
+    reading = ReadOptions(types={column: parse_type(type_) for column, type_ in declared.items()})
     with lake.engine(access=Access.READ) as engine:
         source = open_source(SourceSpec(f"table:{lake['m']}", day_column="dt"), engine)
         piled, problems = pile(engine, source, source.dumps(), reading)

@@ -15,8 +15,8 @@ from dayfold.model.days import day_of, span_between
 from dayfold.model.names import TableName
 from dayfold.model.types import parse_type
 from dayfold.project.document import read_document
-from dayfold.sources.files.dating import dates_in
-from dayfold.sources.files.listing import Listing
+from dayfold.sources.dates import dates_in
+from dayfold.sources.listing import Listing
 from tests.faults.commands import Command
 from tests.shop import Shop
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dayfold.model.events import Statement
-from dayfold.sources.files import rows
+from dayfold.readers import rows
 
 JHU = Path(__file__).parents[3] / "shared/data/jhu-daily"
 

@@ -56,7 +56,7 @@ class Folder:
 
 
 @pytest.fixture(scope="session")
-def workbench():
+def local():
     with DuckDB(":memory:", Session()) as engine:
         yield engine
 

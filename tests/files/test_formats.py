@@ -16,8 +16,8 @@ from click.testing import CliRunner
 
 from dayfold.cli import main
 from dayfold.model.types import widen_schemas
-from dayfold.sources import Reading
-from dayfold.sources.files import limits
+from dayfold.readers import limits
+from dayfold.sources import ReadOptions
 from dayfold.sql import sql
 
 ROWS = [
@@ -224,7 +224,7 @@ def test_many_dumps_read_as_python_reads_them(folder, letters):
         folder.write(f"2024010{number + 1}.csv", text.getvalue())
         for row in (tuple(cell or None for cell in row) for row in rows):
             expected[row] = expected.get(row, 0) | 1 << number
-    batch = folder.source().read(folder.source().dumps(), Reading())
+    batch = folder.source().read(folder.source().dumps(), ReadOptions())
     table = batch.distinct_rows(widen_schemas(batch.schemas.values()), batch.schemas)
     assert {row[:3]: row[3] for row in folder.engine.fetch(sql("select * from :t", t=table))} == expected
 
@@ -299,7 +299,7 @@ def test_describe_gives_nested_fields(folder):
 def test_a_file_of_several_buffers(folder):
     rows = "".join(f"{n:04},{'x' * 101}\n" for n in range(1_000))
     folder.days("id,v\n" + rows * 700)
-    batch = folder.source().read(folder.source().dumps(), Reading())
+    batch = folder.source().read(folder.source().dumps(), ReadOptions())
     assert not batch.problems
     table = batch.distinct_rows(widen_schemas(batch.schemas.values()), batch.schemas)
     assert folder.engine.fetch(sql("select count(*) from :t", t=table)) == [(1_000,)]

@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dayfold import DayfoldError, UsageError
-from dayfold.sources import Reading, SourceSpec, open_source
-from dayfold.sources.files.dating import dates_in
-from dayfold.sources.files.patterns import Pattern, moment_of
+from dayfold.sources import ReadOptions, SourceSpec, open_source
+from dayfold.sources.dates import Pattern, dates_in, moment_of
 
 UUID = "20190312-abcd-4abc-8abc-0123456789ab"
 
@@ -128,7 +127,7 @@ def test_a_file_that_changes_or_goes_after_listing_is_a_problem(folder):
     dumps = folder.source().dumps()
     folder.write("20240101.csv", "id\n1\n2\n")
     (folder.path / "20240102.csv").unlink()
-    batch = folder.source().read(dumps, Reading())
+    batch = folder.source().read(dumps, ReadOptions())
     assert "changed while it was read" in batch.problems[dumps[0].moment]
     assert list(batch.schemas) == [dumps[2].moment]
 

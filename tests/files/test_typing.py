@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from dayfold.model.types import parse_type, widen_schemas
-from dayfold.sources import Reading
+from dayfold.sources import ReadOptions
 from dayfold.sql import sql
 
 
@@ -13,7 +13,7 @@ def read(folder, cells, separator=",", reading=None, **options):
     lines = "".join(f'{n}{separator}"{cell}"\n' for n, cell in enumerate(cells.split("|")))
     folder.days(f"id{separator}v\n{lines}")
     source = folder.source(**options)
-    batch = source.read(source.dumps(), reading or Reading())
+    batch = source.read(source.dumps(), reading or ReadOptions())
     for problem in batch.problems.values():
         return problem
     rows = batch.distinct_rows(widen_schemas(batch.schemas.values()), batch.schemas)
@@ -70,7 +70,7 @@ def test_what_might_lose_anything_stays_text(folder, cells):
 
 @pytest.mark.parametrize("cells", ["1|1.0", "1|-0", "1| 2", "1|1,000"])
 def test_a_key_is_a_number_only_if_it_prints_back(folder, cells):
-    assert read(folder, cells, reading=Reading(keys=frozenset("v"))) == cells.split("|")
+    assert read(folder, cells, reading=ReadOptions(keys=frozenset("v"))) == cells.split("|")
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_an_ambiguous_value_names_the_option_that_settles_it(folder, cells, opti
     ],
 )
 def test_a_declared_type_takes_only_what_fits_it(folder, type_, cells, expected, misfit):
-    reading = Reading(types={"v": parse_type(type_)})
+    reading = ReadOptions(types={"v": parse_type(type_)})
     assert read(folder, cells, reading=reading) == expected
     problem = read(folder, f"{cells}|{misfit}", reading=reading)
     assert f"line {cells.count('|') + 3}: '{misfit}' in v does not fit" in problem

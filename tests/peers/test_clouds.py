@@ -10,7 +10,17 @@ from decimal import Decimal
 
 import pytest
 
-from dayfold.engines import Access, Matching, Publication, Session, Whole, connect, lease, retry, warehouse
+from dayfold.engines import (
+    Access,
+    Publication,
+    ReplacePartitions,
+    ReplaceTable,
+    Session,
+    connect,
+    lease,
+    retry,
+    warehouse,
+)
 from dayfold.engines.snowflake.loading import check_loaded
 from dayfold.model import types
 from dayfold.model.errors import BusyError, DayfoldError, EngineError, UsageError
@@ -100,7 +110,7 @@ def test_a_live_writer_keeps_its_node_past_the_lease(lake, monkeypatch):
     with lake.engine() as first, lake.engine(patience=5) as second, first.lock(lake["t"]):
         with pytest.raises(BusyError), second.lock(lake["t"]):
             pass
-        first.publish(Publication(lake.table(first, "t"), first.dialect.stored(ID), values(ID, [(1,)]), Whole()))
+        first.publish(Publication(lake.table(first, "t"), first.dialect.stored(ID), values(ID, [(1,)]), ReplaceTable()))
     assert lake.rows("t") == Counter([(1,)])
 
 
@@ -110,7 +120,9 @@ def test_a_stalled_writer_publishes_only_if_nobody_took_over(lake, monkeypatch, 
     monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
     monkeypatch.setattr(lease.Lease, "_beat", lambda *_: None)
     with lake.engine() as stalled, lake.engine() as rival, stalled.lock(lake["t"]):
-        publication = Publication(lake.table(stalled, "t"), stalled.dialect.stored(ID), values(ID, [(1,)]), Whole())
+        publication = Publication(
+            lake.table(stalled, "t"), stalled.dialect.stored(ID), values(ID, [(1,)]), ReplaceTable()
+        )
         if taken_over:
             with rival.lock(lake["t"]):
                 pass
@@ -142,7 +154,7 @@ def test_only_what_is_safe_to_repeat_is_retried(lake, monkeypatch):
         drops[:] = [ConnectionError()] * 2
         assert everything(engine, table) == [(1,)]
         drops[:] = [ConnectionError()]
-        engine.publish(Publication(table, engine.dialect.stored(ID), values(ID, [(2,)]), Whole()))
+        engine.publish(Publication(table, engine.dialect.stored(ID), values(ID, [(2,)]), ReplaceTable()))
         drops[:] = [ConnectionError()] * 3
         with pytest.raises(EngineError):
             everything(engine, table)
@@ -154,7 +166,7 @@ def test_many_records_are_appended_in_short_statements(lake):
     lake.make({"id": "integer", "note": "text"}, t=[])
     rows, sent = [(number, "語" * 4000) for number in range(100)], []
     with lake.engine(listener=sent.append) as engine:
-        engine.workbench.session = Session()
+        engine.local.session = Session()
         engine.append(lake.table(engine, "t"), (*ID, Column("note", types.TEXT)), rows)
     assert lake.rows("t") == Counter(rows)
     assert max(len(statement.text) for statement in sent) < 1000
@@ -167,7 +179,7 @@ def test_fine_decimals_instants_and_nested_values_arrive(lake):
     schema = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(kinds))
     query = "select 1.000000000000001 c0, timestamptz '2024-01-01 09:00:00+09' c1, null c2, {'a': [1, null]} c3"
     with lake.engine() as engine:
-        taken = engine.take(engine.workbench.scratch(verbatim(query)), schema)
+        taken = engine.upload(engine.local.scratch(verbatim(query)), schema)
         as_text = convert(verbatim("c3"), engine.describe(taken)[3].type, types.TEXT)
         ((*flat, text),) = engine.fetch(sql("select c0, c1, c2, :c3 from :taken", c3=as_text, taken=taken))
     assert flat == [Decimal("1.000000000000001"), datetime(2024, 1, 1, tzinfo=UTC), None]
@@ -196,8 +208,8 @@ def test_an_offline_dry_run_never_connects(db):
     with connect(db.format(free_port()), Session(Access.DRY_RUN, offline=True)) as engine, engine.lock("t"):
         cells = (Column("dt", types.DATE),)
         target, schema = engine.resolve(TableName("t", "raw")), engine.dialect.stored(cells)
-        rows = engine.take(engine.workbench.scratch(values(cells, [(date(2024, 1, 2),)])), cells)
-        for replaces in (Whole(), Matching(schema[0].name, (date(2024, 1, 2),))):
+        rows = engine.upload(engine.local.scratch(values(cells, [(date(2024, 1, 2),)])), cells)
+        for replaces in (ReplaceTable(), ReplacePartitions(schema[0].name, (date(2024, 1, 2),))):
             engine.publish(Publication(target, schema, rows, replaces))
         assert engine.describe(target) is None
     assert "DELETE FROM" in "".join(engine.script) and "2024-01-02" in "".join(engine.script)
@@ -219,7 +231,7 @@ def test_bigquery_tables_are_laid_out_and_outlast_a_change_of_columns(lake):
         target, cells = lake.table(engine, "t"), (*ID, Column("dt", types.DATE), Column("f", types.FLOAT))
         for schema in (cells, (Column("id", types.TEXT), *cells[1:])):
             rows = values(cells, [(1, date(2024, 1, 1), 0.5)])
-            engine.publish(Publication(target, schema, rows, Whole(), partition_by="dt", cluster_by=("f", "id")))
+            engine.publish(Publication(target, schema, rows, ReplaceTable(), partition_by="dt", cluster_by=("f", "id")))
             table = engine._client.get_table(str(target))
             assert (table.time_partitioning.field, table.clustering_fields) == ("dt", ["id"])
             assert engine.describe(target) == schema

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 import dayfold
-from dayfold.engines import Matching, Publication, Session, Whole, connect, retry
+from dayfold.engines import Publication, ReplacePartitions, ReplaceTable, Session, connect, retry
 from dayfold.model.types import DATE, Column
 from dayfold.sql import values
 from tests.lake import Lake
@@ -150,7 +150,7 @@ def test_a_table_of_days_gets_a_partition_for_each_month(lake, pg):
     days, schema = (date(2024, 1, 31), date(2024, 2, 1), date(2024, 3, 1)), (Column("dt", DATE),)
     with lake.engine() as engine:
         target = lake.table(engine, "it's")
-        for some, replaces in ((days[:2], Whole()), (days[1:], Matching("dt", days[1:]))):
+        for some, replaces in ((days[:2], ReplaceTable()), (days[1:], ReplacePartitions("dt", days[1:]))):
             engine.publish(Publication(target, schema, values(schema, [(day,) for day in some]), replaces, "dt"))
     assert pg.execute("""select count(*), count(distinct tableoid) from "it's" """).fetchone() == (3, 3)
     assert lake.tables() == ["it's"]

@@ -14,14 +14,14 @@ import pytest
 from pyspark.sql import SparkSession
 
 import dayfold
-from dayfold.engines import Access, Listed, Publication, Session, Whole, connect, lease
+from dayfold.engines import Access, Publication, ReplaceRows, ReplaceTable, Session, connect, lease
 from dayfold.engines.remote import CsvLayout, RemoteFiles
 from dayfold.engines.spark import engine as spark_engine
 from dayfold.engines.spark import files
 from dayfold.model import types
 from dayfold.model.errors import BusyError, DayfoldError, UsageError
 from dayfold.model.types import Column, Kind, Type
-from dayfold.sql import convert, literal, own, sql, values, verbatim
+from dayfold.sql import convert, internal, literal, sql, values, verbatim
 from tests.lake import Lake
 from tests.servers import free_port, spark
 
@@ -73,9 +73,9 @@ def test_awkward_names_are_kept(lake, engine):
     def rows(value):
         return engine.scratch(verbatim("select " + ", ".join(f"{value} {engine.dialect.quote(n)}" for n in names)))
 
-    engine.publish(Publication(target, schema, rows(1), Whole(), cluster_by=("a b", "dot.ted", "back`tick")))
+    engine.publish(Publication(target, schema, rows(1), ReplaceTable(), cluster_by=("a b", "dot.ted", "back`tick")))
     new = rows(2)
-    engine.publish(Publication(target, schema, new, Listed("x,y=(z)", new)))
+    engine.publish(Publication(target, schema, new, ReplaceRows("x,y=(z)", new)))
     assert sorted(everything(engine, target), key=str) == [dict.fromkeys(names, 1), dict.fromkeys(names, 2)]
 
 
@@ -84,15 +84,15 @@ def test_numbers_become_the_same_text_as_on_duckdb(engine):
     decimals = [Decimal(text) for text in ("0", "100", "-1.50", "0.00000001")]
     for type_, numbers in ((types.FLOAT, floats), (types.decimal(18, 10), decimals)):
         rows = values((Column("n", type_),), [(number,) for number in numbers])
-        query = sql("select n, :text from :rows as r", text=convert(own("n"), type_, types.TEXT), rows=rows)
-        assert dict(engine.fetch(query)) == dict(engine.workbench.fetch(query))
+        query = sql("select n, :text from :rows as r", text=convert(internal("n"), type_, types.TEXT), rows=rows)
+        assert dict(engine.fetch(query)) == dict(engine.local.fetch(query))
 
 
 def test_nested_values_widen_by_name(engine):
     old = verbatim("select array(named_struct('b', 1, 'm', map('k', array(2))), null) as v")
     new = verbatim("select array(named_struct('a', 'x', 'm', map('k', array('y')), 'B', 0.5)) as v")
     before, after = (engine.columns_of(query)[0].type for query in (old, new))
-    widened = convert(own("v"), before, types.widen(after, before))
+    widened = convert(internal("v"), before, types.widen(after, before))
     assert engine.arrow(sql("select :v as v from :old as o", v=widened, old=old)).to_pylist() == [
         {"v": [{"a": None, "m": [("k", ["2"])], "B": Decimal(1)}, None]}
     ]
@@ -111,7 +111,7 @@ def test_nested_values_widen_by_name(engine):
 def test_every_type_can_be_compared_exactly(engine, one, other):
     rows = verbatim(f"select explode(array({one}, {one}, {other})) as v")
     type_ = engine.columns_of(rows)[0].type
-    value = convert(own("v"), type_, engine.dialect.groupable(type_))
+    value = convert(internal("v"), type_, engine.dialect.groupable(type_))
     assert len(engine.fetch(sql("select distinct :value from :rows as r", value=value, rows=rows))) == 2
 
 
@@ -126,7 +126,7 @@ def test_types_that_spark_lacks_arrive_as_text(engine, monkeypatch, shares_our_d
     times = Type(Kind.LIST, fields=(Column("element", Type(Kind.STRUCT, fields=(Column("t", types.TIME),))),))
     kinds = (types.INTEGER, types.TIME, types.JSON, times, types.TIMESTAMPTZ, types.TIMESTAMP)
     schema = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(kinds))
-    rows = everything(engine, engine.take(engine.workbench.scratch(verbatim(query)), schema))
+    rows = everything(engine, engine.upload(engine.local.scratch(verbatim(query)), schema))
     assert sorted(row.pop("c0") for row in rows) == list(range(5000))
     assert list(rows[0].values()) == [
         *("12:30:00", '{"a": 1}', [{"t": "01:00:00"}]),
@@ -203,8 +203,8 @@ def test_spark_reads_declared_csv_only_where_it_is_plain(engine, tmp_path):
 def test_a_dry_run_needs_no_connection():
     with connect(f"sc://127.0.0.1:{free_port()}", Session(access=Access.DRY_RUN)) as engine:
         schema = (Column("c0", types.INTEGER),)
-        rows = engine.take(engine.workbench.scratch(values(schema, [(1,)])), schema)
-        engine.publish(Publication(Lake(None).table(engine, "t"), schema, rows, Whole()))
+        rows = engine.upload(engine.local.scratch(values(schema, [(1,)])), schema)
+        engine.publish(Publication(Lake(None).table(engine, "t"), schema, rows, ReplaceTable()))
         assert "USING delta" in engine.script[-1]
 
 

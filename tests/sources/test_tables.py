@@ -9,7 +9,7 @@ import pytest
 import dayfold
 from dayfold.engines import Session, connect
 from dayfold.model.events import Statement
-from dayfold.sources import Reading, SourceSpec, open_source
+from dayfold.sources import ReadOptions, SourceSpec, open_source
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def made(tmp_path):
 
 def moments(db, address, day_column=None):
     with connect(db, Session()) as engine:
-        source = open_source(SourceSpec(address, day_column), engine, Reading(keys=frozenset({"id"})))
+        source = open_source(SourceSpec(address, day_column), engine, ReadOptions(keys=frozenset({"id"})))
         return [str(dump.moment) for dump in source.dumps()]
 
 

@@ -13,16 +13,16 @@ from dayfold.api.databases import located
 from dayfold.api.dbt import connected, database, find_snapshot
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.history import fold as folding
-from dayfold.history import questions
+from dayfold.history import queries as questions
 from dayfold.history import retract as retracting
 from dayfold.history import verify as verifying
-from dayfold.history.foreign import as_found
+from dayfold.history.dbt.detect import as_found
+from dayfold.history.dbt.options import options_of
 from dayfold.history.job import FoldJob
 from dayfold.history.plan import Wanted
 from dayfold.history.results import BadDumpsError, FoldResult, NewestHeldError
-from dayfold.history.snapshot import options_of
 from dayfold.history.spec import HistorySpec
-from dayfold.history.stored import History
+from dayfold.history.table import History
 from dayfold.history.verify import VerifyResult
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, each_day, span_between, span_of

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from dayfold.api.runs import site_of
 from dayfold.engines import Engine
-from dayfold.history import churn as churning
-from dayfold.history import questions
-from dayfold.history.churn import Churn, DayChurn
-from dayfold.history.foreign import as_found
-from dayfold.history.stored import KIND, History
+from dayfold.history import queries as churning
+from dayfold.history import queries as questions
+from dayfold.history.dbt.detect import as_found
+from dayfold.history.queries import Churn, DayChurn
+from dayfold.history.table import KIND, History
 from dayfold.ledger import Ledger
 from dayfold.model.addresses import Place
 from dayfold.model.errors import BusyError, NotYetError, UsageError

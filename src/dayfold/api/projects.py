@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from dayfold.engines import Session, connect
-from dayfold.feeds.design import Designed, designs_in
-from dayfold.feeds.discovery import described, feeds_under
 from dayfold.feeds.spec import FeedSpec
 from dayfold.model.addresses import Place
 from dayfold.model.days import utc_now
@@ -18,6 +16,8 @@ from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.project import document
 from dayfold.project.authoring import SpecFile, SpecsResult, differences, with_options
+from dayfold.project.design import Designed, designs_in
+from dayfold.project.discovery import described, feeds_under
 from dayfold.project.document import Document, Key, SpecError, read_document, shown
 from dayfold.project.feeds import KIND, FeedOptions
 from dayfold.project.loader import Project, load_project, node_from

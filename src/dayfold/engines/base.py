@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.publication import Publication
 from dayfold.engines.remote import RemoteFiles
 from dayfold.model.errors import BusyError, DayfoldError
@@ -79,7 +79,7 @@ class Engine(ABC):
         """The columns of a table or view, or None if there is none."""
 
     @abstractmethod
-    def tables(self, prefix: TableName) -> list[Entry]:
+    def tables(self, prefix: TableName) -> list[TableInfo]:
         """The tables and views of a resolved schema whose names begin with `prefix.name`, whatever their case."""
 
     @abstractmethod
@@ -161,7 +161,7 @@ class Engine(ABC):
         """Add records of dayfold's own, all or none."""
         self.execute(f"INSERT INTO {self.dialect.table(table)} {self.dialect.render(values(schema, rows))}")
 
-    def together(self) -> AbstractContextManager[None]:
+    def transaction_if_supported(self) -> AbstractContextManager[None]:
         """One transaction, on an engine that has them for any statement. Elsewhere each commits by itself."""
         return nullcontext()
 
@@ -182,17 +182,17 @@ class Engine(ABC):
         return self.session.access is not Access.DRY_RUN
 
     @cached_property
-    def workbench(self) -> DuckDB:
+    def local(self) -> DuckDB:
         """Where files are parsed and typed, so that a file means the same on every engine."""
         from dayfold.engines.duckdb import DuckDB
 
         return self._closing.enter_context(DuckDB(":memory:", Session(listener=self.session.listener)))
 
-    def take(self, rows: TableName, schema: Schema) -> TableName:
+    def upload(self, rows: TableName, schema: Schema) -> TableName:
         """Bring a workbench table here as a scratch table. Its columns are dayfold's own, typed as `schema` says."""
         with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
             parquet = Path(folder, "rows.parquet")
-            self.workbench.export(rows, parquet)
+            self.local.export(rows, parquet)
             return self._load(parquet, schema)
 
     def _busy(self, what: str) -> BusyError:
@@ -223,10 +223,10 @@ class Transactional(Engine):
     _in_transaction = False
 
     @abstractmethod
-    def pour(self, publication: Publication) -> Mapping[date, int]:
+    def replace_days(self, publication: Publication) -> Mapping[date, int]:
         """Replace some days by a workbench query's rows, with no scratch table between. Returns each day's number."""
 
-    def together(self) -> AbstractContextManager[None]:
+    def transaction_if_supported(self) -> AbstractContextManager[None]:
         return self.transaction()
 
     @contextmanager

@@ -14,7 +14,7 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Entry:
+class TableInfo:
     """A table or view."""
 
     table: TableName  # resolved

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import TypeVar
 
 from dayfold.engines.base import Access
-from dayfold.engines.publication import Publication, Whole
+from dayfold.engines.publication import Publication, ReplaceTable
 from dayfold.engines.remote import CsvLayout, RemoteFiles, plain_spelling
 from dayfold.engines.retry import TransientError
 from dayfold.engines.warehouse import Warehouse
 from dayfold.model.errors import EngineError
 from dayfold.model.names import TableName
 from dayfold.model.types import NESTED, TEXT, Column, Kind, Schema, Type
-from dayfold.sql import Sql, any_of, as_, convert, name, own, phrase, sql, values, verbatim
+from dayfold.sql import Sql, any_of, as_, convert, func, internal, name, sql, values, verbatim
 from dayfold.sql.build import Value
 
 T = TypeVar("T")
@@ -36,17 +36,17 @@ class CloudWarehouse(Warehouse):
     def _load_remote(self, files: RemoteFiles) -> TableName | None:
         """The files as a scratch table of about their schema, or None if they are out of reach."""
 
-    def take(self, rows: TableName, schema: Schema) -> TableName:
+    def upload(self, rows: TableName, schema: Schema) -> TableName:
         if not any(column.type.kind in _AS_TEXT for column in schema):
-            return super().take(rows, schema)
+            return super().upload(rows, schema)
         flat = tuple(replace(column, type=TEXT) if column.type.kind in _AS_TEXT else column for column in schema)
-        spelled = [as_(_spelled(column), own(column.name)) for column in schema]
-        flattened = self.workbench.scratch(sql("select :spelled from :rows", spelled=spelled, rows=rows))
-        loaded = super().take(flattened, flat)
-        self.workbench.drop(flattened)
+        spelled = [as_(_spelled(column), internal(column.name)) for column in schema]
+        flattened = self.local.scratch(sql("select :spelled from :rows", spelled=spelled, rows=rows))
+        loaded = super().upload(flattened, flat)
+        self.local.drop(flattened)
         if self._same_columns(flat, schema):
             return loaded
-        parsed = [phrase("parse_json", own(c.name)) if c.type.kind in NESTED else own(c.name) for c in schema]
+        parsed = [func("parse_json", internal(c.name)) if c.type.kind in NESTED else internal(c.name) for c in schema]
         return self._reshaped(loaded, parsed, schema)
 
     def append(self, table: TableName, schema: Schema, rows: Sequence[Sequence[Value]]) -> None:
@@ -55,7 +55,7 @@ class CloudWarehouse(Warehouse):
         if len(rows) <= _MOST_LITERAL_ROWS and len(self.dialect.render(literals).encode()) <= _MOST_STATEMENT_BYTES:
             super().append(table, schema, rows)
         else:
-            loaded = self.take(self.workbench.scratch(literals), schema)
+            loaded = self.upload(self.local.scratch(literals), schema)
             self.execute(sql("insert into :table select * from :loaded", table=table, loaded=loaded))
 
     def read_remote(self, files: RemoteFiles) -> TableName | None:
@@ -81,9 +81,9 @@ class CloudWarehouse(Warehouse):
         if loaded is None:
             return None
         cell = "case when :text in (:nulls) then null else :text end"
-        cells = [(sql(cell, text=own(text.name), nulls=["", *layout.nulls])) for text in texts]
+        cells = [(sql(cell, text=internal(text.name), nulls=["", *layout.nulls])) for text in texts]
         doubts = [
-            sql("not :plain", plain=phrase("matches", value, plain_spelling(column.type)))
+            sql("not :plain", plain=func("matches", value, plain_spelling(column.type)))
             for value, column in zip(cells, files.schema, strict=True)
             if column.type.kind is not Kind.TEXT
         ]
@@ -109,7 +109,7 @@ class CloudWarehouse(Warehouse):
     def _replacement(self, publication: Publication, rows: Sql) -> list[str]:
         """The transaction that replaces a slice of a table whose columns stay."""
         target, slice_ = publication.target, publication.replaces
-        replaced = True if isinstance(slice_, Whole) else slice_.condition()
+        replaced = True if isinstance(slice_, ReplaceTable) else slice_.condition()
         return [
             "BEGIN TRANSACTION",
             self._printed(sql("delete from :target where :replaced", target=target, replaced=replaced)),
@@ -133,7 +133,7 @@ def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
 
 
 def _spelled(column: Column) -> Sql:
-    value = own(column.name)
+    value = internal(column.name)
     if column.type.kind not in _AS_TEXT:
         return value
-    return sql("cast(:value as text)", value=phrase("to_json", value) if column.type.kind in NESTED else value)
+    return sql("cast(:value as text)", value=func("to_json", value) if column.type.kind in NESTED else value)

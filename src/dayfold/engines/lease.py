@@ -18,7 +18,7 @@ from dayfold.engines.base import OWN_SCHEMA, Row
 from dayfold.model.errors import BusyError, DayfoldError
 from dayfold.model.names import TableName
 from dayfold.model.types import INTEGER, TEXT, Column
-from dayfold.sql import Sql, phrase, sql
+from dayfold.sql import Sql, func, sql
 
 LEASES = TableName("dayfold_leases", OWN_SCHEMA)
 LEASE_COLUMNS = (Column("node", TEXT), Column("holder", TEXT), Column("deed", TEXT), Column("expires", INTEGER))
@@ -73,7 +73,7 @@ class Lease:
             self._renew()
 
     def forget_old(self) -> None:
-        old = sql(":now - :age", now=phrase("epoch_now"), age=30 * _DAY)
+        old = sql(":now - :age", now=func("epoch_now"), age=30 * _DAY)
         if self._send(sql("select 1 from :t where expires < :old - :day limit 1", t=self._table, old=old, day=_DAY)):
             self._send(sql("delete from :t where expires < :old", t=self._table, old=old))
 
@@ -138,11 +138,11 @@ class Lease:
                 node=self._node,
                 holder=holder,
                 deed=deed,
-                now=phrase("epoch_now"),
+                now=func("epoch_now"),
                 seconds=round(LEASE_SECONDS),
             )
         )
 
     def _claims(self) -> list[Claim]:
-        rows = self._send(sql(_CLAIMS, leases=self._table, node=self._node, now=phrase("epoch_now")))
+        rows = self._send(sql(_CLAIMS, leases=self._table, node=self._node, now=func("epoch_now")))
         return [Claim(holder, left >= 0, bool(revoked)) for holder, left, revoked in rows]

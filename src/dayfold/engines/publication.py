@@ -9,12 +9,12 @@ from dayfold.sql import Sql, name, sql
 
 
 @dataclass(frozen=True)
-class Whole:
+class ReplaceTable:
     """The table is created, or replaced together with its columns and types. Grants on it stand."""
 
 
 @dataclass(frozen=True)
-class Matching:
+class ReplacePartitions:
     """The rows with one of these values in a column, such as the days of a partitioned table."""
 
     column: str
@@ -25,7 +25,7 @@ class Matching:
 
 
 @dataclass(frozen=True)
-class Listed:
+class ReplaceRows:
     """The rows whose value in a unique, never NULL column is in the same column of a scratch table.
 
     The list includes the new rows' values, so publishing twice does no harm.
@@ -43,6 +43,6 @@ class Publication:
     target: TableName
     schema: Schema  # the target's columns as stored; `rows` has the same names, in the same order
     rows: Sql | TableName  # may be empty; a query must not read the target
-    replaces: Whole | Matching | Listed
+    replaces: ReplaceTable | ReplacePartitions | ReplaceRows
     partition_by: str | None = None  # a DATE column that slices are replaced by
     cluster_by: tuple[str, ...] = ()  # the columns that rows are looked up by

@@ -18,11 +18,11 @@ from dayfold.model.events import Progress
 from dayfold.model.flags import as_options
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.types import Kind, Schema
+from dayfold.readers.rows import Rows
 from dayfold.schemas import DriftError, Watch
 from dayfold.sources import CHUNK, Dump
 from dayfold.sources.files import FileSource
-from dayfold.sources.files.direct_rows import MOST_FILES
-from dayfold.sources.files.rows import Rows
+from dayfold.sources.remote_files import MOST_FILES
 
 CHUNK_BYTES = 2**30  # of the files that are open at once
 

@@ -10,7 +10,7 @@ from dayfold.feeds.spec import FeedSpec
 from dayfold.model.days import Span
 from dayfold.model.errors import some_of
 from dayfold.sources import Dump, Part
-from dayfold.sources.files.listing import Listing
+from dayfold.sources.listing import Listing
 
 _DATE = re.compile(r"\{date(?::([^{}]*))?\}")
 

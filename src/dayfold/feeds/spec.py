@@ -8,7 +8,7 @@ from functools import cached_property
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import parse_type
 from dayfold.schemas.policy import OnDrift
-from dayfold.sources import Pick, Reading, SourceSpec
+from dayfold.sources import ColumnMapping, ReadOptions, SourceSpec
 
 
 @dataclass(frozen=True)
@@ -16,17 +16,17 @@ class FeedSpec:
     name: str
     table: TableName
     source: SourceSpec
-    columns: tuple[Pick, ...] = ()  # none means all that the files have
+    columns: tuple[ColumnMapping, ...] = ()  # none means all that the files have
     rename: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
     wait_for: str | None = None  # the name of a marker file in the day's folder
     on_drift: OnDrift = OnDrift.LOG
 
     @cached_property
-    def reading(self) -> Reading:
+    def reading(self) -> ReadOptions:
         renames = {name_key(old): new.strip() for old, new in self.rename.items()}
         types = {name_key(column): parse_type(declared) for column, declared in self.types.items()}
-        return Reading(renames, types, picks=self.columns)
+        return ReadOptions(renames, types, picks=self.columns)
 
     @cached_property
     def digest(self) -> str:

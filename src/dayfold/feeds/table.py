@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
-from dayfold.engines import Engine, Matching, Publication, Whole
+from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
 from dayfold.feeds.spec import FeedSpec
 from dayfold.ledger import Entry, Record
 from dayfold.model import types
@@ -20,7 +20,7 @@ from dayfold.model.types import (
     schema_to_json,
     widen_schemas,
 )
-from dayfold.sources.piles import cells
+from dayfold.reduce.distinct_rows import cells
 from dayfold.sql import Sql, as_, by_name, name, sql
 
 KIND = "feed"
@@ -91,7 +91,7 @@ class RawTable:
         elif engine.dialect.column_list(new.stored[:kept]) != engine.dialect.column_list(self.stored):
             rows = self._rows_as(new, replaced)
             copy = self._scripted_copy(rows) if self.is_scripted else engine.scratch(rows)
-            return [Publication(self.name, new.stored, copy, Whole(), self.day_column)]
+            return [Publication(self.name, new.stored, copy, ReplaceTable(), self.day_column)]
         elif len(new.schema) > kept:
             engine.add_columns(self.name, new.stored[kept:])
         return []
@@ -130,8 +130,8 @@ class RawTable:
         self.engine.execute(sql("create table :copy as :rows", copy=copy, rows=rows))
         return copy
 
-    def _days(self, days: Collection[date]) -> Matching:
-        return Matching(self.day_column, tuple(days))
+    def _days(self, days: Collection[date]) -> ReplacePartitions:
+        return ReplacePartitions(self.day_column, tuple(days))
 
     def _changed(self, new: "RawTable") -> list[tuple[Column, Column, Column]]:
         """Each column whose kind changes: as it is, as it is stored, and as it will be."""

@@ -10,10 +10,10 @@ from dayfold.feeds.table import RawTable, UnfitError
 from dayfold.model.days import utc_now
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Column, Schema, widen_schemas
-from dayfold.sources.files.direct_rows import DirectFile, surely_fits
-from dayfold.sources.files.rows import Rows
-from dayfold.sources.piles import numbered
-from dayfold.sql import Sql, any_of, convert, literal, name, null, own, sql, union_all
+from dayfold.readers.rows import Rows
+from dayfold.reduce.distinct_rows import numbered
+from dayfold.sources.remote_files import DirectFile, surely_fits
+from dayfold.sql import Sql, any_of, convert, internal, literal, name, null, sql, union_all
 
 Counts = Mapping[datetime, int]
 
@@ -51,12 +51,12 @@ class FromWorkbench:
     def bound_for(self, table: RawTable, days: Sequence[datetime]) -> Staged | Callable[[], Counts]:
         rows = self.rows.query(table.schema, days, utc_now())
         if isinstance(engine := table.engine, Transactional):
-            return lambda: _of_each(days, engine.pour(table.replacing(dates(days), rows)))
-        bench = engine.workbench
+            return lambda: _of_each(days, engine.replace_days(table.replacing(dates(days), rows)))
+        bench = engine.local
         scratch = bench.scratch(rows)
         try:
             counts = _counted(bench, table, scratch)
-            taken = engine.take(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))
+            taken = engine.upload(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))
         finally:
             bench.drop(scratch)
         return Staged(table.replacing(dates(days), taken), _of_each(days, counts))
@@ -83,7 +83,7 @@ class FromStore:
 
 
 def _counted(engine: Engine, table: RawTable, rows: Sql | TableName) -> dict[date, int]:
-    counting = sql("select :day, count(*) from :rows as r group by 1", day=own(f"c{table.day_index}"), rows=rows)
+    counting = sql("select :day, count(*) from :rows as r group by 1", day=internal(f"c{table.day_index}"), rows=rows)
     return {day: int(count) for day, count in engine.fetch(counting)}
 
 

@@ -1,11 +1,11 @@
 """Guards for adopting a snapshot table without its dbt project, which would have said what the table is."""
 
 from dayfold.engines import Engine
-from dayfold.history.layout import Layout
 from dayfold.history.seam import Seam
+from dayfold.history.table import Layout
 from dayfold.model.errors import DayfoldError, some_of
 from dayfold.model.types import INSTANTS, TIMESTAMP, position
-from dayfold.sql import convert, own, sql
+from dayfold.sql import convert, internal, sql
 
 _OR = "or take the options from dbt with --dbt-project DIR --snapshot NAME."
 
@@ -28,7 +28,10 @@ def _dated_by(engine: Engine, seam: Seam) -> str | None:
     if not times:
         return None
     counts = [
-        sql("count(case when :time = valid_from then 1 end)", time=convert(own(f"c{index}"), column.type, TIMESTAMP))
+        sql(
+            "count(case when :time = valid_from then 1 end)",
+            time=convert(internal(f"c{index}"), column.type, TIMESTAMP),
+        )
         for index, column in times.items()
     ]
     query = sql(

@@ -7,12 +7,12 @@ from itertools import pairwise
 
 from dayfold.model.names import TableName
 from dayfold.model.types import INTEGER, TIMESTAMP, Column
-from dayfold.sql import Sql, case, phrase, sql, values
+from dayfold.sql import Sql, case, func, sql, values
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """The distinct rows of up to 62 dumps: c0, c1, ... and `seen`."""
+    """The distinct rows of up to 62 dumps: c0, c1, ... and `dump_mask`."""
 
     table: TableName
     flags: Mapping[datetime, int]  # each dump's bit as a number, oldest first
@@ -24,12 +24,12 @@ class Chunk:
         return values(columns, [(flag, moment, following.get(moment)) for moment, flag in self.flags.items()])
 
     def by_dump(self, rows: Sql | TableName) -> Sql:
-        """Rows with `seen`, once for each dump that they stand in, with its `flag`."""
+        """Rows with `dump_mask`, once for each dump that they stand in, with its `flag`."""
         return sql(
             "select r.*, f.flag from :rows as r cross join :flags as f where :is_in",
             rows=rows,
             flags=values((Column("flag", INTEGER),), [(flag,) for flag in self.flags.values()]),
-            is_in=sql(":common <> 0", common=phrase("bit_and", sql("r.seen"), sql("f.flag"))),
+            is_in=sql(":common <> 0", common=func("bit_and", sql("r.dump_mask"), sql("f.flag"))),
         )
 
     def moment_of(self, flag: int) -> datetime:

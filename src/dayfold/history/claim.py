@@ -3,14 +3,14 @@
 from dataclasses import asdict, dataclass, replace
 
 from dayfold.engines import Engine
-from dayfold.history.foreign import lacking_metas
+from dayfold.history.dbt.detect import lacking_metas
+from dayfold.history.dbt.options import options_of
 from dayfold.history.handover import Survey, surveyed
 from dayfold.history.job import FoldJob
 from dayfold.history.seam import Stage
-from dayfold.history.snapshot import options_of
 from dayfold.history.source import with_expressions
 from dayfold.history.spec import HistorySpec
-from dayfold.history.stored import KIND, History
+from dayfold.history.table import KIND, History
 from dayfold.ledger import Record, Status
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName

@@ -8,6 +8,7 @@ from datetime import datetime
 from dayfold.engines import Engine
 from dayfold.history.adoption import check_fits
 from dayfold.history.claim import Claim, claim
+from dayfold.history.dbt.options import table_of
 from dayfold.history.intake import Intake
 from dayfold.history.job import FoldJob
 from dayfold.history.keys import check_dump_options, check_named_columns, missing_key_error
@@ -16,10 +17,9 @@ from dayfold.history.plan import plan
 from dayfold.history.results import BadDumpsError, FoldResult, NewestHeldError
 from dayfold.history.seam import Seam, Stage
 from dayfold.history.settle import Settlement
-from dayfold.history.snapshot import table_of
 from dayfold.history.source import source_of
 from dayfold.history.spec import HistorySpec
-from dayfold.history.stored import History
+from dayfold.history.table import History
 from dayfold.ledger import Entry, Ledger, Record, Status
 from dayfold.model.days import Span, label
 from dayfold.model.errors import DayfoldError, NotYetError

@@ -6,11 +6,11 @@ from datetime import datetime
 
 from dayfold.engines import Engine
 from dayfold.history.chunk import Chunk
-from dayfold.history.layout import Layout
+from dayfold.history.table import Layout
 from dayfold.model.errors import counted
 from dayfold.model.types import TEXT
-from dayfold.sources.piles import condensed, total_of_bits
-from dayfold.sql import Sql, all_of, convert, own, phrase, sql, union_all
+from dayfold.reduce.distinct_rows import distinct_rows, total_of_bits
+from dayfold.sql import Sql, all_of, convert, func, internal, sql, union_all
 
 _EXAMPLES = 3
 
@@ -38,19 +38,19 @@ def examine(engine: Engine, layout: Layout, chunk: Chunk) -> tuple[Chunk, dict[d
 
 def _per_key(layout: Layout, chunk: Chunk) -> Sql:
     return sql(
-        """select :key, :seen as seen, case when :total <> :seen then 1 else 0 end as clash
+        """select :key, :dump_mask as dump_mask, case when :total <> :dump_mask then 1 else 0 end as clash
            from :pile as p group by :key""",
-        total=total_of_bits(own("seen", "p")),
+        total=total_of_bits(internal("dump_mask", "p")),
         key=layout.key_cells(),
-        seen=phrase("bit_or", own("seen", "p")),
+        dump_mask=func("bit_or", internal("dump_mask", "p")),
         pile=chunk.table,
     )
 
 
 def _count(engine: Engine, layout: Layout, chunk: Chunk) -> tuple[dict[datetime, Census], bool]:
     patterns = sql(
-        """select seen, count(*) as n, max(clash) as clash, max(case when :keyless then 1 else 0 end) as keyless
-           from :per_key as k group by seen""",
+        """select dump_mask, count(*) as n, max(clash) as clash, max(case when :keyless then 1 else 0 end) as keyless
+           from :per_key as k group by dump_mask""",
         keyless=all_of(sql(":part is null", part=part) for part in layout.key_cells()),
         per_key=_per_key(layout, chunk),
     )
@@ -81,16 +81,18 @@ def _latest_only(layout: Layout, chunk: Chunk) -> Sql:
         latest=layout.cells()[layout.index(layout.spec.keep_latest_by or "")],
         rows=chunk.by_dump(_clashing(layout, chunk)),
     )
-    winners = sql("select :cells, flag as seen from :ranked as r where place = 1", cells=layout.cells(), ranked=ranked)
+    winners = sql(
+        "select :cells, flag as dump_mask from :ranked as r where place = 1", cells=layout.cells(), ranked=ranked
+    )
     others = sql(
-        """select :cells, p.seen from :pile as p
+        """select :cells, p.dump_mask from :pile as p
            left join (select * from :per_key as a where clash = 1) as k on :same_key where k.clash is null""",
         cells=layout.cells("p"),
         pile=chunk.table,
         per_key=_per_key(layout, chunk),
         same_key=layout.same_key("p", "k"),
     )
-    return union_all([others, condensed(winners, len(layout.schema))])
+    return union_all([others, distinct_rows(winners, len(layout.schema))])
 
 
 def _repeated_keys(engine: Engine, layout: Layout, chunk: Chunk) -> dict[datetime, str]:
@@ -101,7 +103,7 @@ def _repeated_keys(engine: Engine, layout: Layout, chunk: Chunk) -> dict[datetim
         key=layout.key_cells(),
         rows=chunk.by_dump(_clashing(layout, chunk)),
     )
-    shown = [convert(own(f"c{index}"), layout.schema[index].type, TEXT) for index in layout.key]
+    shown = [convert(internal(f"c{index}"), layout.schema[index].type, TEXT) for index in layout.key]
     query = sql(
         "select flag, total, place, :shown from :r as r where place <= :n", shown=shown, r=repeated, n=_EXAMPLES
     )

@@ -5,12 +5,11 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from dayfold.engines import Engine
-from dayfold.history.foreign import lacking_metas, layout_of
-from dayfold.history.layout import Layout
+from dayfold.history.dbt.detect import lacking_metas, layout_of
 from dayfold.history.marks import by_marks, marks_of
 from dayfold.history.seam import Seam, Stage
 from dayfold.history.spec import HistorySpec
-from dayfold.history.stored import History
+from dayfold.history.table import History, Layout
 from dayfold.model.days import label, utc_now
 from dayfold.model.errors import DayfoldError, UsageError, some_of
 from dayfold.model.names import TableName, name_key

@@ -7,14 +7,14 @@ from datetime import datetime
 from dayfold.engines import Engine
 from dayfold.history.chunk import Chunk
 from dayfold.history.guards import Census, examine
-from dayfold.history.layout import Layout
 from dayfold.history.spec import HistorySpec
+from dayfold.history.table import Layout
 from dayfold.model.days import label
 from dayfold.model.events import Progress
 from dayfold.model.types import Schema, position
+from dayfold.reduce.distinct_rows import mask
+from dayfold.reduce.two_pass import TwoPass
 from dayfold.sources import CHUNK, Batch, DatedSource, Dump
-from dayfold.sources.piles import mask
-from dayfold.sources.thinning import Thinner
 
 _SHRINKS_FROM = 100
 
@@ -31,7 +31,7 @@ class BadDump:
 class _Scan:
     batch: Batch
     moments: list[datetime]
-    thinner: Thinner | None
+    two_pass: TwoPass | None
     made_for: tuple[Schema, list[datetime]] | None = None
     chunk: Chunk | None = None
 
@@ -65,19 +65,19 @@ class Intake:
         moments = [dump.moment for dump in dumps]
         others = {*(self.folded or ()), *self.good} - set(moments)
         is_unbroken = self.folded is not None and not any(moments[0] < other < moments[-1] for other in others)
-        thinner = Thinner(self.spec.key, self.spec.tracks) if is_unbroken else None
-        batch = self.source.read(dumps, replace(self.spec.reading, thinner=thinner))
+        two_pass = TwoPass(self.spec.key, self.spec.tracks) if is_unbroken else None
+        batch = self.source.read(dumps, replace(self.spec.reading, two_pass=two_pass))
         self.dumps.update(zip(moments, dumps, strict=True))
         self.schemas.update(batch.schemas)
         for moment, problem in batch.problems.items():
             self.condemn(moment, problem)
-        return _Scan(batch, moments, thinner)
+        return _Scan(batch, moments, two_pass)
 
     def _without_spoiled(self, scan: _Scan) -> _Scan:
         """A thinned run has its first dump's values, which must not be those of a bad one."""
         good = [self.dumps[moment] for moment in scan.moments if moment not in self.bad]
         spoiled = mask(bit for bit, moment in enumerate(scan.moments) if moment in self.bad)
-        return self._scan(good) if good and scan.thinner and scan.thinner.bits & spoiled else scan
+        return self._scan(good) if good and scan.two_pass and scan.two_pass.bits & spoiled else scan
 
     def chunks(self, layout: Layout) -> list[Chunk]:
         """The dumps not yet found bad, in a layout that holds them, each counted in `census`."""
@@ -91,7 +91,7 @@ class Intake:
             if good:
                 flags = {moment: 1 << scan.moments.index(moment) for moment in good}
                 pile = scan.batch.distinct_rows(layout.schema, good)
-                scan.chunk = Chunk(pile, flags, is_thinned=bool(scan.thinner and scan.thinner.bits))
+                scan.chunk = Chunk(pile, flags, is_thinned=bool(scan.two_pass and scan.two_pass.bits))
                 if self.engine.fills_scratch:
                     scan.chunk, census = examine(self.engine, layout, scan.chunk)
                     self.census.update(census)

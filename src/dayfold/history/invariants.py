@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from dayfold.engines import Engine
-from dayfold.history.layout import Layout
+from dayfold.history.table import Layout
 from dayfold.history.versions import same_as_before
 from dayfold.model.names import TableName
 from dayfold.model.types import TEXT
-from dayfold.sql import Sql, all_of, as_, convert, own, sql
+from dayfold.sql import Sql, all_of, as_, convert, internal, sql
 
 _EXAMPLES = 5
 
@@ -37,7 +37,11 @@ def broken_invariants(engine: Engine, layout: Layout, table: TableName, *, is_ou
         rules["versions that repeat the one before"] = sql(
             "latest_end = valid_from and unchanged and is_deleted = was_deleted"
         )
-    order = [own("valid_from"), sql("coalesce(valid_to, valid_from)"), sql("case when valid_to is null then 1 end")]
+    order = [
+        internal("valid_from"),
+        sql("coalesce(valid_to, valid_from)"),
+        sql("case when valid_to is null then 1 end"),
+    ]
     rows = sql(
         """select :key, scd_id, valid_from, valid_to, is_deleted, :unchanged as unchanged,
                   count(*) over (partition by scd_id) as sharing_id,
@@ -62,7 +66,7 @@ def broken_invariants(engine: Engine, layout: Layout, table: TableName, *, is_ou
 
 
 def example_keys(engine: Engine, layout: Layout, rows: Sql | TableName) -> tuple[str, ...]:
-    shown = [as_(convert(own(f"c{n}"), layout.schema[n].type, TEXT), own(f"k{n}")) for n in layout.key]
+    shown = [as_(convert(internal(f"c{n}"), layout.schema[n].type, TEXT), internal(f"k{n}")) for n in layout.key]
     query = sql(
         "select :shown from (select distinct :key from :rows as r order by :key limit :most) as k",
         shown=shown,

@@ -12,9 +12,9 @@ from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, UsageError, some_of
 from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.model.types import NESTED, NULL, Column, Kind, Schema, position, widen_schemas
+from dayfold.reduce.distinct_rows import cells
 from dayfold.sources import DatedSource, Dump
-from dayfold.sources.piles import cells
-from dayfold.sources.selected import Selected
+from dayfold.sources.derived import Selected
 from dayfold.sql import sql, union_all
 
 _DUMPS_TRIED = 3

@@ -6,9 +6,9 @@ A mark is a row's id and the end that we gave it; or, for a row of dbt's that we
 import hashlib
 from dataclasses import replace
 
-from dayfold.engines import Engine, Listed, Publication, Whole
+from dayfold.engines import Engine, Publication, ReplaceRows, ReplaceTable
 from dayfold.engines.base import OWN_SCHEMA
-from dayfold.history.layout import Layout
+from dayfold.history.table import Layout
 from dayfold.model.names import TableName
 from dayfold.model.types import TEXT, TIMESTAMP, Column
 from dayfold.sql import Sql, name, null, sql
@@ -26,7 +26,7 @@ def marks_of(engine: Engine, table: TableName) -> TableName:
 
 
 def marking(engine: Engine, table: TableName, marks: Sql) -> Publication:
-    return Publication(marks_of(engine, table), engine.dialect.stored(_COLUMNS), marks, Whole())
+    return Publication(marks_of(engine, table), engine.dialect.stored(_COLUMNS), marks, ReplaceTable())
 
 
 def with_marks(engine: Engine, layout: Layout, change: Publication) -> list[Publication]:
@@ -34,9 +34,9 @@ def with_marks(engine: Engine, layout: Layout, change: Publication) -> list[Publ
     rows = change.rows if isinstance(change.rows, TableName) else engine.scratch(change.rows)
     query = "select scd_id, valid_to, :none as dbt_from from :rows as s"
     marks = marking(engine, change.target, sql(query, none=null(TIMESTAMP), rows=layout.stored_rows(rows)))
-    if isinstance(change.replaces, Listed):
+    if isinstance(change.replaces, ReplaceRows):
         ids = sql("select :id as scd_id from :among", id=name(change.replaces.column), among=change.replaces.among)
-        marks = replace(marks, replaces=Listed(marks.schema[0].name, engine.scratch(ids)))
+        marks = replace(marks, replaces=ReplaceRows(marks.schema[0].name, engine.scratch(ids)))
     return [replace(change, rows=rows), marks]
 
 

@@ -11,7 +11,7 @@ from dayfold.history.results import FoldResult
 from dayfold.history.rewrite import Rewrite
 from dayfold.history.seam import Seam, Stage
 from dayfold.history.source import is_live, notes_on
-from dayfold.history.stored import KIND, backup, count_versions, settings_of
+from dayfold.history.table import KIND, backup, count_versions, settings_of
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.days import Span, gaps
 from dayfold.model.events import Progress

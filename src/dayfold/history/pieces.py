@@ -8,54 +8,54 @@ from datetime import datetime
 from itertools import groupby, zip_longest
 
 from dayfold.history.chunk import Chunk
-from dayfold.history.layout import Layout
+from dayfold.history.table import Layout
 from dayfold.model.names import TableName
 from dayfold.model.types import TIMESTAMP, Column
-from dayfold.sql import Sql, all_of, as_, own, phrase, sql, union_all, values
+from dayfold.sql import Sql, all_of, as_, func, internal, sql, union_all, values
 
 Segment = tuple[datetime, datetime, datetime | None]
 
 
 def runs(layout: Layout, chunk: Chunk, rows: Sql | TableName, following: Mapping[datetime, datetime]) -> Sql:
     """Each run of set bits as a piece. Few patterns of bits are distinct, so runs are worked out once for each."""
-    seen, links = own("seen"), chunk.links(following)
-    continued = phrase("shift_left", phrase("bit_and", seen, links), 1)
-    continuing = phrase("bit_and", phrase("shift_right", seen, 1), links)
+    dump_mask, links = internal("dump_mask"), chunk.links(following)
+    continued = func("shift_left", func("bit_and", dump_mask, links), 1)
+    continuing = func("bit_and", func("shift_right", dump_mask, 1), links)
     edges = sql(
-        "select seen, :firsts as firsts, :lasts as lasts from (select distinct seen from :rows as r) as d",
-        firsts=phrase("bit_and", seen, phrase("bit_not", continued)),
-        lasts=phrase("bit_and", seen, phrase("bit_not", continuing)),
+        "select dump_mask, :firsts as firsts, :lasts as lasts from (select distinct dump_mask from :rows as r) as d",
+        firsts=func("bit_and", dump_mask, func("bit_not", continued)),
+        lasts=func("bit_and", dump_mask, func("bit_not", continuing)),
         rows=rows,
     )
     starts = sql(
-        "select e.seen, s.valid_from, :later as later from :edges as e cross join :slots as s where :starts_here <> 0",
-        later=phrase("bit_and", sql("e.lasts"), sql("0 - s.flag")),
-        starts_here=phrase("bit_and", sql("e.firsts"), sql("s.flag")),
+        "select e.dump_mask, s.valid_from, :later as later from :edges as e cross join :slots as s where :starts_here <> 0",
+        later=func("bit_and", sql("e.lasts"), sql("0 - s.flag")),
+        starts_here=func("bit_and", sql("e.firsts"), sql("s.flag")),
         edges=edges,
         slots=chunk.slots(following),
     )
     return sql(
         """select :cells, t.valid_from, t.valid_to
            from :rows as p
-           join (select a.seen, a.valid_from, z.valid_to from :starts as a join :slots as z on z.flag = :lowest) as t
-             on p.seen = t.seen""",
+           join (select a.dump_mask, a.valid_from, z.valid_to from :starts as a join :slots as z on z.flag = :lowest) as t
+             on p.dump_mask = t.dump_mask""",
         cells=layout.cells("p"),
         rows=rows,
         starts=starts,
         slots=chunk.slots(following),
-        lowest=phrase("bit_and", sql("a.later"), sql("0 - a.later")),
+        lowest=func("bit_and", sql("a.later"), sql("0 - a.later")),
     )
 
 
 def touching(layout: Layout, chunk: Chunk) -> Sql:
     """A row if some run is followed at once by another with the same tracked values."""
-    seen = own("seen")
-    just_after = phrase("bit_and", phrase("shift_left", seen, 1), phrase("bit_not", seen))
+    dump_mask = internal("dump_mask")
+    just_after = func("bit_and", func("shift_left", dump_mask, 1), func("bit_not", dump_mask))
     return sql(
         "select 1 from :pile as p group by :tracked having :both <> 0 limit 1",
         pile=chunk.table,
         tracked=layout.tracked_cells(),
-        both=phrase("bit_and", phrase("bit_or", just_after), phrase("bit_or", seen)),
+        both=func("bit_and", func("bit_or", just_after), func("bit_or", dump_mask)),
     )
 
 
@@ -85,12 +85,15 @@ def clipped(layout: Layout, old: Layout, stored: Sql, segments: Sequence[Segment
 
 def changed_since(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
     """The keys on which one dump and the open versions disagree. A join on the key takes half an aggregate's time."""
-    same = all_of(phrase("same", own(f"c{index}", "p"), own(f"c{index}", "s")) for index in layout.compared)
-    key = [as_(sql("coalesce(:a, :b)", a=own(f"c{n}", "p"), b=own(f"c{n}", "s")), own(f"c{n}")) for n in layout.key]
+    same = all_of(func("same", internal(f"c{index}", "p"), internal(f"c{index}", "s")) for index in layout.compared)
+    key = [
+        as_(sql("coalesce(:a, :b)", a=internal(f"c{n}", "p"), b=internal(f"c{n}", "s")), internal(f"c{n}"))
+        for n in layout.key
+    ]
     return sql(
         """select distinct :key
            from :pile as p full join (select * from :stored as a where valid_to is null) as s on :same_key
-           where case when p.seen is null then :records_deletes else s.valid_from is null or not :same end""",
+           where case when p.dump_mask is null then :records_deletes else s.valid_from is null or not :same end""",
         key=key,
         pile=chunk.table,
         stored=stored,
@@ -101,15 +104,15 @@ def changed_since(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
 
 
 def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
-    """The keys on which a chunk and the stored versions disagree, with the dumps concerned in `seen`."""
+    """The keys on which a chunk and the stored versions disagree, with the dumps concerned in `dump_mask`."""
     moments = list(chunk.flags)
     tracked = layout.tracked_cells()
-    claimed = sql(":a - :b", a=chunk.flags_from(own("valid_from")), b=chunk.flags_from(own("valid_to")))
+    claimed = sql(":a - :b", a=chunk.flags_from(internal("valid_from")), b=chunk.flags_from(internal("valid_to")))
     both = union_all(
         [
-            sql("select :tracked, seen, 0 as claimed from :pile as p", tracked=tracked, pile=chunk.table),
+            sql("select :tracked, dump_mask, 0 as claimed from :pile as p", tracked=tracked, pile=chunk.table),
             sql(
-                """select :tracked, 0 as seen, :claimed as claimed from :stored as s
+                """select :tracked, 0 as dump_mask, :claimed as claimed from :stored as s
                    where valid_from <= :last and (valid_to is null or valid_to > :first)""",
                 tracked=tracked,
                 claimed=claimed,
@@ -119,12 +122,12 @@ def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
             ),
         ]
     )
-    seen, claimed = phrase("bit_or", own("seen", "b")), phrase("bit_or", own("claimed", "b"))
-    differing = phrase("bit_and", seen, phrase("bit_not", claimed))
+    dump_mask, claimed = func("bit_or", internal("dump_mask", "b")), func("bit_or", internal("claimed", "b"))
+    differing = func("bit_and", dump_mask, func("bit_not", claimed))
     if layout.records_deletes:
-        differing = sql(":new + :gone", new=differing, gone=phrase("bit_and", claimed, phrase("bit_not", seen)))
+        differing = sql(":new + :gone", new=differing, gone=func("bit_and", claimed, func("bit_not", dump_mask)))
     return sql(
-        """select * from (select :key, :differing as seen from :both as b group by :tracked) as g where seen <> 0""",
+        """select * from (select :key, :differing as dump_mask from :both as b group by :tracked) as g where dump_mask <> 0""",
         key=layout.key_cells(),
         differing=differing,
         both=both,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from dayfold.history.layout import Layout
+from dayfold.history.table import Layout
 from dayfold.ledger import Entry, Record, Status
 from dayfold.model.days import Span
 from dayfold.sources import Dump

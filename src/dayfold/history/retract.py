@@ -8,7 +8,7 @@ from dayfold.history.results import FoldResult
 from dayfold.history.seam import Stage
 from dayfold.history.settle import Settlement
 from dayfold.history.source import source_of
-from dayfold.history.stored import History
+from dayfold.history.table import History
 from dayfold.ledger import Entry, Ledger, Status
 from dayfold.model.days import Span, label
 from dayfold.model.errors import DayfoldError

@@ -6,14 +6,14 @@ from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
 
-from dayfold.engines import Engine, Listed, Publication, Whole
+from dayfold.engines import Engine, Publication, ReplaceRows, ReplaceTable
 from dayfold.history.chunk import Chunk
-from dayfold.history.layout import Layout
 from dayfold.history.pieces import changed_since, clipped, disagreements, kept_segments, runs, touching
+from dayfold.history.table import Layout
 from dayfold.history.timed import timed_versions
 from dayfold.history.versions import identified, joined, with_deletion_rows
 from dayfold.model.names import TableName
-from dayfold.sql import Sql, as_, name, own, sql, union_all
+from dayfold.sql import Sql, as_, internal, name, sql, union_all
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,19 @@ class Rewrite:
         if not self._is_local():
             rows = layout.published(self.rows(engine))
             content = engine.scratch(rows) if self.old else rows
-            return Publication(self.table, layout.stored_schema, content, Whole(), cluster_by=cluster_by)
+            return Publication(self.table, layout.stored_schema, content, ReplaceTable(), cluster_by=cluster_by)
         changed = engine.scratch(self._changed_keys())
         replaced = engine.scratch(self._of_keys(self._within_reach(layout.stored_rows(self.table)), changed))
         content = engine.scratch(layout.published(self.rows(engine, (changed, replaced))))
         id_name = layout.meta_name("dbt_scd_id")
         ids = [
             sql("select :id from :rows", id=name(id_name), rows=content),
-            sql("select :id from :rows", id=as_(own("scd_id"), name(id_name)), rows=replaced),
+            sql("select :id from :rows", id=as_(internal("scd_id"), name(id_name)), rows=replaced),
         ]
         among = engine.scratch(sql("select distinct * from :ids as i", ids=union_all(ids)))
-        return Publication(self.table, layout.stored_schema, content, Listed(id_name, among), cluster_by=cluster_by)
+        return Publication(
+            self.table, layout.stored_schema, content, ReplaceRows(id_name, among), cluster_by=cluster_by
+        )
 
     def rows(self, engine: Engine, only: tuple[TableName, TableName] | None = None) -> Sql:
         """The history as it is to be; or `only` the part for some keys, given their stored rows."""

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
 
-from dayfold.engines import Engine, Listed, Publication, Whole
-from dayfold.history.foreign import holding
-from dayfold.history.layout import Layout
+from dayfold.engines import Engine, Publication, ReplaceRows, ReplaceTable
+from dayfold.history.dbt.detect import holding
 from dayfold.history.marks import companion, marking
 from dayfold.history.splice import Splice, first_rows
+from dayfold.history.table import Layout
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema
-from dayfold.sql import Sql, all_of, as_, name, own, phrase, sql, union_all
+from dayfold.sql import Sql, all_of, as_, func, internal, name, sql, union_all
 
 
 class Stage(Enum):
@@ -57,7 +57,7 @@ class Seam:
         return [
             self._change(engine, whole, in_front, splice.their_rows(joins), joins),
             marking(engine, self.table, splice.marks(in_front, joins)),
-            Publication(companion(engine, self.table, "folded"), ours.stored_schema, folded, Whole()),
+            Publication(companion(engine, self.table, "folded"), ours.stored_schema, folded, ReplaceTable()),
         ]
 
     def theirs(self) -> Sql:
@@ -83,7 +83,7 @@ class Seam:
     def missing(self, ours: Layout, folded: TableName) -> Sql:
         """The keys of folded versions that belong in front of dbt's rows, and that the table does not have."""
         whole = holding(self.found, ours, self.table)
-        tracked = [phrase("same", own(f"c{n}", "o"), own(f"c{n}", "s")) for n in whole.compared]
+        tracked = [func("same", internal(f"c{n}", "o"), internal(f"c{n}", "s")) for n in whole.compared]
         return sql(
             """select :key from :ours as o
                left join :firsts as f on :has_key
@@ -111,17 +111,17 @@ class Seam:
             )
 
         if not whole.is_stored_like(self.found):
-            return Publication(self.table, schema, content(theirs), Whole(), cluster_by=whole.cluster_by)
+            return Publication(self.table, schema, content(theirs), ReplaceTable(), cluster_by=whole.cluster_by)
         id_name = whole.meta_name("dbt_scd_id")
         ids = [
             sql("select scd_id from :rows as r where is_ours = 1 or dbt_from is not null", rows=self.rows),
             *(sql("select scd_id from :rows as r", rows=rows) for rows in (ours, joins)),
         ]
         query = "select distinct :id from :ids as i"
-        among = engine.scratch(sql(query, id=as_(own("scd_id"), name(id_name)), ids=union_all(ids)))
+        among = engine.scratch(sql(query, id=as_(internal("scd_id"), name(id_name)), ids=union_all(ids)))
         query = "select t.* from :theirs as t join :among as a on t.scd_id = :id"
         touched = sql(query, theirs=theirs, among=among, id=name(id_name, "a"))
-        return Publication(self.table, self.columns, content(touched), Listed(id_name, among))
+        return Publication(self.table, self.columns, content(touched), ReplaceRows(id_name, among))
 
 
 def _relaid(new: Layout, old: Layout, rows: Sql) -> Sql:

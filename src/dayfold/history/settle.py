@@ -11,9 +11,9 @@ from functools import cached_property
 from dayfold.history import widths
 from dayfold.history.chunk import Chunk
 from dayfold.history.intake import Intake
-from dayfold.history.layout import Layout
 from dayfold.history.plan import is_append, needed_for_repair, unchanged_among
 from dayfold.history.rewrite import Rewrite
+from dayfold.history.table import Layout
 from dayfold.ledger import Entry
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, some_of

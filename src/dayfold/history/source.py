@@ -10,10 +10,9 @@ from dayfold.history.spec import HistorySpec
 from dayfold.model.errors import some_of
 from dayfold.model.types import Schema, position, schema_from_json
 from dayfold.sources import DatedSource, SourceSpec, open_source
-from dayfold.sources.computed import Computed
-from dayfold.sources.selected import Derived, Selected
+from dayfold.sources.derived import Computed, Derived, Selected
 from dayfold.sources.tables import Live
-from dayfold.sql.written import UnreadableError, Written
+from dayfold.sql.user_sql import SqlSyntaxError, UserSql
 
 
 def source_of(engine: Engine, where: SourceSpec, spec: HistorySpec, now: datetime | None = None) -> DatedSource:
@@ -22,7 +21,7 @@ def source_of(engine: Engine, where: SourceSpec, spec: HistorySpec, now: datetim
     if now and isinstance(source, Live):
         source.moment = now
     if spec.select:
-        select, shape = Written(spec.select, engine.dialect), schema_from_json(list(spec.select_from))
+        select, shape = UserSql(spec.select, engine.dialect), schema_from_json(list(spec.select_from))
         source = Selected(source, engine, select, shape, spec.dump_reading, where.day_column)
     return Computed(source, engine, spec.computed, spec.has_exact_names) if spec.computed else source
 
@@ -61,8 +60,8 @@ def with_expressions(engine: Engine, where: SourceSpec, spec: HistorySpec, remem
 
 def expressions_among(engine: Engine, texts: Sequence[str], columns: Schema) -> tuple[str, ...]:
     def is_expression(text: str) -> bool:
-        with suppress(UnreadableError):
-            read = Written(text, engine.dialect).columns
+        with suppress(SqlSyntaxError):
+            read = UserSql(text, engine.dialect).columns
             return bool(read) and all(position(columns, column) is not None for column in read)
         return False
 

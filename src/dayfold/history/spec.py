@@ -10,7 +10,7 @@ from dayfold.model.errors import UsageError
 from dayfold.model.names import merged, name_key
 from dayfold.model.types import Schema, parse_type, position, widen_schemas
 from dayfold.schemas import OnDrift
-from dayfold.sources import Reading
+from dayfold.sources import ReadOptions
 
 
 class HardDeletes(StrEnum):
@@ -87,15 +87,15 @@ class HistorySpec:
         return replace(self, **options)
 
     @cached_property
-    def dump_reading(self) -> Reading:
+    def dump_reading(self) -> ReadOptions:
         renames = {name_key(old): new for old, new in self.rename.items()}
         types = {name_key(column): parse_type(declared) for column, declared in self.types.items()}
-        return Reading(renames, types, frozenset(_keys(self.key)))
+        return ReadOptions(renames, types, frozenset(_keys(self.key)))
 
     @cached_property
-    def reading(self) -> Reading:
+    def reading(self) -> ReadOptions:
         """Renames and types come before a select, and do not apply to its result."""
-        return Reading(keys=self.dump_reading.keys) if self.select else self.dump_reading
+        return ReadOptions(keys=self.dump_reading.keys) if self.select else self.dump_reading
 
     @property
     def has_exact_names(self) -> bool:

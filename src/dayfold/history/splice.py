@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from dayfold.engines import Engine
-from dayfold.history.layout import Layout
 from dayfold.history.spec import HardDeletes, HistorySpec, Strategy
+from dayfold.history.table import Layout
 from dayfold.history.versions import with_deletion_rows
 from dayfold.model.names import TableName
 from dayfold.model.types import TIMESTAMP
-from dayfold.sql import Sql, all_of, literal, null, own, phrase, sql, union_all
+from dayfold.sql import Sql, all_of, func, internal, literal, null, sql, union_all
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Splice:
 
     def _cut(self, ours: Sql, firsts: TableName) -> Sql:
         layout = self.layout
-        same = [phrase("same", own(f"c{n}", "o"), own(f"c{n}", "f")) for n in layout.compared]
+        same = [func("same", internal(f"c{n}", "o"), internal(f"c{n}", "f")) for n in layout.compared]
         return sql(
             """select :cells, o.valid_from, o.scd_id, f.valid_from as dbt_from, f.scd_id as dbt_id,
                       case when o.valid_to is null and :is_absent then :absent_at
@@ -96,7 +96,7 @@ class Splice:
                left join (select distinct scd_id from :theirs as a) as t on t.scd_id = v.scd_id
                where j.our_id is null and (f.valid_from is null or v.valid_from < f.valid_from)""",
             cells=self.layout.cells("v"),
-            other_id=phrase("md5", sql("v.scd_id || '|dayfold'")),
+            other_id=func("md5", sql("v.scd_id || '|dayfold'")),
             versions=versions,
             firsts=firsts,
             same_key=self.layout.same_key("v", "f"),

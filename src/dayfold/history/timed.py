@@ -7,13 +7,13 @@ Times are reckoned in microseconds.
 
 from datetime import datetime
 
-from dayfold.history.layout import Layout
 from dayfold.history.spec import Strategy
+from dayfold.history.table import Layout
 from dayfold.history.versions import same_as_before
 from dayfold.model.types import DATE, TIMESTAMP, Kind, Type
-from dayfold.sql import Fill, Sql, convert, literal, own, phrase, sql, union_all
+from dayfold.sql import Fill, Sql, convert, func, internal, literal, sql, union_all
 
-_ORDER = [own("fresh"), own("since")]
+_ORDER = [internal("fresh"), internal("since")]
 _DAY = 86_400_000_000
 
 
@@ -34,7 +34,7 @@ def _tick(layout: Layout) -> int:
 
 
 def _micros(value: Sql, type_: Type = TIMESTAMP) -> Sql:
-    return phrase("to_micros", convert(value, type_, TIMESTAMP))
+    return func("to_micros", convert(value, type_, TIMESTAMP))
 
 
 def _in_micros(layout: Layout, pieces: Sql, open_until: datetime | None) -> Sql:
@@ -46,9 +46,9 @@ def _in_micros(layout: Layout, pieces: Sql, open_until: datetime | None) -> Sql:
            from :pieces as p""",
         fresh=int(not open_until),
         is_stored=int(bool(open_until)),
-        since=_micros(own("valid_from")),
-        until=_micros(sql("coalesce(valid_to, :end)", end=open_until) if open_until else own("valid_to")),
-        updated=_micros(own(f"c{index}"), layout.schema[index].type),
+        since=_micros(internal("valid_from")),
+        until=_micros(sql("coalesce(valid_to, :end)", end=open_until) if open_until else internal("valid_to")),
+        updated=_micros(internal(f"c{index}"), layout.schema[index].type),
         pieces=pieces,
     )
 
@@ -137,13 +137,13 @@ def _ended(layout: Layout, started: Sql) -> Sql:
     )
 
     def moment(micros: Sql) -> Sql:
-        time = phrase("from_micros", micros)
+        time = func("from_micros", micros)
         return convert(convert(time, TIMESTAMP, DATE), DATE, TIMESTAMP) if _tick(layout) == _DAY else time
 
     return _query(
         layout,
         "select :cells, :since as valid_from, :until as valid_to from :ends as e",
-        since=moment(own("start_at")),
-        until=moment(end if layout.records_deletes else own("next_start")),
+        since=moment(internal("start_at")),
+        until=moment(end if layout.records_deletes else internal("next_start")),
         ends=ends,
     )

@@ -6,25 +6,24 @@ from datetime import datetime
 
 from dayfold.engines import Engine
 from dayfold.history.chunk import Chunk
-from dayfold.history.foreign import lacking_metas, layout_of
+from dayfold.history.dbt.detect import lacking_metas, layout_of
 from dayfold.history.handover import surveyed
 from dayfold.history.intake import Intake
 from dayfold.history.invariants import Problem, broken_invariants, example_keys
-from dayfold.history.layout import Layout
 from dayfold.history.pieces import disagreements
 from dayfold.history.plan import Wanted, plan
 from dayfold.history.rewrite import Rewrite
 from dayfold.history.seam import Stage
 from dayfold.history.source import expressions_among, source_of
 from dayfold.history.spec import HistorySpec
-from dayfold.history.stored import KIND, History, count_versions
+from dayfold.history.table import KIND, History, Layout, count_versions
 from dayfold.history.widths import columns_for
 from dayfold.ledger import Ledger, Status
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
-from dayfold.sql import Sql, own, phrase, sql, union_all
+from dayfold.sql import Sql, func, internal, sql, union_all
 
 
 @dataclass(frozen=True)
@@ -156,20 +155,20 @@ def _against_dumps(engine: Engine, history: History, chunks: Sequence[Chunk]) ->
 def _wrong_first_values(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
     """A version's untracked values are those of the dump that started it."""
     both = [
-        sql("select :cells, seen, 0 as started from :pile as p", cells=layout.cells(), pile=chunk.table),
+        sql("select :cells, dump_mask, 0 as started from :pile as p", cells=layout.cells(), pile=chunk.table),
         sql(
-            """select :cells, 0 as seen, t.flag as started
+            """select :cells, 0 as dump_mask, t.flag as started
                from :stored as s join :slots as t on s.valid_from = t.valid_from""",
             cells=layout.cells(),
             stored=stored,
             slots=chunk.slots({}),
         ),
     ]
-    seen, started = (phrase("bit_or", own(column, "b")) for column in ("seen", "started"))
+    dump_mask, started = (func("bit_or", internal(column, "b")) for column in ("dump_mask", "started"))
     return sql(
-        "select * from (select :key, :wrong as seen from :both as b group by :cells) as g where seen <> 0",
+        "select * from (select :key, :wrong as dump_mask from :both as b group by :cells) as g where dump_mask <> 0",
         key=layout.key_cells(),
-        wrong=phrase("bit_and", started, phrase("bit_not", seen)),
+        wrong=func("bit_and", started, func("bit_not", dump_mask)),
         both=union_all(both),
         cells=layout.cells(),
     )
@@ -179,7 +178,7 @@ def _against_refold(engine: Engine, history: History, chunks: Sequence[Chunk]) -
     """Versions dated by `updated_at` cannot be matched to single dumps, so all are folded again."""
     layout = history.layout
     again = Rewrite(history.table, layout, chunks, list(history.record.standing)).rows(engine)
-    columns = [*layout.cells(), own("valid_from"), own("valid_to"), own("scd_id")]
+    columns = [*layout.cells(), internal("valid_from"), internal("valid_to"), internal("scd_id")]
     both = union_all(
         sql("select :columns, :side as side from :rows as r", columns=columns, side=side, rows=rows)
         for side, rows in ((1, again), (-1, layout.stored_rows(history.table)))

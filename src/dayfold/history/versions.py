@@ -1,9 +1,9 @@
 """From pieces to versions dated by the dumps, and from versions to rows with dbt's ids."""
 
-from dayfold.history.layout import Layout
+from dayfold.history.table import Layout
 from dayfold.model.names import TableName
 from dayfold.model.types import NUMBERS, TIMESTAMP
-from dayfold.sql import Sql, all_of, any_of, convert, id_text, own, phrase, sql, union_all
+from dayfold.sql import Sql, all_of, any_of, convert, func, id_text, internal, sql, union_all
 
 
 def joined(layout: Layout, pieces: Sql) -> Sql:
@@ -16,7 +16,7 @@ def joined(layout: Layout, pieces: Sql) -> Sql:
                                              rows between unbounded preceding and unbounded following) as final_end,
                   :unchanged as unchanged
            from :pieces as p""",
-        unchanged=same_as_before(layout, [own("valid_from")]),
+        unchanged=same_as_before(layout, [internal("valid_from")]),
         pieces=pieces,
         **order,
     )
@@ -40,9 +40,9 @@ def same_as_before(layout: Layout, order: list[Sql]) -> Sql:
 
     def unchanged(cell: Sql) -> Sql:
         before = sql("lag(:cell) over (partition by :key order by :by)", cell=cell, key=layout.key_cells(), by=order)
-        return phrase("same", cell, before)
+        return func("same", cell, before)
 
-    return all_of(unchanged(own(f"c{index}")) for index in layout.compared)
+    return all_of(unchanged(internal(f"c{index}")) for index in layout.compared)
 
 
 def identified(layout: Layout, versions: Sql) -> Sql:
@@ -64,7 +64,7 @@ def with_deletion_rows(layout: Layout, versions: TableName) -> Sql:
            where d.valid_to is not null and (returns_at is null or returns_at > d.valid_to)""",
         cells=layout.cells(),
         key=layout.key_cells(),
-        id=phrase("md5", sql("d.scd_id || '|' || :time", time=_time_text(layout, own("valid_to", "d")))),
+        id=func("md5", sql("d.scd_id || '|' || :time", time=_time_text(layout, internal("valid_to", "d")))),
         versions=versions,
     )
     return union_all([sql("select * from :versions", versions=versions), deletions])
@@ -73,19 +73,21 @@ def with_deletion_rows(layout: Layout, versions: TableName) -> Sql:
 def _id(layout: Layout) -> Sql:
     """dbt's formula. Where two keys could give the same text, the lengths of their parts follow it."""
     parts = [id_text(cell, layout.schema[at].type) for cell, at in zip(layout.key_cells(), layout.key, strict=True)]
-    text = _barred([*(sql("coalesce(:part, '')", part=part) for part in parts), _time_text(layout, own("valid_from"))])
+    text = _barred(
+        [*(sql("coalesce(:part, '')", part=part) for part in parts), _time_text(layout, internal("valid_from"))]
+    )
     free = [
         part for part, index in zip(parts, layout.key, strict=True) if layout.schema[index].type.kind not in NUMBERS
     ]
     if len(parts) > 1 and free:
-        lengths = [sql("coalesce(:n, '')", n=phrase("dbt_text", sql("length(:part)", part=part))) for part in parts]
+        lengths = [sql("coalesce(:n, '')", n=func("dbt_text", sql("length(:part)", part=part))) for part in parts]
         text = sql(
             ":text || case when :ambiguous then '|' || :lengths else '' end",
             text=text,
             ambiguous=any_of(sql(":part = '' or :part like '%|%'", part=part) for part in free),
             lengths=_barred(lengths),
         )
-    return phrase("md5", text)
+    return func("md5", text)
 
 
 def _time_text(layout: Layout, time: Sql) -> Sql:

@@ -5,11 +5,11 @@ from datetime import datetime
 from decimal import Decimal
 
 from dayfold.engines import Engine
-from dayfold.history.layout import Layout
 from dayfold.history.spec import HistorySpec
+from dayfold.history.table import Layout
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import NULL, Column, Kind, Schema, Type, position, widen_schemas
-from dayfold.sql import Sql, own, sql
+from dayfold.sql import Sql, internal, sql
 
 _CATCH_ALLS = (Kind.TEXT, Kind.JSON)
 
@@ -63,6 +63,6 @@ def too_long_for_floats(
 
     def has_long(key: str, rows: Sql | TableName) -> bool:
         query = "select 1 from :rows as r where abs(:cell) >= :limit limit 1"
-        return bool(engine.fetch(sql(query, rows=rows, cell=own(f"c{layout.index(key)}"), limit=limits[key])))
+        return bool(engine.fetch(sql(query, rows=rows, cell=internal(f"c{layout.index(key)}"), limit=limits[key])))
 
     return [key for key in limits if any(has_long(key, rows) for rows in relations)]

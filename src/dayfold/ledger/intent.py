@@ -6,13 +6,13 @@ from dataclasses import astuple, dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
-from dayfold.engines import Engine, Listed, Matching, Publication, Whole
+from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceRows, ReplaceTable
 from dayfold.ledger.rows import LedgerRow, to_json
 from dayfold.model.names import TableName
 from dayfold.model.types import schema_from_json, schema_to_json
 
 # These names are stored, so they stay when the classes are renamed.
-_STORED_NAMES = {Whole: "Whole", Matching: "Matching", Listed: "Listed"}
+_STORED_NAMES = {ReplaceTable: "Whole", ReplacePartitions: "Matching", ReplaceRows: "Listed"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Intent:
         def kept(publication: Publication) -> Publication:
             content, slice_ = publication.rows, publication.replaces
             table = engine.keep(content if isinstance(content, TableName) else engine.scratch(content), node)
-            if isinstance(slice_, Listed):
+            if isinstance(slice_, ReplaceRows):
                 slice_ = replace(slice_, among=engine.keep(slice_.among, node))
             return replace(publication, rows=table, replaces=slice_)
 
@@ -36,7 +36,7 @@ class Intent:
     @property
     def tables(self) -> list[TableName]:
         contents = [p.rows for p in self.publications if isinstance(p.rows, TableName)]
-        return contents + [p.replaces.among for p in self.publications if isinstance(p.replaces, Listed)]
+        return contents + [p.replaces.among for p in self.publications if isinstance(p.replaces, ReplaceRows)]
 
     def to_json(self) -> str:
         return to_json({"publications": [_described(p) for p in self.publications], "rows": self.rows})
@@ -66,12 +66,12 @@ def _described(publication: Publication) -> dict[str, Any]:
 def _publication(
     target: list[str], schema: Any, rows: list[str], replaces: Any, partition_by: str | None, cluster_by: list[str]
 ) -> Publication:
-    slice_: Whole | Matching | Listed = Whole()
+    slice_: ReplaceTable | ReplacePartitions | ReplaceRows = ReplaceTable()
     match replaces:
         case ["Matching", column, days]:
-            slice_ = Matching(column, tuple(map(date.fromisoformat, days)))
+            slice_ = ReplacePartitions(column, tuple(map(date.fromisoformat, days)))
         case ["Listed", column, among]:
-            slice_ = Listed(column, TableName(*among))
+            slice_ = ReplaceRows(column, TableName(*among))
     return Publication(
         TableName(*target), schema_from_json(schema), TableName(*rows), slice_, partition_by, tuple(cluster_by)
     )

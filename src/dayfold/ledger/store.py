@@ -15,7 +15,7 @@ from dayfold.ledger.rows import COLUMNS, LedgerRow, decode, encode
 from dayfold.ledger.summary import Summary, summarize
 from dayfold.model.days import Span, utc_now
 from dayfold.model.names import TableName
-from dayfold.sql import Sql, all_of, case, literal, own, sql
+from dayfold.sql import Sql, all_of, case, internal, literal, sql
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Ledger:
         """Some of the nodes' entries: those for some days, or those written after a `last_seq`."""
         bounds = [sql("seq > :after", after=after)]
         if days != Span():
-            bounds.append(sql(":day between :first and :last", day=own("day"), first=days.first, last=days.last))
+            bounds.append(sql(":day between :first and :last", day=internal("day"), first=days.first, last=days.last))
         wanted = sql("node in (:nodes) and (subject = 'schema' or :some)", nodes=list(nodes), some=all_of(bounds))
         rows = self._rows(wanted) if nodes else []
         return {node: decode(node, its).entries for node, its in groupby(rows, lambda row: row.node)}
@@ -69,7 +69,7 @@ class Ledger:
                 n: known[n] for n in nodes if n in known and marks.get(n) == (known[n].last_seq, known[n].written)
             }
         if unread := [node for node, summary in found.items() if not summary.last_seq]:
-            brief = case([(sql("subject = 'node'"), own("detail"))])
+            brief = case([(sql("subject = 'node'"), internal("detail"))])
             rows = self._rows(sql("node in (:nodes)", nodes=unread), detail=brief)
             found |= {node: summarize(its) for node, its in groupby(rows, lambda row: row.node)}
         return found
@@ -147,7 +147,7 @@ class Ledger:
             return []
         query = sql(
             "select :columns from :ledger where :wanted",
-            columns=[detail if detail and column.name == "detail" else own(column.name) for column in COLUMNS],
+            columns=[detail if detail and column.name == "detail" else internal(column.name) for column in COLUMNS],
             ledger=self.table,
             wanted=wanted,
         )

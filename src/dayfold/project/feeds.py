@@ -14,9 +14,9 @@ from dayfold.project.formats import DateFormat, Format, NamedOrInline
 from dayfold.project.kind import Context, Kind
 from dayfold.project.options import NodeOptions, Options, TypeName, Word
 from dayfold.schemas import OnDrift
-from dayfold.sources import Pick
-from dayfold.sources.files.patterns import Pattern
-from dayfold.sources.files.store import settled
+from dayfold.sources import ColumnMapping
+from dayfold.sources.dates import Pattern
+from dayfold.sources.store import settled
 
 
 class ColumnOptions(Options):
@@ -69,7 +69,9 @@ def _convert(node: Node, options: FeedOptions, context: Context) -> Node:
     types = {**options.types, **{column.name: column.type for column in options.columns if column.type}}
     source = context.files(address, options.format)
     columns = tuple(
-        Pick(c.name.strip(), c.from_ or (f"${place}" if source.header is False else c.name), c.date_format, c.optional)
+        ColumnMapping(
+            c.name.strip(), c.from_ or (f"${place}" if source.header is False else c.name), c.date_format, c.optional
+        )
         for place, c in enumerate(options.columns, 1)
     )
     spec = FeedSpec(

@@ -14,8 +14,8 @@ from dayfold.project.formats import Format
 from dayfold.project.options import NodeOptions
 from dayfold.project.settings import Settings
 from dayfold.sources import SourceSpec
-from dayfold.sources.files.store import settled
 from dayfold.sources.open import check_options
+from dayfold.sources.store import settled
 
 
 class Nodes:

@@ -82,9 +82,9 @@ class StateCopy:
 
     def save_ledger(self, engine: Engine) -> None:
         if self._database and (ledger := Ledger(engine)).exists():
-            self._replace("ledger.parquet", lambda path: engine.workbench.export(ledger.table, path))
+            self._replace("ledger.parquet", lambda path: engine.local.export(ledger.table, path))
             if (changes := SchemaTables(engine).changes).exists:
-                self._replace("changes.parquet", lambda path: engine.workbench.export(changes.name, path))
+                self._replace("changes.parquet", lambda path: engine.local.export(changes.name, path))
 
     @property
     def has_ledger(self) -> bool:

@@ -20,7 +20,7 @@ def briefly(opening: AbstractContextManager[Engine]) -> Iterator[Engine]:
     def watch(engine: Engine) -> None:
         is_over.wait(LONGEST_SECONDS)
         while not is_over.is_set():
-            engine.workbench.interrupt()
+            engine.local.interrupt()
             is_over.wait(_PAUSE_SECONDS)
 
     try:

@@ -16,7 +16,7 @@ from dayfold.schemas.observe import Observation, observe
 from dayfold.schemas.policy import DriftError, OnDrift
 from dayfold.schemas.tables import Logged, SchemaTables, as_arrow
 from dayfold.schemas.watch import Review, Watch
-from dayfold.sources import Reading, SourceSpec, open_source
+from dayfold.sources import ReadOptions, SourceSpec, open_source
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -87,7 +87,7 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
         source = open_source(spec, engine)
         seen = observe(engine, source, record, afresh=to_json(asdict(spec)) != to_json(record.settings.get("source")))
         _check(address, seen, record, rename)
-        reading = Reading({name_key(old): new for old, new in rename.items()})
+        reading = ReadOptions({name_key(old): new for old, new in rename.items()})
         review = Watch.over(engine, seen.table, source, seen.dumps, reading).review(engine, record, seen.entries)
         accepted, name = _accepted(review.changes, record, job.accept), seen.table or address.removeprefix("table:")
         # What the node's own policy makes of the whole log is recorded, so that `status` can tell it too.

@@ -12,7 +12,8 @@ from dayfold.model.events import Progress
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, Type
 from dayfold.sources import CHUNK, DatedSource, Dump
-from dayfold.sources.tables import Live, Shards
+from dayfold.sources.shards import Shards
+from dayfold.sources.tables import Live
 
 SEEN = "described"  # the fingerprint of a table, whose columns are looked at in each run whatever its rows do
 

@@ -12,8 +12,8 @@ from dayfold.model.types import INSTANTS, NESTED, NUMBERS, TEXT, Column, Kind
 from dayfold.schemas.changes import SchemaChange
 from dayfold.schemas.compare import Turn
 from dayfold.schemas.fields import Field, Path
-from dayfold.sources import DatedSource, Dump, Reading
-from dayfold.sql import own, phrase, sql, union_all
+from dayfold.sources import DatedSource, Dump, ReadOptions
+from dayfold.sql import func, internal, sql, union_all
 
 _SAMPLE = 200  # of a column's distinct values: those with the least digests, so that two samples can be compared
 _FEW_VALUES = 5  # under which two columns share them by chance
@@ -89,7 +89,7 @@ def _value_points(old: frozenset[str] | None, new: frozenset[str] | None) -> flo
     return 1 + shared / 2 if shared >= 0.2 else -1
 
 
-def sampler_of(engine: Engine, source: DatedSource, dumps: Sequence[Dump], reading: Reading) -> Sampler:
+def sampler_of(engine: Engine, source: DatedSource, dumps: Sequence[Dump], reading: ReadOptions) -> Sampler:
     """Reads the named columns of two dumps, if both are still there."""
 
     def sample(days: tuple[datetime, datetime], columns: Sequence[str]) -> Samples:
@@ -107,7 +107,7 @@ def sampler_of(engine: Engine, source: DatedSource, dumps: Sequence[Dump], readi
                     sql(
                         "select :n as n, digest from (select digest from :digests as d order by 1 limit :most) as s",
                         n=n,
-                        digests=sql(digests, digest=phrase("md5", own(f"c{n}")), value=own(f"c{n}"), rows=rows),
+                        digests=sql(digests, digest=func("md5", internal(f"c{n}")), value=internal(f"c{n}"), rows=rows),
                         most=_SAMPLE,
                     )
                     for n in range(len(columns))

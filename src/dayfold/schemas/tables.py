@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from dayfold.engines import Engine, Listed, Publication
+from dayfold.engines import Engine, Publication, ReplaceRows
 from dayfold.engines.base import OWN_SCHEMA, Row
 from dayfold.ledger import INTERNAL, Change, Ledger, Record
 from dayfold.model.errors import BusyError
@@ -15,7 +15,7 @@ from dayfold.model.names import TableName
 from dayfold.model.types import BOOLEAN, DATE, INTEGER, TEXT, TIMESTAMP, Column, Schema, Type
 from dayfold.schemas.changes import ChangeType, SchemaChange
 from dayfold.schemas.compare import Period
-from dayfold.sql import Sql, own, sql, values
+from dayfold.sql import Sql, internal, sql, values
 from dayfold.sql.build import Value
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ class SharedTable:
             self._engine.create(self.name, self._engine.dialect.stored(self._columns))
 
     def rows_of(self, nodes: Sequence[str], columns: int | None = None) -> list[Row]:
-        wanted = [own(column.name) for column in self._columns[:columns]]
+        wanted = [internal(column.name) for column in self._columns[:columns]]
         query = sql("select :wanted from :table where node in (:nodes)", wanted=wanted, table=self.name, nodes=nodes)
         return self._engine.fetch(query) if nodes and self.exists else []
 
@@ -114,7 +114,7 @@ class SharedTable:
             among = engine.scratch(self._query(key, [*((id_,) for id_ in removed), *(row[:1] for row in added)]))
             stored = engine.dialect.stored(self._columns)
             rows = self._query(self._columns, added)
-            engine.publish(Publication(self.name, stored, rows, Listed(stored[0].name, among)))
+            engine.publish(Publication(self.name, stored, rows, ReplaceRows(stored[0].name, among)))
         elif added:
             engine.append(self.name, self._columns, added)
 
@@ -122,7 +122,7 @@ class SharedTable:
         engine = self._engine
         literals: Sql | TableName = values(columns, rows or [[None] * len(columns)])
         if isinstance(literals, Sql) and len(rows) > _MOST_LITERAL_ROWS:
-            literals = engine.take(engine.workbench.scratch(literals), columns)
+            literals = engine.upload(engine.local.scratch(literals), columns)
         return sql("select * from :literals as r where :any", literals=literals, any=bool(rows))
 
 

@@ -16,8 +16,8 @@ from dayfold.schemas.compare import Timeline
 from dayfold.schemas.policy import DriftError, OnDrift
 from dayfold.schemas.renames import Sampler, no_samples, renames_at, sampler_of
 from dayfold.schemas.tables import Cells, Logged, SchemaTables, history_cells
-from dayfold.sources import DatedSource, Dump, Reading
-from dayfold.sources.tables import Partitions
+from dayfold.sources import DatedSource, Dump, ReadOptions
+from dayfold.sources.partitions import Partitions
 from dayfold.sql.build import Value
 
 # The setting that says what the shared tables hold of a node, so that a run without changes never looks at them.
@@ -27,7 +27,7 @@ _LOGGED = "schemas_logged"
 @dataclass(frozen=True)
 class Watch:
     table: str | None  # as the log names it; None where each top-level column stands for a table
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadOptions = field(default_factory=ReadOptions)
     sampler: Sampler = no_samples
     on_drift: OnDrift = OnDrift.LOG
     accept: Sequence[Span] = ()
@@ -35,7 +35,7 @@ class Watch:
 
     @classmethod
     def over(
-        cls, engine: Engine, table: str | None, source: DatedSource, dumps: Sequence[Dump], reading: Reading
+        cls, engine: Engine, table: str | None, source: DatedSource, dumps: Sequence[Dump], reading: ReadOptions
     ) -> "Watch":
         """One that only logs, until it is given a policy."""
         sampler = sampler_of(engine, source, dumps, reading)

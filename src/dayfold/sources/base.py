@@ -10,7 +10,7 @@ from typing import Protocol
 from dayfold.model.days import Span
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
 from dayfold.model.types import Schema, Type
-from dayfold.sources.thinning import Thinner
+from dayfold.reduce.two_pass import TwoPass
 
 # The dumps read at once. Each takes a bit of a signed 64-bit integer, with room left to shift by one.
 CHUNK = 62
@@ -54,7 +54,7 @@ def flags_of(dumps: Sequence[Dump]) -> dict[datetime, int]:
 
 
 @dataclass(frozen=True)
-class Pick:
+class ColumnMapping:
     """A column chosen from files."""
 
     name: str
@@ -64,14 +64,14 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """What a reader must know of its caller's intent. Columns are given by `name_key`, as they are after renaming."""
 
     renames: Mapping[str, str] = field(default_factory=dict)  # from the old name's `name_key` to the new spelling
     types: Mapping[str, Type] = field(default_factory=dict)
     keys: frozenset[str] = frozenset()  # numbers only if they print back as written
-    picks: tuple[Pick, ...] = ()  # none means every column
-    thinner: Thinner | None = None  # a source may use it in place of the plain aggregate
+    picks: tuple[ColumnMapping, ...] = ()  # none means every column
+    two_pass: TwoPass | None = None  # a source may use it in place of the plain aggregate
 
     def renamed(self, name: str) -> str:
         return self.renames.get(name_key(name), name.strip())
@@ -97,7 +97,7 @@ class Batch(Protocol):
         """A table in the engine with one row for each distinct row of the dumps in `only`.
 
         Its columns are c0, c1, ... for those of `schema`, which bears the final names and is at least as wide as each
-        of those dumps, and `seen`, whose bit n says that the row is in the nth dump given to `read`.
+        of those dumps, and `dump_mask`, whose bit n says that the row is in the nth dump given to `read`.
         """
 
 
@@ -116,7 +116,7 @@ class DatedSource(Protocol):
     def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
         """Each dump's columns, from metadata where there is any, or why it cannot be parsed."""
 
-    def read(self, dumps: Sequence[Dump], reading: Reading) -> Batch: ...
+    def read(self, dumps: Sequence[Dump], reading: ReadOptions) -> Batch: ...
 
     def digest(self, dump: Dump) -> str:
         """Like the fingerprint, but the same for a dump that was only touched or copied. May read all of it."""

@@ -7,7 +7,11 @@ from typing import Literal
 from dayfold.engines import Engine
 from dayfold.model.days import DATE_ORDERS
 from dayfold.model.errors import UsageError
-from dayfold.sources.base import DatedSource, Reading
+from dayfold.model.names import TableName
+from dayfold.sources.base import DatedSource, ReadOptions
+from dayfold.sources.partitions import Partitions
+from dayfold.sources.shards import Shards
+from dayfold.sources.tables import Live, TableSource
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,9 @@ class SourceSpec:
         return "table" if address.startswith("table:") else "query" if address.startswith("query:") else "files"
 
 
-def open_source(spec: SourceSpec, engine: Engine, reading: Reading = Reading()) -> DatedSource:
+def open_source(spec: SourceSpec, engine: Engine, reading: ReadOptions = ReadOptions()) -> DatedSource:
     """The key in `reading` tells several copies within a day from one load that took a while."""
     if spec.kind != "files":
-        from dayfold.sources.tables import open_tables
-
         return open_tables(spec.address, spec.day_column, engine, reading)
 
     from dayfold.sources.files import FileSource
@@ -65,3 +67,22 @@ def check_options(spec: SourceSpec) -> None:
         b" ".decode(spec.encoding or "utf-8", errors="ignore")
     except (LookupError, ValueError):
         raise UsageError(f"{spec.encoding!r} is not an encoding. Try cp932, big5, gb18030 or cp1252.") from None
+
+
+__all__ = ["Live", "Partitions", "Shards", "TableSource", "open_tables"]
+
+
+def open_tables(address: str, day_column: str | None, engine: Engine, reading: ReadOptions) -> TableSource:
+    """`address` is table:NAME, table:PREFIX* or query:SELECT."""
+    kind, _, what = (part.strip() for part in address.partition(":"))
+    if kind.lower() == "query":
+        if day_column:
+            raise UsageError("A query is one dump, dated now. To use --day-column, make it a view and give table:VIEW.")
+        return Live(engine, what.rstrip("; \t\r\n"))
+    table = TableName.parse(what)
+    if "*" in what.rstrip('*"`'):
+        raise UsageError(f"{address}: a * stands for the shards' dates, so it comes last, as in table:lake.members_*")
+    if table.name.endswith("*"):
+        return Shards(engine, table, day_column)
+    resolved = engine.resolve(table)
+    return Partitions(engine, resolved, day_column, reading) if day_column else Live(engine, resolved)

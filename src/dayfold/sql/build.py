@@ -62,7 +62,7 @@ def name(column: str, of: str | None = None) -> Sql:
     return Sql(lambda _: exp.Column(this=exp.to_identifier(column, quoted=True), table=_own_identifier(of)))
 
 
-def own(column: str, of: str | None = None) -> Sql:
+def internal(column: str, of: str | None = None) -> Sql:
     """A column that dayfold named, which is written bare, as templates write it."""
     return Sql(lambda _: exp.Column(this=_own_identifier(column), table=_own_identifier(of)))
 
@@ -84,7 +84,7 @@ def literal(value: Value) -> Sql:
     return Sql(lambda dialect: exp.Var(this=dialect.literal(value)))
 
 
-def phrase(which: str, /, *arguments: Fill) -> Sql:
+def func(which: str, /, *arguments: Fill) -> Sql:
     """One of `Dialect.phrases`, for what the engines say differently and SQLGlot does not translate."""
     return Sql(lambda dialect: exp.Var(this=dialect.say(which, *(_operand(a, dialect) for a in arguments))))
 

@@ -86,7 +86,7 @@ def _run_script(step: Step, job: Job, order: Order, record: Record) -> Record:
         writer = Writer(engine, step)
         try:
             text = writer.sql(order, is_incremental=engine.describe(writer.table) is not None)
-            with engine.together() if step.spec.transaction else nullcontext():
+            with engine.transaction_if_supported() if step.spec.transaction else nullcontext():
                 for statement in [text] if engine.dialect.takes_scripts else engine.dialect.statements(text):
                     engine.execute(statement)
                 return _recorded(engine, step, record, writer.entry(order, text, time.monotonic() - started))

@@ -14,11 +14,10 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, Column, Kind, position
 from dayfold.sources import Dump
-from dayfold.sources.tables import Partitions, Shards
-from dayfold.sources.tables.day_column import DayColumn, whole_day
-from dayfold.sources.tables.recorded import keeps_days, recorded
-from dayfold.sources.tables.source import stamp
-from dayfold.sql import Sql, any_of, literal, name, phrase, sql, verbatim
+from dayfold.sources.partitions import DayColumn, Partitions, keeps_days, recorded, whole_day
+from dayfold.sources.shards import Shards
+from dayfold.sources.tables import stamp
+from dayfold.sql import Sql, any_of, func, literal, name, sql, verbatim
 from dayfold.steps.reads import Layout, Operation, Read
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -157,9 +156,9 @@ class Partitioned:
         quarter, schema = timedelta(minutes=15), self._schema or ()
         listing = sql(
             "select floor(:micros / :size), count(*), :total from :table where :wanted group by 1",
-            micros=phrase("to_micros", self._day.value),
+            micros=func("to_micros", self._day.value),
             size=verbatim(f"{quarter // timedelta.resolution}.0"),
-            total=phrase("checksum", *(name(column.name) for column in schema)) if stamped else literal(0),
+            total=func("checksum", *(name(column.name) for column in schema)) if stamped else literal(0),
             table=self.table,
             wanted=self._between(within.first.date(), within.last.date()),
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from dayfold.engines import Engine, Matching, Publication, Whole
+from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.events import Progress
@@ -97,7 +97,7 @@ class TableBuilder:
         if not self._is_there:  # so that a run killed from here on knows the view for its own
             self._record = self._ledger.commit(self._record, Change(KIND, {"materialized": self._as, "columns": []}))
         creation = f"CREATE OR REPLACE VIEW {engine.dialect.table(self._table)} AS {query}"
-        with engine.together():
+        with engine.transaction_if_supported():
             if self._was != Materialized.VIEW or not _extends(schema, self._columns):
                 self._drop()
             engine.execute(creation)
@@ -139,10 +139,10 @@ class TableBuilder:
             publications = [self._days(done)]
             schema = publications[0].schema
         elif done[0].rows:
-            publications = [Publication(self._table, schema, done[0].rows, Whole())]
+            publications = [Publication(self._table, schema, done[0].rows, ReplaceTable())]
         settings: dict[str, Any] = {"materialized": self._as, "columns": schema_to_json(schema)}
         entries = [*gone, *(each.entry for each in done), *failed]
-        with self._engine.together():
+        with self._engine.transaction_if_supported():
             if is_anew and publications:
                 self._drop()
             record = self._ledger.commit(record, Change(KIND, settings, entries, publications))
@@ -159,7 +159,10 @@ class TableBuilder:
         old, new = self._columns, {each.order.moment: each.entry for each in done}
         held = sorted({**(self._record.standing if old else {}), **new}.items())
         data = tuple(c for c in widen_schemas(entry.columns for _, entry in held) if name_key(c.name) != DAY)
-        schema, days = (*data, Column(self._day, DATE)), Matching(self._day, tuple(each.order.day for each in done))
+        schema, days = (
+            (*data, Column(self._day, DATE)),
+            ReplacePartitions(self._day, tuple(each.order.day for each in done)),
+        )
         dialect = self._engine.dialect
         cells, day = cache(lambda its: ", ".join(map(dialect.render, by_name(its, data)))), dialect.quote(self._day)
         rows = [
@@ -173,7 +176,7 @@ class TableBuilder:
             others = "select :cells from :table where not :replaced"
             kept = sql(others, cells=by_name(old, schema), table=self._table, replaced=days.condition())
             rows.append(f"SELECT * FROM {dialect.table(self._engine.scratch(kept))}")
-        return Publication(self._table, schema, _stacked(rows), Whole(), self._day)
+        return Publication(self._table, schema, _stacked(rows), ReplaceTable(), self._day)
 
 
 def _stacked(queries: Sequence[str]) -> Sql:

@@ -30,9 +30,9 @@ from dayfold.engines.base import Access, Row, Session
 from dayfold.engines.bigquery import catalog
 from dayfold.engines.bigquery.dialect import BigQueryDialect, schema_of
 from dayfold.engines.bigquery.project import Project, translated
-from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
-from dayfold.engines.publication import Matching, Publication, Whole
+from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceTable
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.warehouse import SCRATCH_PREFIX
 from dayfold.model.errors import EngineError, UsageError
@@ -172,10 +172,10 @@ class BigQuery(CloudWarehouse):
         samples, describe = {shapes[table.name]: table for table in present}, cache(self.describe)
         return {table: schema for table in present if (schema := describe(samples[shapes[table.name]]))}
 
-    def tables(self, prefix: TableName) -> list[Entry]:
+    def tables(self, prefix: TableName) -> list[TableInfo]:
         listed = self.fetch(catalog.listing(prefix)) if self._dataset(prefix) else []
         return [
-            Entry(
+            TableInfo(
                 replace(prefix, name=table),
                 Content(f"{modified}/{rows}", size) if kind == catalog.STORED_TABLE else Content(),
             )
@@ -210,15 +210,17 @@ class BigQuery(CloudWarehouse):
         target, slice_ = publication.target, publication.replaces
         typed = [as_(self._cast(name(column.name), column.type), name(column.name)) for column in publication.schema]
         rows = sql("select :typed from :rows as dayfold_rows", typed=typed, rows=publication.rows)
-        present = self._table(target) if isinstance(slice_, Whole) else None
-        if isinstance(slice_, Whole) and not present:
+        present = self._table(target) if isinstance(slice_, ReplaceTable) else None
+        if isinstance(slice_, ReplaceTable) and not present:
             self.create_schema_of(target)
             self._ensure(self._creation(publication, rows))
         elif present and not self._same_columns(schema_of(present.schema), publication.schema):
             self._rebuild(publication, rows, present)
         else:
             self._ensure(";\n".join(self._replacement(publication, rows)))
-            scanned = slice_.condition() if isinstance(slice_, Matching) else not isinstance(slice_, Whole)
+            scanned = (
+                slice_.condition() if isinstance(slice_, ReplacePartitions) else not isinstance(slice_, ReplaceTable)
+            )
             self._note_cost(rows, sql("select * from :target where :scanned", target=target, scanned=scanned))
             return
         self._note_cost(rows)

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import duckdb
 
 from dayfold.engines.base import Access, Row, Session, Transactional
-from dayfold.engines.catalog import Entry
+from dayfold.engines.catalog import TableInfo
 from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
-from dayfold.engines.publication import Matching, Publication, Whole
+from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceTable
 from dayfold.model.errors import DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
@@ -165,7 +165,7 @@ class DuckDB(Transactional):
                 return None
             raise
 
-    def tables(self, prefix: TableName) -> list[Entry]:
+    def tables(self, prefix: TableName) -> list[TableInfo]:
         """DuckDB keeps no record of when a table changed, so there are no stamps."""
         listing = sql(
             "select table_name from information_schema.tables "
@@ -173,7 +173,7 @@ class DuckDB(Transactional):
             here=_in_schema_of(prefix, "table_catalog", "table_schema"),
             prefix=prefix.name,
         )
-        return [Entry(replace(prefix, name=found)) for (found,) in self.fetch(listing)]
+        return [TableInfo(replace(prefix, name=found)) for (found,) in self.fetch(listing)]
 
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         if not tables:
@@ -219,7 +219,7 @@ class DuckDB(Transactional):
         return True
 
     @cached_property
-    def workbench(self) -> DuckDB:
+    def local(self) -> DuckDB:
         return self
 
     @property
@@ -228,7 +228,7 @@ class DuckDB(Transactional):
         with translated():
             return int(self._db.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
 
-    def take(self, rows: TableName, schema: Schema) -> TableName:
+    def upload(self, rows: TableName, schema: Schema) -> TableName:
         return rows
 
     def export(self, rows: TableName, parquet: Path) -> None:
@@ -240,16 +240,16 @@ class DuckDB(Transactional):
     def publish(self, publication: Publication) -> None:
         target, slice_ = publication.target, publication.replaces
         with self.transaction():
-            if isinstance(slice_, Whole):
+            if isinstance(slice_, ReplaceTable):
                 self.drop(target)
                 self.create(target, publication.schema)
             else:
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
             self.execute(sql("insert into :target select * from :rows as r", target=target, rows=publication.rows))
 
-    def pour(self, publication: Publication) -> Mapping[date, int]:
+    def replace_days(self, publication: Publication) -> Mapping[date, int]:
         days = publication.replaces
-        assert isinstance(days, Matching)
+        assert isinstance(days, ReplacePartitions)
         # Keeping the files' order holds rows in memory. It is set for this connection alone.
         self._run("SET SESSION preserve_insertion_order = false")
         self.publish(publication)

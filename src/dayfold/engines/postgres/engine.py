@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, TypeVar
 import psycopg
 
 from dayfold.engines.base import Access, Row, Session, Transactional
-from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.postgres import connection, transfer
 from dayfold.engines.postgres.catalog import Catalog
 from dayfold.engines.postgres.dialect import TRY_CAST, TRY_CAST_DEFINITION, PostgresDialect, fitted
 from dayfold.engines.postgres.months import making_room
-from dayfold.engines.publication import Matching, Publication, Whole
+from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceTable
 from dayfold.engines.retry import retried
 from dayfold.model.errors import BusyError, DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
@@ -91,9 +91,9 @@ class PostgreSQL(Transactional):
     def _spelling(self, given: str, existing: Sequence[str]) -> str:
         return given if given in existing else max(existing, default=self.dialect.column_name(given))
 
-    def tables(self, prefix: TableName) -> list[Entry]:
+    def tables(self, prefix: TableName) -> list[TableInfo]:
         """PostgreSQL's counts of changed rows lag and can be reset, so there are no stamps."""
-        return [Entry(table, Content(size=size)) for table, size in self._catalog.sizes(prefix).items()]
+        return [TableInfo(table, Content(size=size)) for table, size in self._catalog.sizes(prefix).items()]
 
     def describe(self, table: TableName) -> Schema | None:
         return self.describe_all([table]).get(table)
@@ -122,21 +122,21 @@ class PostgreSQL(Transactional):
         """Autovacuum cannot see temporary tables, and comes to others too late for the next statement."""
         self.execute(f"ANALYZE {self.dialect.table(table)}")
 
-    def take(self, rows: TableName, schema: Schema) -> TableName:
+    def upload(self, rows: TableName, schema: Schema) -> TableName:
         table = TableName(self._scratch_name())
         self.execute(f"CREATE TEMPORARY TABLE {self.dialect.table(table)} ({self.dialect.column_list(schema)})")
-        self._copy(table, schema, transfer.spelled(self.workbench, rows, schema))
+        self._copy(table, schema, transfer.spelled(self.local, rows, schema))
         self._analyze(table)
         return table
 
-    def pour(self, publication: Publication) -> Mapping[date, int]:
+    def replace_days(self, publication: Publication) -> Mapping[date, int]:
         target, schema, days = publication.target, publication.schema, publication.replaces
-        assert isinstance(days, Matching)
+        assert isinstance(days, ReplacePartitions)
         counts: Counter[date] = Counter()
         place = [column.name for column in schema].index(days.column)
         with self.transaction():
             self.execute(sql("delete from :target where :replaced", target=target, replaced=days.condition()))
-            rows = transfer.spelled(self.workbench, self._with_room(publication), schema)
+            rows = transfer.spelled(self.local, self._with_room(publication), schema)
             self._copy(target, schema, transfer.tallied(rows, place, counts))
         return counts
 
@@ -151,7 +151,7 @@ class PostgreSQL(Transactional):
             transfer.upload(self._db, copy, batches)
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
-        return self.take(self.workbench._load(parquet, schema), schema)
+        return self.upload(self.local._load(parquet, schema), schema)
 
     def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
         # IF NOT EXISTS fails when two do it at once, and needs the right to create even what exists.
@@ -172,7 +172,7 @@ class PostgreSQL(Transactional):
         """Rows are deleted, not truncated or dropped: older snapshots still see them, and views and grants stand."""
         target, slice_ = publication.target, publication.replaces
         with self.transaction():
-            if isinstance(slice_, Whole):
+            if isinstance(slice_, ReplaceTable):
                 self._empty(publication)
             else:
                 self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
@@ -180,7 +180,7 @@ class PostgreSQL(Transactional):
             columns = ", ".join(self.dialect.quote(column.name) for column in publication.schema)
             rows = self.dialect.render(sql("select * from :rows as r", rows=content))
             self.execute(f"INSERT INTO {self.dialect.table(target)} ({columns}) {rows}")
-            if isinstance(slice_, Whole):
+            if isinstance(slice_, ReplaceTable):
                 self._analyze(target)
 
     def _with_room(self, publication: Publication) -> Sql | TableName:
@@ -188,7 +188,7 @@ class PostgreSQL(Transactional):
         rows, column, slice_ = publication.rows, publication.partition_by, publication.replaces
         if not column:
             return rows
-        if isinstance(slice_, Matching):
+        if isinstance(slice_, ReplacePartitions):
             days = values((Column("dt", DATE),), [(day,) for day in slice_.values])
             self.execute(making_room(self.dialect, publication.target, "dt", days))
             return rows

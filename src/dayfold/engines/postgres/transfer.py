@@ -16,7 +16,7 @@ from dayfold.engines.base import Row
 from dayfold.engines.postgres.dialect import ANY_NUMBER
 from dayfold.model.names import TableName
 from dayfold.model.types import MOST_DIGITS, NESTED, Kind, Schema, Type
-from dayfold.sql import Sql, phrase, sql, verbatim
+from dayfold.sql import Sql, func, sql, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,7 +30,7 @@ def spelled(workbench: DuckDB, rows: Sql | TableName, schema: Schema) -> Iterato
     def value(cell: Sql, type_: Type) -> Sql:
         if type_.kind is Kind.BINARY:
             return sql("chr(92) || 'x' || hex(:cell)", cell=cell)
-        plain = phrase("to_json", cell) if type_.kind in NESTED else cell
+        plain = func("to_json", cell) if type_.kind in NESTED else cell
         return plain if type_.kind is Kind.INTEGER else sql("cast(:plain as text)", plain=plain)
 
     values = [value(verbatim(f"#{place}"), column.type) for place, column in enumerate(schema, 1)]

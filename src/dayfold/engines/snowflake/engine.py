@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 from snowflake.connector import SnowflakeConnection
 
 from dayfold.engines.base import OWN_SCHEMA, Access, Row, Session
-from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
-from dayfold.engines.publication import Publication, Whole
+from dayfold.engines.publication import Publication, ReplaceTable
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.retry import TransientError, retried
 from dayfold.engines.snowflake.account import Account
@@ -152,14 +152,14 @@ class Snowflake(CloudWarehouse):
             elif table.catalog:
                 self._ensure(f"USE DATABASE {self.dialect.quote(database or '')}")
 
-    def tables(self, prefix: TableName) -> list[Entry]:
+    def tables(self, prefix: TableName) -> list[TableInfo]:
         view = self._view(prefix.catalog, "TABLES")
         listed = self.fetch(
             sql(_TABLES, tables=view, schema=prefix.schema, length=len(prefix.name), prefix=prefix.name)
         )
         # What stores no bytes, such as a view or an external table, can change without being altered.
         return [
-            Entry(replace(prefix, name=table), Content(f"{altered}/{rows}/{size}", size) if size else Content())
+            TableInfo(replace(prefix, name=table), Content(f"{altered}/{rows}/{size}", size) if size else Content())
             for table, size, rows, altered in listed
         ]
 
@@ -182,7 +182,7 @@ class Snowflake(CloudWarehouse):
 
     def _publish(self, publication: Publication) -> None:
         rows = _in_order(publication)
-        if isinstance(publication.replaces, Whole):
+        if isinstance(publication.replaces, ReplaceTable):
             present = self.describe(publication.target)
             if present is None or not self._same_columns(present, publication.schema):
                 self._rebuild(publication, rows, exists=present is not None)

@@ -3,7 +3,7 @@
 import re
 
 from dayfold.engines.base import OWN_SCHEMA
-from dayfold.engines.publication import Listed, Matching, Publication
+from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceRows
 from dayfold.engines.spark.dialect import SparkDialect
 from dayfold.model.names import TableName
 from dayfold.model.types import INSTANTS, NUMBERS, Kind, Schema
@@ -31,10 +31,10 @@ def publishing(publication: Publication, dialect: SparkDialect) -> str:
     )
     rows = dialect.render(sql("select * from :rows as r", rows=publication.rows))
     rows = f"SELECT {', '.join(typed)} FROM ({rows}) AS r"
-    if isinstance(slice_, Matching):
+    if isinstance(slice_, ReplacePartitions):
         condition = dialect.render(slice_.condition()) if slice_.values else "FALSE"
         return f"INSERT INTO {target} REPLACE WHERE {condition} {rows}"
-    if isinstance(slice_, Listed):
+    if isinstance(slice_, ReplaceRows):
         return _merging(target, names, rows, dialect.quote(slice_.column), dialect.table(slice_.among))
     layout = _layout(publication, dialect) + properties(publication.target, publication.schema)
     return f"CREATE OR REPLACE TABLE {target} USING delta{layout} AS {rows}"

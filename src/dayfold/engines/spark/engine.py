@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dayfold.engines.base import Access, Row, Session
-from dayfold.engines.catalog import Content, Entry
+from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.lease import LEASES, Lease
 from dayfold.engines.publication import Publication
 from dayfold.engines.remote import RemoteFiles
@@ -122,9 +122,9 @@ class Spark(Warehouse):
             for _, table, _, facts in self._shown("SHOW TABLE EXTENDED", prefix)
         }
 
-    def tables(self, prefix: TableName) -> list[Entry]:
+    def tables(self, prefix: TableName) -> list[TableInfo]:
         if prefix.name.startswith(SCRATCH_PREFIX):  # other runs drop theirs at any moment, and none needs a stamp
-            return [Entry(replace(prefix, name=row[1])) for row in self._shown("SHOW TABLES", prefix)]
+            return [TableInfo(replace(prefix, name=row[1])) for row in self._shown("SHOW TABLES", prefix)]
         formats = self._formats(prefix)
         logged = [table for table, format_ in formats.items() if format_ == "delta"]
         plain = [table for table, format_ in formats.items() if format_ in stamps.FILE_FORMATS]
@@ -133,7 +133,7 @@ class Spark(Warehouse):
         for table, detail in zip(logged, self._for_each(self._detail, logged), strict=True):
             facts = (detail[fact] for fact in ("id", "lastModified", "numFiles", "sizeInBytes"))
             contents[table] = Content(stamps.stamp(facts), detail["sizeInBytes"])
-        return [Entry(table, contents.get(table, Content())) for table in formats]
+        return [TableInfo(table, contents.get(table, Content())) for table in formats]
 
     def _detail(self, table: TableName) -> dict[str, Any]:
         (detail,) = self._called(
@@ -201,18 +201,18 @@ class Spark(Warehouse):
         self.create_schema_of(publication.target)
         self._ensure(delta.publishing(publication, self.dialect))
 
-    def take(self, rows: TableName, schema: Schema) -> TableName:
-        present = self.workbench.columns_of(sql("select * from :rows", rows=rows))
+    def upload(self, rows: TableName, schema: Schema) -> TableName:
+        present = self.local.columns_of(sql("select * from :rows", rows=rows))
         travelling = [portable(column.type) for column in schema]
-        spelled = self.workbench.dialect.type_name
+        spelled = self.local.dialect.type_name
         if all(spelled(column.type) == spelled(type_) for column, type_ in zip(present, travelling, strict=True)):
-            return super().take(rows, schema)
+            return super().upload(rows, schema)
         cells = [as_(convert(name(c.name), c.type, t), name(c.name)) for c, t in zip(present, travelling, strict=True)]
-        converted = self.workbench.scratch(sql("select :cells from :rows", cells=cells, rows=rows))
+        converted = self.local.scratch(sql("select :cells from :rows", cells=cells, rows=rows))
         try:
-            return super().take(converted, schema)
+            return super().upload(converted, schema)
         finally:
-            self.workbench.drop(converted)
+            self.local.drop(converted)
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
         carried = tuple(Column(column.name, portable(column.type)) for column in schema)

@@ -16,7 +16,7 @@ from dayfold.runs.tasks.dumps import Arrived, DumpTask
 from dayfold.schemas.drift import DriftJob, drift
 from dayfold.schemas.observe import SEEN
 from dayfold.sources import SourceSpec, open_source
-from dayfold.sources.tables import Shards
+from dayfold.sources.shards import Shards
 
 
 class DriftTask(DumpTask):

@@ -14,7 +14,7 @@ from dayfold.runs.calendar import Wanted, is_daily
 from dayfold.runs.planner import Stock
 from dayfold.runs.scene import Scene
 from dayfold.runs.task import Survey, Task, Work
-from dayfold.sources import Dump, Reading, SourceSpec, open_source
+from dayfold.sources import Dump, ReadOptions, SourceSpec, open_source
 
 Arrived = Mapping[date, Sequence[str]]  # the fingerprints of each day's dumps, oldest day first
 
@@ -35,8 +35,8 @@ class DumpTask(Task):
         """Take in what is new or changed in the wanted spans. `days` are those that the survey found so."""
 
     @property
-    def reading(self) -> Reading:
-        return Reading()
+    def reading(self) -> ReadOptions:
+        return ReadOptions()
 
     def is_as_recorded(self, summary: Summary) -> bool:
         """Whether its options are those that it was last built with."""
@@ -70,7 +70,7 @@ class DumpTask(Task):
         return scene.listed[self.node.name]
 
     def listed(self) -> Arrived:
-        from dayfold.sources.files.listing import Listing
+        from dayfold.sources.listing import Listing
 
         return by_day((dump, dump.fingerprint) for dump in Listing.of(self.source.address).dumps())
 

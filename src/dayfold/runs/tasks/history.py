@@ -15,7 +15,7 @@ from dayfold.ledger.rows import to_json
 from dayfold.model.errors import NotYetError
 from dayfold.runs.calendar import Wanted
 from dayfold.runs.tasks.dumps import DumpTask
-from dayfold.sources import Reading, SourceSpec
+from dayfold.sources import ReadOptions, SourceSpec
 
 
 class HistoryTask(DumpTask):
@@ -25,8 +25,8 @@ class HistoryTask(DumpTask):
         return source
 
     @property
-    def reading(self) -> Reading:
-        reading: Reading = self.node.spec.options.reading
+    def reading(self) -> ReadOptions:
+        reading: ReadOptions = self.node.spec.options.reading
         return reading
 
     def is_as_recorded(self, summary: Summary) -> bool:

@@ -1,0 +1,1 @@
+"""Sharing a history's table with `dbt snapshot`."""

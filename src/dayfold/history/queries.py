@@ -1,0 +1,212 @@
+"""Queries on a history: the table on a day, the changes between days, one key's versions, and how much changes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any
+
+from dayfold.engines import Engine
+from dayfold.history.table import History, Layout
+from dayfold.model.errors import UsageError
+from dayfold.model.types import TEXT, Kind
+from dayfold.sql import Sql, all_of, as_, convert, func, internal, literal, sql, union_all
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def asof(engine: Engine, history: History, moment: datetime) -> pa.Table:
+    layout = history.layout
+    query = sql(
+        "select :cells from :rows as s where :stands order by :key",
+        cells=_shown(layout),
+        rows=layout.live_rows(history.table),
+        stands=_stands_at(moment),
+        key=layout.key_cells(),
+    )
+    return engine.arrow(query).rename_columns(_names(layout))
+
+
+def diff(engine: Engine, history: History, first: datetime, second: datetime) -> pa.Table:
+    """A row for each key that differs: its values on the second day or, if it is gone by then, on the first."""
+    layout = history.layout
+    sides = union_all(
+        sql(
+            "select :cells, :side as side from :rows as s where :stands and not :stays",
+            cells=layout.cells(),
+            side=side,
+            rows=layout.live_rows(history.table),
+            stands=_stands_at(moment),
+            stays=_stands_at(other),
+        )
+        for side, moment, other in ((1, first, second), (2, second, first))
+    )
+    others = [index for index in layout.data if index not in layout.key]
+    before = "lag(:cell) over (partition by :key order by side)"
+    paired = sql(
+        "select :cells, :olds, side, count(*) over (partition by :key) as sides from :sides as s",
+        cells=layout.cells(),
+        olds=[as_(sql(before, cell=internal(f"c{n}"), key=layout.key_cells()), internal(f"old{n}")) for n in others],
+        key=layout.key_cells(),
+        sides=sides,
+    )
+    query = sql(
+        """select case when sides = 2 then 'changed' when side = 1 then 'removed' else 'added' end as verdict, :cells,
+                  case when sides = 2 then :names end as column_names, case when sides = 2 then :olds end as old_values
+           from :paired as p where sides = 1 or (side = 2 and not :same) order by :key""",
+        cells=_shown(layout),
+        names=_where_changed({n: literal(layout.schema[n].name) for n in others}),
+        olds=_where_changed({n: _old_value(layout, n) for n in others}),
+        paired=paired,
+        same=all_of(map(_is_same, others)),
+        key=layout.key_cells(),
+    )
+    names = ["_change", *_names(layout), "_changed_columns", "_old_values"]
+    return engine.arrow(query).rename_columns(names)
+
+
+def trace(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
+    layout, rows = history.layout, _versions_of(history, key)
+    since = layout.stored_schema[len(layout.data) + 2].name
+    metas = [column.name.lower() for column in layout.stored_schema[len(layout.data) :]]
+    found = engine.arrow(layout.published(rows)).sort_by(since)
+    return found.rename_columns([*_names(layout), *metas])
+
+
+def timeline(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
+    """A trace for showing: the same three columns lead for every history, and the values are text."""
+    layout = history.layout
+    query = sql(
+        "select valid_from, valid_to, is_deleted, :texts from :rows as r order by valid_from",
+        texts=[as_(convert(internal(f"c{n}"), layout.schema[n].type, TEXT), internal(f"text{n}")) for n in layout.data],
+        rows=_versions_of(history, key),
+    )
+    return engine.arrow(query).rename_columns(["_since", "_until", "_is_deleted", *_names(layout)])
+
+
+def _versions_of(history: History, key: Sequence[object]) -> Sql:
+    layout = history.layout
+    if len(key) != len(layout.key):
+        raise UsageError(f"The key of {history.table} is {', '.join(layout.spec.key)}: give one value for each part.")
+    return sql(
+        "select * from :rows as s where :is_key",
+        rows=layout.stored_rows(history.table),
+        is_key=all_of(_is_value(layout, index, part) for index, part in zip(layout.key, key, strict=True)),
+    )
+
+
+def _shown(layout: Layout) -> list[Sql]:
+    return [internal(f"c{index}") for index in layout.data]
+
+
+def _names(layout: Layout) -> list[str]:
+    return [layout.schema[index].name for index in layout.data]
+
+
+def _stands_at(moment: datetime) -> Sql:
+    return sql("valid_from <= :moment and (valid_to is null or valid_to > :moment)", moment=moment)
+
+
+def _is_same(index: int) -> Sql:
+    return func("same", internal(f"c{index}"), internal(f"old{index}"))
+
+
+def _old_value(layout: Layout, index: int) -> Sql:
+    column = layout.schema[index]
+    old = convert(internal(f"old{index}"), column.type, TEXT)
+    return sql(":name || coalesce(:old, 'NULL')", name=f"{column.name}=", old=old)
+
+
+def _where_changed(texts: dict[int, Sql]) -> Sql:
+    """The texts of the columns that changed, with commas between."""
+    items = [sql("case when :same then '' else ', ' || :text end", same=_is_same(n), text=t) for n, t in texts.items()]
+    return sql("substring(concat('', '', :items), 3)", items=items)
+
+
+def _is_value(layout: Layout, index: int, part: object) -> Sql:
+    """An empty part stands for NULL, which the command line cannot otherwise say."""
+    cell, type_, text = internal(f"c{index}"), layout.schema[index].type, "" if part is None else str(part)
+    if type_.kind is Kind.INTEGER and re.fullmatch(r"-?[0-9]{1,18}", text):
+        return sql(":cell = :number", cell=cell, number=int(text))
+    spelled = convert(cell, type_, TEXT)
+    return sql(":cell = :text" if text else "coalesce(:cell, '') = ''", cell=spelled, text=text)
+
+
+@dataclass(frozen=True)
+class DayChurn:
+    """A key that changes in several dumps of a day counts each time."""
+
+    day: date
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+
+
+@dataclass(frozen=True)
+class Churn:
+    key: Sequence[str]
+    days: Sequence[DayChurn]  # each day with a dump or a change, oldest first
+    columns: Mapping[str, int]  # each tracked column with its number of changes, most first
+    dumps: int
+    rows_in_dumps: int
+    bytes_in_dumps: int  # 0 where the source does not tell
+    versions: int  # without the rows that only mark a deletion
+    open_versions: int
+    is_current: bool = True  # False for an earlier count, given while a run has the database
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "days": [{**vars(each), "day": str(each.day)} for each in self.days]}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Churn:
+        days = [DayChurn(**{**each, "day": date.fromisoformat(each["day"])}) for each in stored["days"]]
+        return cls(**{**stored, "key": tuple(stored["key"]), "days": days})
+
+
+def churn(engine: Engine, history: History) -> Churn:
+    layout, dumps = history.layout, history.record.standing
+    rows = layout.live_rows(history.table)
+    tracked = [index for index in layout.compared if index in layout.data]
+    started, ended = _by_day(engine, rows, "valid_from"), _by_day(engine, rows, "valid_to")
+    successions = engine.fetch(_successions(layout, rows, tracked))
+    changed = {day: count for day, count, *_ in successions}
+
+    def on(day: date) -> DayChurn:
+        both = changed.get(day, 0)
+        return DayChurn(day, started.get(day, 0) - both, both, ended.get(day, 0) - both)
+
+    columns = {layout.schema[index].name: sum(row[n] for row in successions) for n, index in enumerate(tracked, 2)}
+    return Churn(
+        key=tuple(layout.spec.key),
+        days=[on(day) for day in sorted({*started, *ended, *(moment.date() for moment in dumps)})],
+        columns=dict(sorted(columns.items(), key=lambda pair: -pair[1])),
+        dumps=len(dumps),
+        rows_in_dumps=sum(entry.rows for entry in dumps.values()),
+        bytes_in_dumps=sum(entry.size for entry in dumps.values()),
+        versions=sum(started.values()),
+        open_versions=sum(started.values()) - sum(ended.values()),
+    )
+
+
+def _by_day(engine: Engine, rows: Sql, edge: str) -> dict[date, int]:
+    query = "select cast(:edge as date), count(*) from :rows as v where :edge is not null group by 1"
+    return dict(engine.fetch(sql(query, edge=internal(edge), rows=rows)))
+
+
+def _successions(layout: Layout, rows: Sql, tracked: Sequence[int]) -> Sql:
+    """By day: the versions that start where another of their key ends, and how many of them differ in each column."""
+    differs = "count(case when not :same then 1 end)"
+    return sql(
+        """select cast(later.valid_from as date), count(*), :differing
+           from :rows as later join :closed as earlier on :same_key and earlier.valid_to = later.valid_from
+           group by 1""",
+        differing=[
+            sql(differs, same=func("same", internal(f"c{n}", "later"), internal(f"c{n}", "earlier"))) for n in tracked
+        ],
+        rows=rows,
+        closed=sql("select * from :rows as v where valid_to is not null", rows=rows),
+        same_key=layout.same_key("later", "earlier"),
+    )

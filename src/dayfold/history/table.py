@@ -1,0 +1,247 @@
+"""How a history lies in its table, and the way between that and the numbered columns that our queries use.
+
+Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestamps, with NULL for open.
+"""
+
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from dayfold.engines import Engine, Publication, ReplaceTable
+from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
+from dayfold.ledger import Ledger, Record
+from dayfold.model.days import utc_now
+from dayfold.model.errors import DayfoldError
+from dayfold.model.names import TableName, did_you_mean, name_key, repeated
+from dayfold.model.types import (
+    INSTANTS,
+    TEXT,
+    TIMESTAMP,
+    Column,
+    Kind,
+    Schema,
+    Type,
+    position,
+    schema_from_json,
+    schema_to_json,
+)
+from dayfold.reduce.distinct_rows import cells, numbered, renumbered
+from dayfold.sources import SourceSpec
+from dayfold.sources.derived import expression
+from dayfold.sql import Dialect, Sql, all_of, as_, convert, func, internal, literal, name, sql, verbatim
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: HistorySpec
+    schema: Schema  # the source's columns, in their first spelling
+    dialect: Dialect
+    times: Type | None = None  # for a table that is taken as found: the type of its times. Its names are exact.
+
+    @cached_property
+    def key(self) -> list[int]:
+        return [self.index(column) for column in self.spec.key]
+
+    @cached_property
+    def compared(self) -> list[int]:
+        """The tracked columns that are no part of the key."""
+        return [n for n, column in enumerate(self.schema) if n not in self.key and self.spec.tracks(column.name)]
+
+    @property
+    def tracks_all(self) -> bool:
+        return len(self.key) + len(self.compared) == len(self.schema)
+
+    @property
+    def is_lossless(self) -> bool:
+        """Whether the table and the ledger reproduce each dump's values."""
+        return self.tracks_all and self.records_deletes and not self.spec.updated_at
+
+    @property
+    def records_deletes(self) -> bool:
+        return self.spec.hard_deletes is not HardDeletes.IGNORE
+
+    @property
+    def has_deletion_rows(self) -> bool:
+        return self.spec.hard_deletes is HardDeletes.NEW_RECORD
+
+    @cached_property
+    def time_type(self) -> Type:
+        if self.times:
+            return self.times
+        declared = self.schema[self.index(self.spec.updated_at)].type if self.spec.updated_at else None
+        # A column's own type may round, as timestamp(0) does, and versions can be a microsecond apart.
+        return replace(declared, native=None) if declared and declared.kind is not Kind.NULL else self.dialect.instant
+
+    def index(self, column: str) -> int:
+        found = position(self.schema, column)
+        assert found is not None, "a layout has every column that its spec names"
+        return found
+
+    def cells(self, of: str | None = None) -> list[Sql]:
+        return cells(len(self.schema), of)
+
+    def key_cells(self, of: str | None = None) -> list[Sql]:
+        return [internal(f"c{index}", of) for index in self.key]
+
+    def tracked_cells(self) -> list[Sql]:
+        return [internal(f"c{index}") for index in (*self.key, *self.compared)]
+
+    def same_key(self, left: str, right: str) -> Sql:
+        """A join on the key. Only a composite key can have a NULL part."""
+        pairs = list(zip(self.key_cells(left), self.key_cells(right), strict=True))
+        if len(pairs) == 1:
+            return sql(":a = :b", a=pairs[0][0], b=pairs[0][1])
+        return all_of(func("same_key", *pair) for pair in pairs)
+
+    def meta_name(self, meta: str) -> str:
+        return self.dialect.column_name(self.spec.meta_names.get(meta, meta))
+
+    @cached_property
+    def data(self) -> list[int]:
+        """The columns that are stored. The others are computed from them."""
+        return [index for index, column in enumerate(self.schema) if column.name not in self.spec.computed]
+
+    @cached_property
+    def stored_data(self) -> Schema:
+        columns = tuple(self.schema[index] for index in self.data)
+        return columns if self.times or self.spec.has_exact_names else self.dialect.stored(columns)
+
+    @property
+    def cluster_by(self) -> tuple[str, ...]:
+        return tuple(self.stored_data[self.data.index(index)].name for index in self.key if index in self.data)
+
+    @cached_property
+    def stored_schema(self) -> Schema:
+        types = (TEXT, self.time_type, self.time_type, self.time_type, TEXT)
+        metas = [Column(self.meta_name(meta), type_) for meta, type_ in zip(META_COLUMNS, types, strict=True)]
+        return (*self.stored_data, *metas[: None if self.has_deletion_rows else -1])
+
+    def is_stored_like(self, other: "Layout") -> bool:
+        def shape(layout: Layout) -> list[object]:
+            return [(c.name, c.type.kind, self.dialect.type_name(c.type)) for c in layout.stored_schema]
+
+        return shape(self) == shape(other)
+
+    def check(self, node: str) -> None:
+        """Refuse columns that this table could not hold."""
+        if (twice := repeated(column.name for column in self.stored_schema)) is not None:
+            raise DayfoldError(
+                f"{node}: two columns would both be stored as {twice}. Nothing was written. Give one a --rename."
+            )
+        if self.time_type.kind not in INSTANTS:
+            raise DayfoldError(
+                f"{node}: --updated-at needs dates or timestamps, but {self.spec.updated_at} holds {self.time_type}. "
+                f"Nothing was written. Add --type '{self.spec.updated_at}=timestamp' to see the values that are not."
+            )
+
+    def stored_rows(self, table: TableName) -> Sql:
+        """The table's rows, with `scd_id`, and `is_deleted` for the rows that only mark a deletion."""
+        valid_to = name(self.meta_name("dbt_valid_to"))
+        if self.spec.valid_to_current:
+            valid_to = sql("nullif(:valid_to, :current)", valid_to=valid_to, current=self._current())
+        deleted = sql("coalesce(:flag, '') = 'True'", flag=name(self.meta_name("dbt_is_deleted")))
+        names = {index: name(column.name) for index, column in zip(self.data, self.stored_data, strict=True)}
+        return sql(
+            """select :cells, :since as valid_from, :until as valid_to, :id as scd_id, :deleted as is_deleted
+               from :table as dayfold_history""",
+            cells=numbered([names.get(index) or expression(column.name) for index, column in enumerate(self.schema)]),
+            since=convert(name(self.meta_name("dbt_valid_from")), self.time_type, TIMESTAMP),
+            until=convert(valid_to, self.time_type, TIMESTAMP),
+            id=name(self.meta_name("dbt_scd_id")),
+            deleted=deleted if self.has_deletion_rows else literal(False),
+            table=table,
+        )
+
+    def live_rows(self, table: TableName) -> Sql:
+        return sql("select * from :rows as s where not is_deleted", rows=self.stored_rows(table))
+
+    def cells_from(self, old: "Layout", of: str | None = None) -> list[Sql]:
+        """The cells of another layout, as this one's."""
+        return renumbered(old.schema, self.schema, of)
+
+    def retyped(self, types: dict[str, Type]) -> "Layout":
+        schema = tuple(replace(column, type=types.get(name_key(column.name), column.type)) for column in self.schema)
+        return replace(self, schema=schema)
+
+    def published(self, rows: Sql) -> Sql:
+        """Rows with `scd_id` and `is_deleted`, as the table stores them."""
+        since, until = (convert(internal(time), TIMESTAMP, self.time_type) for time in ("valid_from", "valid_to"))
+        if self.spec.valid_to_current:
+            until = sql("coalesce(:until, :current)", until=until, current=self._current())
+        deleted = sql("case when is_deleted then 'True' else 'False' end")
+        values = (*(internal(f"c{index}") for index in self.data), internal("scd_id"), since, since, until, deleted)
+        columns = [as_(value, name(column.name)) for column, value in zip(self.stored_schema, values, strict=False)]
+        return sql("select :columns from :rows as r", columns=columns, rows=rows)
+
+    def _current(self) -> Sql:
+        return verbatim(f"CAST({self.spec.valid_to_current} AS {self.dialect.type_name(self.time_type)})")
+
+
+KIND = "history"
+
+
+@dataclass(frozen=True)
+class History:
+    table: TableName
+    source: SourceSpec
+    layout: Layout
+    record: Record
+
+    @classmethod
+    def of(cls, engine: Engine, table: TableName, record: Record) -> "History":
+        spec, schema = HistorySpec.from_json(record.settings["spec"]), schema_from_json(record.settings["columns"])
+        return cls(table, SourceSpec(**record.settings["source"]), Layout(spec, schema, engine.dialect), record)
+
+    @classmethod
+    def open(cls, engine: Engine, table: TableName, record: Record | None = None) -> "History":
+        """A history that must be there."""
+        ledger, table = Ledger(engine), engine.resolve(table)
+        record = record or ledger.record(ledger.node_of(table))
+        if record.kind != KIND or engine.describe(table) is None:
+            known = [node.partition(".")[2] for node, other in ledger.records().items() if other.kind == KIND]
+            others = [name for name in known if name != table.name.lower()]
+            hint = did_you_mean(table.name, others) or " Check --db, or fold it first."
+            raise DayfoldError(f"{table} is no history that dayfold keeps in this database.{hint}")
+        return cls.of(engine, table, record)
+
+    @property
+    def dbt_since(self) -> datetime | None:
+        """When dbt first wrote to the table, if the two of us are known to share it."""
+        since = self.record.settings.get("dbt_since")
+        return datetime.fromisoformat(since) if since else None
+
+    def check_columns(self, engine: Engine) -> None:
+        """Refuse to write over columns that someone else added or changed."""
+        found = {name_key(column.name) for column in engine.describe(self.table) or ()}
+        expected = {name_key(column.name) for column in self.layout.stored_schema}
+        if found != expected:
+            raise DayfoldError(
+                f"{self.table}: its columns were changed outside dayfold "
+                f"({', '.join(sorted(found ^ expected))}). Nothing was written. "
+                "Undo that, or run again with --rebuild, which keeps a backup."
+            )
+
+
+def settings_of(source: SourceSpec, layout: Layout, dbt_since: datetime | None = None) -> dict[str, Any]:
+    settings = {"source": asdict(source), "spec": layout.spec.to_json(), "columns": schema_to_json(layout.schema)}
+    return {**settings, "dbt_since": dbt_since.isoformat()} if dbt_since else settings
+
+
+def backup(engine: Engine, table: TableName) -> Publication:
+    """A copy of a table beside it, under a name that is free."""
+    stamp = f"_backup_{utc_now():%Y%m%d_%H%M%S_%f}"[:-3]
+    # PostgreSQL's 63 bytes are the shortest limit on a name.
+    stem = table.name.encode()[: 63 - len(stamp)].decode(errors="ignore")
+    target = engine.resolve(TableName(stem + stamp, table.schema, table.catalog))
+    return Publication(target, engine.describe(table) or (), sql("select * from :table", table=table), ReplaceTable())
+
+
+def count_versions(engine: Engine, layout: Layout, table: TableName) -> tuple[int, int]:
+    """All rows, and the open ones that are no deletion."""
+    query = sql(
+        "select count(*), count(case when valid_to is null and not is_deleted then 1 end) from :rows as s",
+        rows=layout.stored_rows(table),
+    )
+    [(versions, open_)] = engine.fetch(query)
+    return versions, open_

@@ -1,0 +1,162 @@
+"""From packed or encoded bytes to plain UTF-8 files."""
+
+import codecs
+import gzip
+import re
+import shutil
+import zlib
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+from dayfold.readers.limits import UnreadableError, check_unpacked
+
+HEAD = 2**16
+TAIL = 2**15
+BLOCK = 2**20
+# Left to choose among every encoding there is, detection takes short files for rare ones.
+_USUAL = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]
+_USUAL += ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # for files with NULs
+# Never chosen. Without them as rivals, their text and half-width katakana would pass for Windows-1252.
+_UNUSUAL = ["cp1250", "cp1251", "cp1253", "cp1254"]
+_LEAD = 2  # times the confidence of any other reading; with less, the user is asked
+_WORD_BEYOND_ASCII = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")
+# GB18030 reads nearly any bytes, so a wrong guess of it would never be noticed.
+_READ_AS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk", "ascii": "utf-8"}
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def head_of(path: Path, size: int = HEAD) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def tail_of(path: Path, end: int | None = None) -> bytes:
+    end = path.stat().st_size if end is None else end
+    with path.open("rb") as file:
+        return file.read(end - file.seek(max(end - TAIL, 0)))
+
+
+def line_at(path: Path, place: int) -> int:
+    """The line that a byte of a file is on."""
+    with path.open(encoding="latin-1", newline="") as file:
+        line = 1
+        while place > 0 and (text := file.readline(min(place, BLOCK))):
+            line, place = line + text.endswith(("\n", "\r")), place - len(text)
+    return line
+
+
+def unpacked(path: Path, spare: Path) -> Path:
+    """DuckDB could read packed files itself, but takes a damaged one for a shorter one."""
+    magic = head_of(path, 4)
+    packed: Any
+    if magic.startswith(b"\x1f\x8b"):
+        packed = gzip.open(path)  # noqa: SIM115
+    elif magic == b"\x28\xb5\x2f\xfd":
+        import pyarrow as pa
+
+        packed = pa.input_stream(str(path), compression="zstd")
+    else:
+        return path
+    size = path.stat().st_size
+    try:
+        with packed, spare.open("wb") as plain:
+            while block := _next_block(packed):
+                plain.write(block)
+                check_unpacked(plain.tell(), size)
+    except UnreadableError:
+        spare.unlink()
+        raise
+    return spare
+
+
+def _next_block(packed: IO[bytes]) -> bytes:
+    try:
+        return packed.read(BLOCK)
+    except (OSError, EOFError, zlib.error) as error:
+        raise UnreadableError(f"it is damaged or cut short ({error}). Fetch it again.") from None
+
+
+def looks_utf8(head: bytes) -> bool:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError:
+        return False
+    return b"\0" not in head[:256]
+
+
+def in_utf8(path: Path, spare: Path, given: str | None) -> Path:
+    """The file itself if it starts and ends as UTF-8. Should the rest not be, its scan fails and it is mended."""
+    head = head_of(path)
+    # A mark, or sound UTF-8 beyond ASCII, is surer than an option that may be meant for the series' other files.
+    if head.startswith(_WIDE_MARKS) or (looks_utf8(head) and not head.isascii()):
+        given = None
+    if given or not looks_utf8(head):
+        return as_utf8(path, spare, given)
+    return path if len(head) < HEAD or looks_utf8(tail_of(path).partition(b"\n")[2]) else wholly_utf8(path, spare)
+
+
+def wholly_utf8(path: Path, spare: Path) -> Path:
+    """The file itself if it is UTF-8 to its end."""
+    return path if is_utf8(path) else as_utf8(path, spare.with_suffix(".utf8"))
+
+
+def as_utf8(path: Path, spare: Path, encoding: str | None = None) -> Path:
+    encoding = encoding or _encoding_of(path)
+    try:
+        with path.open(encoding=encoding, newline="") as old, spare.open("w", encoding="utf-8", newline="") as new:
+            new.write(old.read(1).removeprefix("\ufeff"))
+            shutil.copyfileobj(old, new, BLOCK)
+    except UnicodeError:
+        raise _not_all(encoding) from None
+    return spare
+
+
+def _encoding_of(path: Path) -> str:
+    import chardet
+
+    sample = _sample(path)
+    found = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_USUAL + _UNUSUAL, compat_names=False, no_match_encoding=None
+    )
+    scores = {_READ_AS.get(name, name): each["confidence"] for each in found if (name := each["encoding"])}
+    if not scores:
+        raise UnreadableError("it is neither text in a usual encoding, Parquet nor xlsx. For text, give --encoding.")
+    likeliest = max(scores, key=scores.__getitem__)
+    text = sample.decode(likeliest, "replace")
+    alike = [name for name in scores if sample.decode(name, "replace") == text]
+    usual = [name for name in alike if name not in _UNUSUAL]
+    if not usual or any(_LEAD * scores[name] >= scores[likeliest] for name in scores.keys() - alike):
+        raise UnreadableError(
+            "it is not UTF-8, and its text does not show which encoding it has. Name that with --encoding, "
+            "such as cp1252 for Western Windows or cp932 for Japanese."
+        )
+    return usual[0]
+
+
+def _sample(path: Path) -> bytes:
+    """The distinct words beyond ASCII, which may come late. ASCII and repeats would drown what they tell."""
+    head = head_of(path)
+    if b"\0" in head[:256] or head.startswith(_WIDE_MARKS):
+        return head
+    with path.open("rb") as file:
+        lines = (line for line in file if not line.isascii())
+        words = list(islice((word[0] for line in lines for word in _WORD_BEYOND_ASCII.finditer(line)), 4_000))
+    # Any other reading would hide the damage.
+    if sum(word.decode(errors="ignore").encode() == word for word in words) > len(words) / 2:
+        raise _not_all("utf-8")
+    return b" " + b" ".join(dict.fromkeys(words)) + b" "
+
+
+def _not_all(encoding: str) -> UnreadableError:
+    return UnreadableError(f"it is not all {encoding} text. Name its encoding with --encoding.")
+
+
+def is_utf8(path: Path) -> bool:
+    try:
+        with path.open(encoding="utf-8") as file:
+            while file.read(BLOCK):
+                pass
+    except UnicodeDecodeError:
+        return False
+    return True

@@ -1,0 +1,157 @@
+"""Parquet files, whose columns come typed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from dayfold.engines.duckdb import DuckDB
+from dayfold.model.errors import EngineError
+from dayfold.model.types import MOST_DIGITS, NESTED, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, Column, Kind, Schema, Type
+from dayfold.readers.casts import converted
+from dayfold.readers.json import canonical
+from dayfold.readers.layouts import DIALECT, ColumnExpr, FileFormat, Projection, listed, quoted
+from dayfold.readers.limits import UnreadableError, check_columns, check_nesting
+from dayfold.sql import verbatim
+
+# These are read as text, and become times only if no value has digits below a microsecond.
+_NANOSECONDS = {"TIMESTAMP_NS": TIMESTAMP, "TIMESTAMPTZ_NS": TIMESTAMPTZ, "TIME_NS": TIME}
+
+_CELL_BYTES = 16
+
+
+class _Node(NamedTuple):
+    name: str
+    children: int | None
+    repetition: str
+    precision: int | None
+    type: str | None
+    converted: str | None
+
+
+@dataclass(frozen=True)
+class Parquet(FileFormat):
+    columns: Schema  # as DuckDB reads them
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def is_typed(self) -> bool:
+        return not any(column.type.native in _NANOSECONDS for column in self.columns)
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def schema(self) -> Schema:
+        return tuple(
+            replace(column, type=_NANOSECONDS.get(column.type.native or "") or _neutral(column.type))
+            for column in self.columns
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every value is taken just as it is stored, as another engine's reader would take it."""
+        return not any(
+            column.type.kind in (*NESTED, Kind.OTHER) or column.type.native in ("FLOAT", *_NANOSECONDS)
+            for column in self.columns
+        )
+
+    def relation(self, paths: Sequence[Path]) -> str:
+        cells = ", ".join(f"c{index}" for index in range(self.width))
+        return f"read_parquet({listed(paths)}, hive_partitioning = false) as file({cells})"
+
+    def weight(self, bench: DuckDB, paths: Sequence[Path]) -> float:
+        """Packing hides it, so the largest file's rows are counted."""
+        sizes = {path: path.stat().st_size for path in paths}
+        largest = max(paths, key=sizes.__getitem__)
+        ((rows,),) = bench.fetch(verbatim(f"select count(*) from {self.relation([largest])}"))
+        cells = int(rows) * self.width * sum(sizes.values()) / sizes[largest]
+        return max(cells * _CELL_BYTES, super().weight(bench, paths))  # the latter, where texts are long
+
+    def kept(self, index: int) -> str:
+        type_ = self.columns[index].type
+        if type_.kind is Kind.JSON:
+            return f"cast(nullif({canonical(f'c{index}')}, 'null') as json)"
+        # By way of text, the 32-bit 0.1 stays 0.1.
+        value = f"cast(c{index} as varchar)" if type_.native == "FLOAT" else f"c{index}"
+        return f"cast({value} as {DIALECT.type_name(_neutral(type_))})"
+
+    def spread(self, bench: DuckDB, rows: str) -> Projection:
+        cells = [
+            ColumnExpr(
+                c.name, f"c{index}", None if c.type.native in _NANOSECONDS else _neutral(c.type), nullable=c.nullable
+            )
+            for index, c in enumerate(self.columns)
+        ]
+        return Projection(rows, cells)
+
+    def mended(self, path: Path, spare: Path) -> Path:
+        return path
+
+    def line_of(self, bench: DuckDB, path: Path, name: str, value: str) -> int | None:
+        for index in (index for index, column in enumerate(self.columns) if column.name == name):
+            text = converted(self.kept(index), _neutral(self.columns[index].type), TEXT)
+            query = f"select min(file_row_number) + 1 from {self.relation([path])} where {text} = {quoted(value)}"
+            return bench.fetch(verbatim(query))[0][0] or None
+        return None
+
+
+def _neutral(type_: Type) -> Type:
+    if type_.kind is Kind.OTHER:
+        return TEXT
+    return replace(type_, native=None, fields=tuple(replace(f, type=_neutral(f.type)) for f in type_.fields))
+
+
+def layouts_of(bench: DuckDB, paths: Sequence[Path]) -> dict[Path, Parquet | UnreadableError]:
+    """Each file's layout, for one statement and one more for each layout."""
+    query = (
+        "select file_name, name, num_children, repetition_type, precision, duckdb_type, converted_type "
+        f"from parquet_schema({listed(paths)}) order by file_name, column_id"
+    )
+    try:
+        rows = bench.fetch(verbatim(query)) if paths else []
+    except EngineError as error:
+        if len(paths) > 1:
+            return layouts_of(bench, paths[::2]) | layouts_of(bench, paths[1::2])
+        return {paths[0]: UnreadableError(f"it is cut short or is no Parquet file ({str(error).splitlines()[0]}).")}
+    trees: dict[str, list[_Node]] = defaultdict(list)
+    for file, *node in rows:
+        trees[file].append(_Node(*node))
+    known: dict[tuple[_Node, ...], Parquet | UnreadableError] = {}
+    for path in paths:
+        if (tree := tuple(trees[str(path)])) not in known:
+            try:
+                known[tree] = _layout(bench, path, tree)
+            except UnreadableError as error:
+                known[tree] = error
+    return {path: known[tuple(trees[str(path)])] for path in paths}
+
+
+def _layout(bench: DuckDB, path: Path, tree: Sequence[_Node]) -> Parquet:
+    tops = list(_tops(tree))
+    check_columns(len(tops))
+    if wide := next((node for node in tree if (node.precision or 0) > MOST_DIGITS), None):
+        raise UnreadableError(f"{wide.name} has over {MOST_DIGITS} digits and would be rounded. Export it as text.")
+    read = bench.columns_of(verbatim(f"from read_parquet({listed([path])}, hive_partitioning = false)"))
+    # DuckDB renames columns that repeat, so the names come from the file.
+    pairs = zip(tops, read, strict=True)
+    return Parquet(tuple(Column(top.name, column.type, top.repetition != "REQUIRED") for top, column in pairs))
+
+
+def _tops(tree: Sequence[_Node]) -> Iterator[_Node]:
+    """The columns among the nodes of a schema, which Parquet lists depth first."""
+    awaited: list[int] = []
+    for node in tree[1:]:
+        if awaited:
+            awaited[-1] -= 1
+        else:
+            yield node
+        awaited.append(node.children or 0)
+        check_nesting(len(awaited) // 2)  # a list or a map takes two nodes
+        while awaited and not awaited[-1]:
+            awaited.pop()

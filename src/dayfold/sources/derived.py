@@ -1,0 +1,303 @@
+"""Sources that are derived from another: through a select, or with columns that SQL expressions compute."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+from dayfold.engines import Engine
+from dayfold.model import types
+from dayfold.model.days import Span
+from dayfold.model.errors import DayfoldError, EngineError, some_of
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import INSTANTS, NULL, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position, widen_schemas
+from dayfold.reduce.distinct_rows import distinct_rows, numbered
+from dayfold.sources.base import Batch, DatedSource, Dump, ReadOptions, flags_of
+from dayfold.sql import Sql, as_, convert, func, internal, literal, matched, name, null, sql, union_all, verbatim
+from dayfold.sql.user_sql import UserSql
+
+_BLOCK = 8
+_CUT_SILENTLY = (Kind.TEXT, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A source with the dumps of another, and other rows in them."""
+
+    inner: DatedSource
+    engine: Engine
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    @property
+    def address(self) -> str:
+        return self.inner.address
+
+    def dumps(self, within: Span = Span()) -> list[Dump]:
+        return self.inner.dumps(within)
+
+    def digest(self, dump: Dump) -> str:
+        return self.inner.digest(dump)
+
+    def includes(self, table: TableName) -> bool:
+        return self.inner.includes(table)
+
+
+@dataclass(frozen=True)
+class Selected(Derived):
+    select: UserSql
+    shape: Schema  # the columns of the table that it reads; none where that is not there
+    reading: ReadOptions  # how dumps are read before it
+    day_column: str | None = None
+    seen_columns: dict[str, str] = field(default_factory=dict)  # of the dumps read so far, by `name_key`
+
+    def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
+        if self.shape:
+            return dict.fromkeys((dump.moment for dump in dumps), self.result_over(self.shape))
+        found = self.inner.describe(dumps)
+        result = self.result_over(self.shape_of([schema for schema in found.values() if not isinstance(schema, str)]))
+        return {moment: schema if isinstance(schema, str) else result for moment, schema in found.items()}
+
+    def read(self, dumps: Sequence[Dump], reading: ReadOptions) -> "_SelectedBatch":
+        typed = {name_key(column.name): plain for column in self.shape if (plain := _declarable(column.type))}
+        before = replace(self.reading, types={**typed, **self.reading.types})
+        batch = _SelectedBatch(self, self.inner.read(dumps, before), dumps)
+        self.seen_columns.update({name_key(column.name): column.name for column in batch.found})
+        return batch
+
+    def shape_of(self, dumps: Collection[Schema]) -> Schema:
+        """A declared type stands before the table's."""
+        shape = self.shape or self.engine.dialect.stored(widen_schemas(map(self.reading.applied, dumps)))
+        return tuple(Column(c.name, self.reading.types.get(name_key(c.name), c.type)) for c in shape)
+
+    def result_over(self, shape: Schema) -> Schema:
+        if not shape:
+            return ()
+        try:
+            return self.engine.columns_of(self.select.reading(empty_row(self.shape_of([shape]))))
+        except EngineError as error:
+            raise DayfoldError(
+                f"The snapshot's select fails on the columns {', '.join(column.name for column in shape)}. "
+                f"Nothing was written.\n{error}"
+            ) from error
+
+    @property
+    def unmatched(self) -> tuple[list[str], list[str]]:
+        """The columns that only the dumps read have, and those that only the select's table has."""
+        theirs = {name_key(c.name): c.name for c in self.shape if name_key(c.name) != name_key(self.day_column or "")}
+        if not (theirs and self.seen_columns):
+            return [], []
+        return (
+            [column for key, column in self.seen_columns.items() if key not in theirs],
+            [column for key, column in theirs.items() if key not in self.seen_columns],
+        )
+
+
+class _SelectedBatch:
+    def __init__(self, source: Selected, inner: Batch, dumps: Sequence[Dump]) -> None:
+        self._source, self._inner, self._engine = source, inner, source.engine
+        self._dumps = {dump.moment: dump for dump in dumps}
+        self._flags = flags_of(dumps)
+        self.found = widen_schemas(map(source.reading.applied, inner.schemas.values()))
+        self._shape = source.shape_of(list(inner.schemas.values()))
+        self._day = position(self._shape, source.day_column or "")
+
+    @cached_property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        sound = {moment: schema for moment, schema in self._inner.schemas.items() if moment not in self.problems}
+        result = tuple(replace(c, type=self._engine.dialect.groupable(c.type)) for c in self._result)
+        return {moment: result if schema else () for moment, schema in sound.items()}
+
+    @cached_property
+    def problems(self) -> Mapping[datetime, str]:
+        return {**self._inner.problems, **self._cut_values(), **self._keyless()}
+
+    def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
+        def groupable(column: Column) -> tuple[Column, Sql]:
+            type_ = self._engine.dialect.groupable(column.type)
+            return Column(column.name, type_), convert(name(column.name), column.type, type_)
+
+        cells = numbered(matched(map(groupable, self._result), schema))
+        selects = [
+            sql(
+                "select :cells, cast(:bits as bigint) as dump_mask from :rows as dayfold_rows",
+                cells=cells,
+                bits=bits,
+                rows=rows,
+            )
+            for bits, rows in self._applications([moment for moment in self._flags if moment in only])
+        ]
+        return self._engine.scratch(distinct_rows(union_all(selects), len(schema)))
+
+    @cached_property
+    def _result(self) -> Schema:
+        return self._source.result_over(self._shape)
+
+    @cached_property
+    def _piled(self) -> Schema:
+        """The table's columns, typed as the dumps have them."""
+        types_ = {name_key(column.name): column.type for column in self.found}
+        return tuple(Column(column.name, types_.get(name_key(column.name), NULL)) for column in self._shape)
+
+    @cached_property
+    def _pile(self) -> TableName:
+        return self._inner.distinct_rows(self._piled, list(self._inner.schemas))
+
+    def _applications(self, moments: Sequence[datetime]) -> list[tuple[int, Sql]]:
+        """Each use of the select, with the dumps that it speaks for.
+
+        One that works row by row sees a row once if all the dumps have it, or once for each block of them that has.
+        """
+        flags = [self._flags[moment] for moment in moments]
+        if self._day is not None or not self._source.select.is_row_by_row:
+            return [(flag, self._applied(flag, flag, at)) for flag, at in zip(flags, moments, strict=True)]
+        blocks = [flags[start : start + _BLOCK] for start in range(0, len(flags), _BLOCK)]
+        parents = {flag: sum(block) for block in blocks for flag in block}
+        parents |= {sum(block): sum(flags) for block in blocks} | {sum(flags): sum(flags)}
+        return [(bits, self._applied(bits, parent, moments[0])) for bits, parent in parents.items()]
+
+    def _applied(self, bits: int, parent: int, moment: datetime) -> Sql:
+        """The select over the rows that are in all of some dumps, but not in all of a wider set."""
+        values = [self._typed(index) for index in range(len(self._shape))]
+        if self._day is not None:
+            values[self._day] = _day_value(self._dumps[moment], self._shape[self._day].type)
+        wanted = sql(":some = :bits", some=func("bit_and", internal("dump_mask"), bits), bits=bits)
+        if parent != bits:
+            wanted = sql(
+                ":w and :some <> :all", w=wanted, some=func("bit_and", internal("dump_mask"), parent), all=parent
+            )
+        columns = [as_(value, name(column.name)) for value, column in zip(values, self._shape, strict=True)]
+        rows = sql("select :columns from :pile as p where :wanted", columns=columns, pile=self._pile, wanted=wanted)
+        return self._source.select.reading(rows)
+
+    def _typed(self, index: int) -> Sql:
+        return convert(internal(f"c{index}", "p"), self._piled[index].type, self._shape[index].type)
+
+    def _keyless(self) -> dict[datetime, str]:
+        """Read as NULL, a key under another name would pass for an empty one, or be filtered out."""
+        reading, problems = self._source.reading, {}
+        key = [column.name for column in self._shape if name_key(column.name) in reading.keys]
+        for moment, schema in self._inner.schemas.items():
+            columns = reading.applied(schema)
+            if key and columns and all(position(columns, part) is None for part in key):
+                problems[moment] = (
+                    f"it has no column {', '.join(key)}, only {some_of(column.name for column in columns)}. A dump "
+                    "stands for the table that the snapshot reads: match their columns with --rename OLD=NEW."
+                )
+        return problems
+
+    def _cut_values(self) -> dict[datetime, str]:
+        """A cast to varchar(10) or timestamp(0) may shorten a value without a word."""
+        problems: dict[datetime, str] = {}
+        type_name = self._engine.dialect.type_name
+        for index, (held, column) in enumerate(zip(self._piled, self._shape, strict=True)):
+            is_narrower = held.type.kind in _CUT_SILENTLY and type_name(held.type) != type_name(column.type)
+            if not (is_narrower and column.type.kind is held.type.kind and self._engine.fills_scratch):
+                continue
+            same = func("same", internal(f"c{index}"), convert(self._typed(index), column.type, held.type))
+            query = "select :dump_mask from :pile as p where not :same"
+            [(dump_mask,)] = self._engine.fetch(
+                sql(query, dump_mask=func("bit_or", internal("dump_mask")), pile=self._pile, same=same)
+            )
+            why = f"{column.name} is {type_name(column.type)} in the snapshot, which would cut a value short."
+            remedy = f"Add --type '{column.name}={column.type}'."
+            problems |= {
+                moment: f"{why} {remedy}" for moment, flag in self._flags.items() if int(dump_mask or 0) & flag
+            }
+        return problems
+
+
+def empty_row(schema: Schema) -> Sql:
+    return sql("select :columns", columns=[as_(null(column.type), name(column.name)) for column in schema])
+
+
+def _declarable(type_: Type) -> Type | None:
+    """A type of the engine's as one that any reader can be asked for."""
+    if type_.kind in (*types.NESTED, Kind.OTHER, Kind.BINARY, Kind.NULL):
+        return None
+    return types.INTEGER if type_.kind is Kind.INTEGER else replace(type_, native=None)
+
+
+def _day_value(dump: Dump, type_: Type) -> Sql:
+    if type_.kind in INSTANTS:
+        return convert(literal(dump.moment), TIMESTAMP, type_)
+    spelled = dump.parts[0].name
+    return convert(literal(spelled if spelled[:4].isdecimal() else f"{dump.moment:%Y%m%d}"), TEXT, type_)
+
+
+@dataclass(frozen=True)
+class Computed(Derived):
+    expressions: tuple[str, ...]
+    exact_names: bool = False  # rather than as the engine would name new columns
+
+    def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
+        added = tuple(Column(text, NULL) for text in self.expressions)
+        return {
+            at: found if isinstance(found, str) else found + added for at, found in self.inner.describe(dumps).items()
+        }
+
+    def read(self, dumps: Sequence[Dump], reading: ReadOptions) -> "_ComputedBatch":
+        keys = reading.keys | {name_key(column.name) for column in self.mentioned}
+        return _ComputedBatch(self, self.inner.read(dumps, replace(reading, keys=keys, two_pass=None)), reading)
+
+    @property
+    def mentioned(self) -> Schema:
+        names = [column for text in self.expressions for column in UserSql(text, self.engine.dialect).columns]
+        return tuple(Column(column, NULL) for column in names)
+
+    def spelled(self, schema: Schema) -> Schema:
+        return schema if self.exact_names else self.engine.dialect.stored(schema)
+
+
+@dataclass(frozen=True)
+class _ComputedBatch:
+    source: Computed
+    inner: Batch
+    reading: ReadOptions
+
+    @cached_property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        if not any(self.inner.schemas.values()):
+            return self.inner.schemas
+        source = self.source
+        data = widen_schemas([*map(self.reading.applied, self.inner.schemas.values()), source.mentioned])
+        added = computed_columns(source.engine, source.expressions, empty_row(source.spelled(data)))
+        return {moment: schema and schema + added for moment, schema in self.inner.schemas.items()}
+
+    @property
+    def problems(self) -> Mapping[datetime, str]:
+        return self.inner.problems
+
+    def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
+        """Computed from the final types, so that the stored columns give the same values."""
+        expressions = self.source.expressions
+        data = tuple(column for column in schema if column.name not in expressions)
+        names = {column.name: name(its.name) for column, its in zip(data, self.source.spelled(data), strict=True)}
+        query = sql(
+            """select :cells, dayfold_seen as dump_mask
+               from (select :named, dump_mask as dayfold_seen from :pile as p) as dayfold_rows""",
+            cells=numbered([names.get(column.name) or expression(column.name) for column in schema]),
+            named=[as_(internal(f"c{index}", "p"), column) for index, column in enumerate(names.values())],
+            pile=self.inner.distinct_rows(data, only),
+        )
+        return self.source.engine.scratch(query)
+
+
+def expression(text: str) -> Sql:
+    return verbatim(f"({text}\n)")
+
+
+def computed_columns(engine: Engine, expressions: Sequence[str], rows: Sql | TableName) -> Schema:
+    if not expressions:
+        return ()
+    query = sql(
+        "select :cells from :rows as dayfold_rows",
+        cells=numbered([expression(text) for text in expressions]),
+        rows=rows,
+    )
+    try:
+        return tuple(Column(text, c.type) for text, c in zip(expressions, engine.columns_of(query), strict=True))
+    except EngineError as error:
+        raise DayfoldError(f"{', '.join(expressions)} cannot be computed. Nothing was written.\n{error}") from error

@@ -1,0 +1,153 @@
+"""From the files under an address to dumps."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, lru_cache
+from os.path import commonprefix
+from pathlib import Path
+
+from dayfold.model.errors import DayfoldError, some_of
+from dayfold.sources.base import Dump, Part
+from dayfold.sources.dates import WILD, Dated, Pattern, UnclearError, dates_in, moment_of
+from dayfold.sources.store import Store, settled, store_at
+
+_DATA = re.compile(r"\.(csv|tsv|psv|parquet|pq|json|jsonl|ndjson|xls[xmb]?|ods)(\.(gz|gzip|zst|zstd|zip))?$", re.I)
+_NO_DATA = re.compile(
+    r"^[.~]|^_(?!.*[0-9]{6}.*\.)|~$|\$folder\$$|:Zone\.Identifier$"
+    r"|^(readme|licen[cs]e|changelog)\b|^(success|done|ready|manifest|thumbs|desktop)(\.\w+)?$"
+    r"|\.(tmp|temp|part|partial|filepart|crdownload|inprogress|_copying_|swp|bak|lock|crc|md5|sha\d*|sig|manifest"
+    r"|done|ok|ready|success|flag|flg|trg|ctl|md|rst|log|pdf|png|jpe?g|html?|docx?|py|sh|sql|ya?ml|toml|duckdb|wal)$",
+    re.I,
+)
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_NO_DATA_FOLDER = re.compile(r"(^|/)(\.|_(?![^/]*(=|[0-9]{6})))[^/]*$")
+
+
+@dataclass(frozen=True)
+class Listing:
+    address: str
+    store: Store
+    pattern: Pattern | None
+
+    @classmethod
+    def of(cls, given: str) -> "Listing":
+        address = settled(given)
+        root, rest = _split(address)
+        if not rest and store_at(root).is_file():
+            root, _, rest = root.rpartition("/")
+            pattern: Pattern | None = Pattern(re.compile(re.escape(rest) + r"\Z"))
+        else:
+            pattern = Pattern.parse(rest) if rest else None
+        return cls(address, store_at(root), pattern)
+
+    def place(self, name: str) -> str:
+        return f"{self._shown}{name}".rstrip("/")
+
+    @cached_property
+    def _shown(self) -> str:
+        return f"{self.store.root}/".removeprefix(f"{Path.cwd()}/")
+
+    def walk(self) -> Iterator[Part]:
+        """Data or not."""
+        return self.store.walk(self._enters)
+
+    def dumps(self, found: Iterable[Part] | None = None) -> list[Dump]:
+        parts = {part.name: part for part in (self.walk() if found is None else found) if self.wants(part.name)}
+        try:
+            moments = self._by_pattern(list(parts)) if self.pattern and self.pattern.has_date else self._found(parts)
+        except UnclearError as error:
+            raise DayfoldError(
+                f"{self.place('') or '.'}: {error}\nNothing was written. Give the source as a pattern, which takes "
+                f"only the names that fit it, such as '{self.place('{date:%Y%m%d}')}' "
+                f"or '{self.place('*{date:%m-%d-%Y}*.csv')}'."
+            ) from None
+        groups: dict[datetime, list[Part]] = defaultdict(list)
+        for name in sorted(moments):
+            if _UNDECODED.search(place := self.place(name)):
+                shown = _UNDECODED.sub("?", place)
+                raise DayfoldError(f"The name of {shown} is not UTF-8. Nothing was written. Rename it.")
+            groups[moments[name]].append(parts[name])
+        return [Dump(moment, tuple(group), self._place_of(group)) for moment, group in sorted(groups.items())]
+
+    def _enters(self, folder: str) -> bool:
+        return folder.isdigit() or not _NO_DATA_FOLDER.search(folder)
+
+    def wants(self, name: str) -> bool:
+        return _may_be_data(name.rpartition("/")[2]) and (not self.pattern or bool(self.pattern.regex.match(name)))
+
+    def _place_of(self, parts: Sequence[Part]) -> str:
+        if len(parts) == 1:
+            return self.place(parts[0].name)
+        shared = commonprefix([part.name for part in parts])  # noqa: RUF071 (a shared start of a name is wanted)
+        return self.place(shared.rpartition("/")[0] or shared + "*")
+
+    def _by_pattern(self, names: Sequence[str]) -> dict[str, datetime]:
+        assert self.pattern
+        moments = {}
+        for name in names:
+            match = self.pattern.regex.match(name)
+            if not match or not (moment := _moment_spelled(*match.groupdict().items())):
+                raise DayfoldError(
+                    f"{self.place(name)}: as {self.address} reads it, its date is not in the calendar. "
+                    "Nothing was written. Correct the pattern or the name."
+                )
+            moments[name] = moment
+        return moments
+
+    def _found(self, parts: Mapping[str, Part]) -> dict[str, datetime]:
+        names = sorted(parts)
+        # The address may itself be one dump's folder, or one year's.
+        folders = self.store.root.split("/")
+        for depth in range(4):
+            above = "".join(f"{folder}/" for folder in folders[len(folders) - depth :])
+            if dated := dates_in([above + name for name in names]):
+                break
+        undated = [name for name in names if above + name not in dated and (not dated or _DATA.search(name))]
+        if undated:
+            raise UnclearError(f"There is no date in {some_of(undated, 3)}.")
+        _check_alike(dated)
+        return {name.removeprefix(above): date.moment for name, date in dated.items()}
+
+
+# Many series have the same days, and the same names in them.
+@lru_cache(4_096)
+def _may_be_data(file: str) -> bool:
+    return not _NO_DATA.search(file)
+
+
+@lru_cache(4_096)
+def _moment_spelled(*fields: tuple[str, str | None]) -> datetime | None:
+    return moment_of(dict(fields))
+
+
+def _split(address: str) -> tuple[str, str]:
+    """The folder to list, and the pattern below it. A name that is there as written is no pattern."""
+    for wild in WILD.finditer(address):
+        end = (address + "/").index("/", wild.start())
+        if "://" in address or not _exists(address[:end]):
+            root = address[: wild.start()].rpartition("/")[0]
+            return root, address[len(root) + 1 :]
+    return address, ""
+
+
+def _exists(path: str) -> bool:
+    try:
+        return Path(path).exists()
+    except OSError:
+        return False
+
+
+def _check_alike(dated: Mapping[str, Dated]) -> None:
+    """Refuse to take a copy such as `20240101_old/` or `x_20240101 (1).csv` for a dump, or for part of one."""
+    seen: dict[datetime | None, tuple[str, str]] = {}
+    for name, (moment, start, end) in dated.items():
+        rest, in_folder, _ = name[end:].partition("/")
+        around = name[:start] + "/" + (rest if in_folder else re.sub(r"(\.[a-z]\w*)+$", "", rest, flags=re.I))
+        # The parts of one dump differ in numbers, ids and partition values, and in nothing else.
+        shape = re.sub(r"=[^/]*|[0-9a-f-]{32,}|(?<![vV0-9])[0-9]+", "#", around)
+        first_shape, first = seen.setdefault(None if in_folder else moment, (shape, name))
+        if shape != first_shape:
+            raise UnclearError(f"{first} and {name} are not named alike, so one may not belong to the series.")

@@ -1,0 +1,115 @@
+"""One table a dump, with the date at the end of its name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import cache, cached_property
+
+from dayfold.engines import Engine, TableInfo
+from dayfold.model.days import Span, label
+from dayfold.model.errors import DayfoldError
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import Schema, widen_schemas
+from dayfold.sources.base import CHUNK, Dump, Part
+from dayfold.sources.tables import TableScan, TableSource, flag_value, stamp
+from dayfold.sql import Sql, by_name, sql, union_all, verbatim
+
+_MONTH = re.compile(r"((?:19|2[01])[0-9]{2})[-_]?([0-9]{2})")
+_DAY = re.compile(
+    rf"{_MONTH.pattern}[-_]?([0-9]{{2}})"
+    # After a separator, a time has its minutes: _01 is more likely a part's number than an hour.
+    r"(?:(?:[-_](?=.{4})|t)?([0-9]{2})(?:[-_]?([0-9]{2})(?:[-_]?([0-9]{2}))?)?)?"
+)
+
+
+class Shards(TableSource):
+    def __init__(self, engine: Engine, pattern: TableName, day_column: str | None = None) -> None:
+        super().__init__(engine)
+        self._prefix = replace(engine.resolve(pattern), name=pattern.name.rstrip("*").lower())
+        self._day_column = day_column
+        self._schemas: dict[TableName, Schema] = {}
+        self.name = pattern.name.rstrip("*").rstrip("_-") or self._prefix.schema or "shards"
+        self.address = f"table:{replace(self._prefix, name=self._prefix.name + '*')}"
+
+    @cached_property
+    def entries(self) -> Mapping[datetime, TableInfo]:
+        """The shards, oldest first, from metadata alone. Names of months count only where there are none of days."""
+        listed = self._engine.tables(self._prefix)
+        found: dict[datetime, TableInfo] = {}
+        for spelling in (_DAY, _MONTH):
+            for entry in listed:
+                moment = self._moment_of(entry.table.name, spelling)
+                if moment and (other := found.setdefault(moment, entry)) is not entry:
+                    raise DayfoldError(
+                        f"{other.table} and {entry.table} are both the shard for {label(moment)}. "
+                        "Nothing was written. Rename or drop one of them."
+                    )
+            if found:
+                break
+        return dict(sorted(found.items()))
+
+    def dumps(self, within: Span = Span()) -> list[Dump]:
+        entries = {moment: entry for moment, entry in self.entries.items() if moment in within}
+        stamps = self._stamps([entry.table for entry in entries.values() if entry.content.stamp is None])
+        return [
+            Dump(moment, (Part(e.table.name, e.content.stamp or stamps[e.table], e.content.size),), str(e.table))
+            for moment, e in entries.items()
+        ]
+
+    def scans(self, flags: Mapping[datetime, int]) -> list[TableScan]:
+        tables = {moment: self.entries[moment].table for moment in flags}
+        schemas = self._described(list(tables.values()))
+        return [TableScan(str(t), [at], t, schemas[t], flag_value(flags[at])) for at, t in tables.items()]
+
+    def rows(self, moments: Sequence[datetime]) -> Sql:
+        """A query for all the rows of these shards, with their columns matched by name."""
+        scans = self.scans(dict.fromkeys(moments, 1))
+        widest = widen_schemas(scan.schema for scan in scans)
+        dialect = self._engine.dialect
+        # Most shards are alike, so each shape's select list is printed once.
+        cells = cache(lambda schema: verbatim(", ".join(map(dialect.render, by_name(schema, widest)))))
+        return union_all(sql("select :cells from :shard", cells=cells(s.schema), shard=s.relation) for s in scans)
+
+    def includes(self, table: TableName) -> bool:
+        beside = str(replace(table, name="")).lower() == str(replace(self._prefix, name="")).lower()
+        return beside and any(self._moment_of(table.name, spelling) for spelling in (_DAY, _MONTH))
+
+    def _moment_of(self, table: str, spelling: re.Pattern[str]) -> datetime | None:
+        """The prefix may reach into the date, as in events_2024*."""
+        prefix, lowered = self._prefix.name, table.lower()
+        if not lowered.startswith(prefix):
+            return None
+        for stem in (prefix, re.sub(r"(?:19|2[01])[-_0-9]*$", "", prefix)):
+            if found := spelling.fullmatch(lowered, len(stem) + lowered.startswith("_", len(stem))):
+                digits = "".join(found.groups("")) + ("01" if spelling is _MONTH else "")
+                with suppress(ValueError):
+                    return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}")
+        return None
+
+    def _described(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
+        if unknown := [table for table in tables if table not in self._schemas]:
+            described = self._engine.describe_all(unknown)
+            if gone := [table for table in unknown if table not in described]:
+                raise DayfoldError(f"{gone[0]} was dropped while it was read. Nothing was written. Run this again.")
+            day = name_key(self._day_column or "")
+            # Shards that are alike go on sharing one object, which spares comparing and hashing each.
+            shapes = {id(schema): schema for schema in described.values()}
+            data = {shape: tuple(c for c in schema if name_key(c.name) != day) for shape, schema in shapes.items()}
+            self._schemas |= {table: data[id(schema)] for table, schema in described.items()}
+        return self._schemas
+
+    def _stamps(self, tables: Sequence[TableName]) -> dict[TableName, str]:
+        schemas = self._described(tables)
+
+        def counted(index: int, shard: TableName) -> Sql:
+            total = self._total(shard, schemas[shard])
+            return sql("select :n as n, count(*) as size, :total as total from :t", n=index, total=total, t=shard)
+
+        queries = [counted(index, shard) for index, shard in enumerate(tables)]
+        return {
+            tables[index]: stamp(schemas[tables[index]], size, total)
+            for start in range(0, len(queries), CHUNK)
+            for index, size, total in self._engine.fetch(union_all(queries[start : start + CHUNK]))
+        }

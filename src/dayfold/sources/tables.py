@@ -1,0 +1,216 @@
+"""Dumps that are in the engine's own tables. Their types are known, so one statement reduces them."""
+
+import re
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+from dayfold.engines import Engine
+from dayfold.model.days import Span, utc_now
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import TEXT, Column, Schema
+from dayfold.reduce.distinct_rows import DistinctRows, combine, distinct_rows, numbered
+from dayfold.sources.base import Dump, Part, ReadOptions, flags_of
+from dayfold.sources.declared import Declaration
+from dayfold.sql import Sql, convert, func, matched, name, sql, union_all, verbatim
+
+
+@dataclass(frozen=True)
+class TableScan:
+    """The rows of one or more dumps."""
+
+    place: str  # for messages
+    moments: Collection[datetime]
+    relation: Sql | TableName
+    schema: Schema  # its data columns
+    dump_mask: Sql  # the bit of the dump that a row belongs to
+
+
+class TableBatch:
+    def __init__(
+        self,
+        engine: Engine,
+        scans: Callable[[Mapping[datetime, int]], Sequence[TableScan]],
+        flags: Mapping[datetime, int],
+        reading: ReadOptions,
+    ) -> None:
+        self._engine, self._scans_for, self._flags, self._reading = engine, scans, flags, reading
+        self._scans = scans(flags)
+        self._pile: DistinctRows | None = None
+
+    @cached_property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        typed = {
+            shape: tuple(replace(column, type=self._declaration(column).type) for column in shape)
+            for shape in {scan.schema for scan in self._scans}
+        }
+        return {at: typed[scan.schema] for scan in self._scans for at in scan.moments if at not in self.problems}
+
+    @cached_property
+    def problems(self) -> Mapping[datetime, str]:
+        return {**self._misfits(), **{at: why for s in self._scans if (why := self._clash(s)) for at in s.moments}}
+
+    def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
+        flags = {moment: flag for moment, flag in self._flags.items() if moment in only}
+        bits = sum(flags.values())
+        if not self._pile or self._pile.schema != schema or bits & ~self._pile.bits:
+            self._pile = DistinctRows(self._piled(flags, schema), schema, bits)
+        return combine(self._engine, [self._pile], schema, bits)
+
+    def _piled(self, flags: Mapping[datetime, int], schema: Schema) -> TableName:
+        def rows_of(some: Sequence[int]) -> Sql:
+            return self._rows(self._scans_for({at: flag for at, flag in flags.items() if flag in some}), schema)
+
+        two_pass, every = self._reading.two_pass, list(flags.values())
+        thinned = two_pass.pile(self._engine, [column.name for column in schema], every, rows_of) if two_pass else None
+        return self._engine.scratch(thinned or distinct_rows(rows_of(every), len(schema)))
+
+    def _rows(self, scans: Sequence[TableScan], schema: Schema) -> Sql:
+        cells = {shape: self._cells(shape, schema) for shape in {scan.schema for scan in scans}}
+        return union_all(
+            sql(
+                "select :cells, :dump_mask as dump_mask from :rows as s",
+                cells=cells[s.schema],
+                dump_mask=s.dump_mask,
+                rows=s.relation,
+            )
+            for s in scans
+        )
+
+    def _key(self, column: Column) -> str:
+        return name_key(self._reading.renamed(column.name))
+
+    def _declaration(self, column: Column) -> Declaration:
+        dialect = self._engine.dialect
+        return Declaration(column, self._reading.types.get(self._key(column), dialect.groupable(column.type)), dialect)
+
+    def _cells(self, present: Schema, wanted: Schema) -> Sql:
+        """Printed at once, since every shard of a shape repeats them."""
+        declared = {self._key(column): self._declaration(column) for column in present}
+        values = matched(((Column(key, given.type), given.value()) for key, given in declared.items()), wanted)
+        return verbatim(", ".join(map(self._engine.dialect.render, numbered(values))))
+
+    def _clash(self, scan: TableScan) -> str | None:
+        first: dict[str, Column] = {}
+        for column in scan.schema:
+            if (other := first.setdefault(self._key(column), column)) is not column:
+                return (
+                    f"{other.name} and {column.name} in {scan.place} would be one column. "
+                    "Check --rename, or read through a view that names them apart."
+                )
+        return None
+
+    def _misfits(self) -> dict[datetime, str]:
+        """One statement, and only if a declared type may not hold a column's values. A dry run reads no rows."""
+        declared = [(scan, self._declaration(column)) for scan in self._scans for column in scan.schema]
+        doubtful = [(scan, declaration) for scan, declaration in declared if not declaration.is_safe]
+        if not doubtful or not self._engine.fills_scratch:
+            return {}
+        checks = union_all(
+            sql(
+                "select :n as n, dump_mask, min(spelled) as spelled from "
+                "(select :dump_mask as dump_mask, :spelled as spelled from :rows as s where :misfit) as m "
+                "group by dump_mask",
+                n=n,
+                dump_mask=scan.dump_mask,
+                spelled=convert(name(declaration.column.name), declaration.column.type, TEXT),
+                rows=scan.relation,
+                misfit=declaration.misfit(),
+            )
+            for n, (scan, declaration) in enumerate(doubtful)
+        )
+        moments = {flag: moment for moment, flag in self._flags.items()}
+        return {
+            moments[flag]: f"{doubtful[n][1].refusal(example)}\n  in {doubtful[n][0].place}"
+            for n, flag, example in sorted(self._engine.fetch(checks), reverse=True)
+        }
+
+
+class TableSource(ABC):
+    name: str
+    address: str
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._checksums: dict[Schema, Sql] = {}
+
+    @abstractmethod
+    def dumps(self, within: Span = Span()) -> list[Dump]:
+        """Where the engine keeps no stamps, this reads the dumps to tell whether they have changed."""
+
+    @abstractmethod
+    def scans(self, flags: Mapping[datetime, int]) -> list[TableScan]:
+        """How to read listed dumps, each given with its bit as a number."""
+
+    @abstractmethod
+    def includes(self, table: TableName) -> bool: ...
+
+    def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema]:
+        scans = self.scans({dump.moment: 1 for dump in dumps})
+        return {moment: scan.schema for scan in scans for moment in scan.moments}
+
+    def read(self, dumps: Sequence[Dump], reading: ReadOptions) -> TableBatch:
+        flags = flags_of(dumps)
+        return TableBatch(self._engine, self.scans, flags, reading)
+
+    def digest(self, dump: Dump) -> str:
+        [scan] = self.scans({dump.moment: 1})
+        query = sql("select count(*), :total from :rows as s", total=self._checksum(scan.schema), rows=scan.relation)
+        return stamp(scan.schema, *self._engine.fetch(query)[0])
+
+    def _total(self, table: TableName, schema: Schema) -> Sql:
+        """An aggregate that changes whenever the rows do."""
+        return self._engine.write_sum(table) or self._checksum(schema)
+
+    def _checksum(self, schema: Schema) -> Sql:
+        """Printed once, since a thousand shards may share it."""
+        if schema not in self._checksums:
+            checksum = func("checksum", *([name(column.name) for column in schema] or [verbatim("0")]))
+            self._checksums[schema] = verbatim(self._engine.dialect.render(checksum))
+        return self._checksums[schema]
+
+
+def flag_value(flag: int) -> Sql:
+    return sql("cast(:flag as bigint)", flag=flag)
+
+
+def stamp(schema: Schema, rows: int, total: object) -> str:
+    """A checksum sees values only, and renaming a column changes a dump too."""
+    return f"{rows}:{total}:{zlib.crc32(repr([column.name for column in schema]).encode()):x}"
+
+
+class Live(TableSource):
+    def __init__(self, engine: Engine, what: TableName | str) -> None:
+        super().__init__(engine)
+        self._what = what
+        self.moment = utc_now()
+        self.name = what.name if isinstance(what, TableName) else "query"
+        self.address = f"table:{what}" if isinstance(what, TableName) else f"query:{what}"
+        self._place = str(what) if isinstance(what, TableName) else "the query"
+
+    @cached_property
+    def _schema(self) -> Schema | None:
+        relation = self._relation
+        return self._engine.describe(relation) if isinstance(relation, TableName) else self._engine.columns_of(relation)
+
+    @property
+    def _relation(self) -> Sql | TableName:
+        # The line break ends any comment that closes the query.
+        return self._what if isinstance(self._what, TableName) else verbatim(self._what + "\n")
+
+    def dumps(self, within: Span = Span()) -> list[Dump]:
+        if self._schema is None or self.moment not in within:
+            return []
+        return [Dump(self.moment, (Part(self.name, self.moment.isoformat()),), self._place)]
+
+    def scans(self, flags: Mapping[datetime, int]) -> list[TableScan]:
+        return [TableScan(self._place, [at], self._relation, self._schema or (), flag_value(flags[at])) for at in flags]
+
+    def includes(self, table: TableName) -> bool:
+        if isinstance(self._what, TableName):
+            return str(table).lower() == str(self._what).lower()
+        # The query is not parsed, so any mention of the name counts.
+        return bool(re.search(rf"(?<!\w){re.escape(table.name)}(?!\w)", self._what, re.IGNORECASE))
