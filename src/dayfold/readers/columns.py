@@ -167,14 +167,14 @@ class TypeInferrer:
     def _has_row(self, number: int, origin: Origin, condition: str) -> bool:
         """One query answers for all the dumps of the scan."""
         if (origin, condition) not in self._dumps_where:
-            query = f"select coalesce(bit_or(seen), 0) from {origin.scan.spread.rows} where {condition}"
+            query = f"select coalesce(bit_or(dump_mask), 0) from {origin.scan.spread.rows} where {condition}"
             self._dumps_where[origin, condition] = self.bench.fetch(verbatim(query))[0][0]
         return bool(self._dumps_where[origin, condition] >> number & 1)
 
     def _blame(self, number: int, origin: Origin, condition: str, why: str) -> BadDumpError:
         cell, scan = origin.cell, origin.scan
         whole = cell.whole or cell
-        rows = f"{scan.spread.rows} where seen & {1 << number} <> 0 and {condition}"
+        rows = f"{scan.spread.rows} where dump_mask & {1 << number} <> 0 and {condition}"
         query = f"select {cell.shown or cell.value}, {_as_text(whole)} from {rows} order by 1 limit 1"
         ((value, written),) = self.bench.fetch(verbatim(query))
         files = [file.written for n, file in scan.files if n == number]

@@ -57,7 +57,7 @@ class Delimited(FileFormat):
     def hasty_relation(self, paths: Sequence[Path]) -> str:
         return _read_csv(paths, self.width, self.separator, '"', self.headed, _USUAL_ROW_BYTES)
 
-    def shortcut(self, paths: Sequence[Path], seen: str) -> str | None:
+    def shortcut(self, paths: Sequence[Path], dump_mask: str) -> str | None:
         """DistinctRows up whole lines and split only the distinct ones, which takes under half the time."""
         if any(line.count(b'"') % 2 for line in head_of(paths[0]).splitlines()[:-1]):
             return None
@@ -68,14 +68,14 @@ class Delimited(FileFormat):
         cells = ", ".join(f"nullif(cells[{index + 1}], '') as c{index}" for index in range(self.width))
         lines = _read_csv(paths, 1, "", "", self.headed)
         return f"""
-            with lines as (select c0 as line, bit_or({seen}) as seen from {lines} group by c0),
+            with lines as (select c0 as line, bit_or({dump_mask}) as dump_mask from {lines} group by c0),
             split as (
-                select seen, case when not contains(line, '"') then string_split(line, {separator})
+                select dump_mask, case when not contains(line, '"') then string_split(line, {separator})
                     when regexp_full_match({ended}, '(?:{cell})+')
                     then list_transform(regexp_extract_all({ended}, '{cell}'), lambda cell: {bare}) end as cells
                 from lines where line is not null
             )
-            select {cells}, if(len(cells) = {self.width}, seen, error('a line is not one row')) as seen from split"""
+            select {cells}, if(len(cells) = {self.width}, dump_mask, error('a line is not one row')) as dump_mask from split"""
 
     def spread(self, bench: DuckDB, rows: str) -> Projection:
         cells = [ColumnExpr(name, f"c{index}") for index, name in enumerate(self.header)]

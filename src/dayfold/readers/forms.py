@@ -136,10 +136,10 @@ def survey(bench: DuckDB, rows: str, samples: Sequence[str]) -> list[dict[ValueP
     numbers = ", ".join(f"'{name}'" for name in sorted(NUMBER_FORMS))
     query = f"""
         with cells as (
-            select unnest([{", ".join(samples)}]) as cell, unnest({list(range(len(samples)))}) as place, seen
+            select unnest([{", ".join(samples)}]) as cell, unnest({list(range(len(samples)))}) as place, dump_mask
             from {rows}
         ), trimmed as (
-            select place, seen,
+            select place, dump_mask,
                 prefix(cell, ' ') or suffix(cell, ' ') or cell >= '−' and regexp_matches(cell, '^[−－０-９]') as untidy,
                 if(untidy, {tidied("cell")}, cell) as t
             from cells where cell is not null
@@ -150,7 +150,7 @@ def survey(bench: DuckDB, rows: str, samples: Sequence[str]) -> list[dict[ValueP
                 then strlen(t) * 2 + (t < '.')::int + 4096 * (strpos(t, '.') + 4096::bigint * strpos(t, ','))
             end as shape,
             if(suffix(form, 'power'), regexp_extract(t, '[eE].*'), null) as power,
-            any_value(t), bit_or(seen)
+            any_value(t), bit_or(dump_mask)
         from formed group by all"""
     found: list[dict[ValuePattern, int]] = [defaultdict(int) for _ in samples]
     for place, form, untidy, _, _, example, bits in bench.fetch(verbatim(query)):

@@ -84,7 +84,7 @@ class Records(FileFormat):
         pointers = ", ".join(map(_pointer, places))
         parsed = (
             f"select * exclude (c0), json_extract({_shielded('c0')}, [{pointers}])::varchar[] as members "
-            f"from {rows} where seen & ~({faulty}::bigint) <> 0"
+            f"from {rows} where dump_mask & ~({faulty}::bigint) <> 0"
         )
         columns = ", ".join(f"nullif(members[{index + 1}], 'null') as c{index}" for index in range(len(places)))
         table = bench.scratch(verbatim(f"select * exclude (members), {columns} from ({parsed})"))
@@ -127,7 +127,7 @@ def _keys(bench: DuckDB, rows: str) -> tuple[dict[str, dict[int, int]], int]:
     # DuckDB lets a record have up to twice the size that it is told.
     is_beyond = f"case when strlen(c0) > {MOST_ROW_BYTES} then true when {deep} then {depth} > {MOST_NESTING} end"
     sound = f"prefix(c0, '{{') and ({is_beyond}) is not true"
-    query = f"select if({sound}, json_keys(c0), null), bit_or(seen) from {rows} group by all"
+    query = f"select if({sound}, json_keys(c0), null), bit_or(dump_mask) from {rows} group by all"
     found: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     faulty = 0
     for keys, bits in bench.fetch(verbatim(query)):
@@ -261,7 +261,7 @@ def nested_types(bench: DuckDB, rows: str, cell: ColumnExpr, bits: int) -> list[
     """Each structure that a cell's nested values have in some dumps."""
     query = (
         f"select distinct json_structure({cell.value}) from {rows} "
-        f"where {cell.sample} = '{NESTED_SAMPLE}' and seen & {bits} <> 0 order by 1"
+        f"where {cell.sample} = '{NESTED_SAMPLE}' and dump_mask & {bits} <> 0 order by 1"
     )
     return [_type_of(json.loads(structure)) for (structure,) in bench.fetch(verbatim(query))]
 

@@ -41,7 +41,7 @@ class ColumnExpr:
 
 @dataclass(frozen=True)
 class Projection:
-    """Rows as cells, with `seen` beside them."""
+    """Rows as cells, with `dump_mask` beside them."""
 
     rows: str  # SQL for a table or subquery
     cells: Sequence[ColumnExpr]
@@ -87,7 +87,7 @@ class FileFormat(ABC):
 
     @abstractmethod
     def spread(self, bench: DuckDB, rows: str) -> Projection:
-        """The cells of a table that has the raw columns and `seen`."""
+        """The cells of a table that has the raw columns and `dump_mask`."""
 
     @abstractmethod
     def mended(self, path: Path, spare: Path) -> Path:
@@ -101,8 +101,8 @@ class FileFormat(ABC):
         """A `relation` that is quicker, above all to give its first rows. It may fail on sound files."""
         return self.relation(paths)
 
-    def shortcut(self, paths: Sequence[Path], seen: str) -> str | None:
-        """A faster query for the distinct raw rows, with the `bit_or` of `seen`. It may fail on sound files."""
+    def shortcut(self, paths: Sequence[Path], dump_mask: str) -> str | None:
+        """A faster query for the distinct raw rows, with the `bit_or` of `dump_mask`. It may fail on sound files."""
         return None
 
     def weight(self, bench: DuckDB, paths: Sequence[Path]) -> float:

@@ -112,7 +112,9 @@ class Rows:
             rows = scan.layout.spread(self.bench, f"({every_row(files, hasty=True)})").rows
             rows = extended(rows, [*scan.spread.layers, tried])
         else:
-            rows = f"{scan.spread.rows} where seen in ({', '.join(str(1 << number) for number in sorted(numbers))})"
+            rows = (
+                f"{scan.spread.rows} where dump_mask in ({', '.join(str(1 << number) for number in sorted(numbers))})"
+            )
         own = {
             "_day": _by_file([self.moments[number].date() for number, _ in files]),
             "_file": _by_file([self.names[file.written.place] for _, file in files]),

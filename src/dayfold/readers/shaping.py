@@ -150,10 +150,10 @@ class _Shaper:
         bits = self._dumps_with(f"{laid_out} is not null")
         if not (bits := bits and bits & ~self._dumps_with(f"{laid_out} is null and not {is_iso}")):
             return cell
-        where_dated = f"if(seen & {bits} <> 0, {iso}, "
+        where_dated = f"if(dump_mask & {bits} <> 0, {iso}, "
         sample = cell.sample and f"{where_dated}{cell.sample})"
         return self.settled(replace(dated, value=f"{where_dated}{cell.value})", sample=sample))
 
     def _dumps_with(self, condition: str) -> int:
-        query = f"select coalesce(bit_or(seen) filter ({condition}), 0) from {self.rows}"
+        query = f"select coalesce(bit_or(dump_mask) filter ({condition}), 0) from {self.rows}"
         return int(self.bench.fetch(verbatim(query))[0][0])

@@ -142,12 +142,12 @@ def _exists(path: str) -> bool:
 
 def _check_alike(dated: Mapping[str, Dated]) -> None:
     """Refuse to take a copy such as `20240101_old/` or `x_20240101 (1).csv` for a dump, or for part of one."""
-    seen: dict[datetime | None, tuple[str, str]] = {}
+    dump_mask: dict[datetime | None, tuple[str, str]] = {}
     for name, (moment, start, end) in dated.items():
         rest, in_folder, _ = name[end:].partition("/")
         around = name[:start] + "/" + (rest if in_folder else re.sub(r"(\.[a-z]\w*)+$", "", rest, flags=re.I))
         # The parts of one dump differ in numbers, ids and partition values, and in nothing else.
         shape = re.sub(r"=[^/]*|[0-9a-f-]{32,}|(?<![vV0-9])[0-9]+", "#", around)
-        first_shape, first = seen.setdefault(None if in_folder else moment, (shape, name))
+        first_shape, first = dump_mask.setdefault(None if in_folder else moment, (shape, name))
         if shape != first_shape:
             raise UnclearError(f"{first} and {name} are not named alike, so one may not belong to the series.")
