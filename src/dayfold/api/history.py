@@ -25,7 +25,7 @@ from dayfold.history.spec import HistorySpec
 from dayfold.history.table import History
 from dayfold.history.verify import VerifyResult
 from dayfold.model.addresses import Place
-from dayfold.model.days import DayLike, Days, each_day, span_between, span_of
+from dayfold.model.days import DayLike, Days, DaySelection, span_between, span_of
 from dayfold.model.errors import UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.model.names import TableName
@@ -113,7 +113,8 @@ def fold(
     given = {option: value for option, value in options.items() if value is not None}
     if not (source or snapshot):
         raise UsageError("Give a SOURCE, or --snapshot NAME to fold a dbt snapshot's select as it is now.")
-    wanted = Wanted(span_between(from_, to), [span_of(day) for day in each_day(accept)])
+    days = DaySelection.parse((), from_, to, accept=accept)
+    wanted = Wanted(span_between(from_, to), days.accept)
     found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target or (snapshot and target), dbt_vars, given)
     if not found:
         db, into = located(db, project, target, into or "")
@@ -128,6 +129,7 @@ def fold(
         snapshot=found,
         is_own_select=not source,
         dbt_since=span_of(dbt_since).first if dbt_since else None,
+        days=days,
     )
     hook = None if dry_run else Webhook.at(webhook, webhook_format)
     report, session = Report(f"fold {source} {into or snapshot}", "fold"), _writing(dry_run, listener)

@@ -8,6 +8,7 @@ from typing import Any
 from dayfold.dbt import Snapshot
 from dayfold.history.plan import Wanted
 from dayfold.history.spec import HistorySpec
+from dayfold.model.days import DaySelection
 from dayfold.model.names import TableName
 from dayfold.sources import SourceSpec
 
@@ -24,6 +25,7 @@ class FoldJob:
     snapshot: Snapshot | None = None  # gives the table and most options
     is_own_select: bool = False  # the source is the snapshot's select, as it is now
     dbt_since: datetime | None = None  # dbt's first write, which a table dated by `updated_at` does not show
+    days: DaySelection = field(default_factory=DaySelection)
 
     @property
     def dbt_clock(self) -> datetime | None:

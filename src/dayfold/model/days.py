@@ -7,13 +7,19 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import groupby, pairwise
 
-from dayfold.model.errors import UsageError
+from dayfold.model.errors import Option, UsageError
 
 DayLike = str | int | date
 Days = DayLike | Sequence[DayLike]
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d{1,2})[-/.月](\d{1,2})日?")
+# fromisoformat takes any character between a date and a time, and so it would read 20240101-20240103 as one moment.
+_ISO_MOMENT = re.compile(
+    r"(\d{4}-\d\d-\d\d|\d{8})"
+    r"([Tt _](\d\d(:\d\d)?|\d{4}|(\d\d:\d\d:\d\d|\d{6})(\.\d+)?) ?(Z|[+-]\d\d(:?\d\d)?)?)?"
+)
+_RANGE = re.compile(r"(.*?)\.\.(.*)|(\d{8})-(\d{8})")
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ def span_of(day: DayLike) -> Span:
     """A date stands for all of its moments, a date with a time for that one alone."""
     text = _YEAR_FIRST.sub(lambda found: "{}-{:0>2}-{:0>2}".format(*found.groups()), str(day).strip())
     try:
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text if _ISO_MOMENT.fullmatch(text) else "")
         if moment.tzinfo:
             moment = moment.astimezone(UTC).replace(tzinfo=None)
     except (ValueError, OverflowError):
@@ -50,8 +56,64 @@ def span_of(day: DayLike) -> Span:
 def span_between(first: DayLike | None, last: DayLike | None) -> Span:
     span = Span(span_of(first).first if first else datetime.min, span_of(last).last if last else datetime.max)
     if span.first > span.last:
-        raise UsageError(f"--from {first} is after --to {last}.")
+        raise UsageError(Option("from_", str(first)), " is after ", Option("to", str(last)), ".")
     return span
+
+
+def parse_days(given: Days) -> tuple[Span, ...]:
+    """Text may hold several days with commas, and ranges as FIRST..LAST or 20240101-20240103."""
+    return tuple(_day_or_range(word.strip()) for day in each_day(given) for word in str(day).split(","))
+
+
+def _day_or_range(text: str) -> Span:
+    found = _RANGE.fullmatch(text)
+    if not found or text == "..":
+        return span_of(text)
+    first, last = (end for end in found.groups() if end is not None)
+    span = Span(span_between(first, None).first, span_between(None, last).last)
+    if span.first > span.last:
+        raise UsageError(f"The range {text} ends before it starts. Write the earlier day first.")
+    return span
+
+
+@dataclass(frozen=True)
+class DaySelection:
+    """The days that a command is asked for. Without spans, that is all of them."""
+
+    spans: tuple[Span, ...] = ()
+    latest: bool = False  # the newest day, which only the planner knows
+    force: bool = False  # do the days again even if they are unchanged
+    accept: tuple[Span, ...] = ()  # the days that may fail a guard or change the schema
+
+    @classmethod
+    def parse(
+        cls,
+        day: Days | None = (),
+        from_: DayLike | None = None,
+        to: DayLike | None = None,
+        latest: bool = False,
+        force: bool = False,
+        accept: Days | None = (),
+    ) -> "DaySelection":
+        between = (span_between(from_, to),) if from_ or to else ()
+        named, accepted = (() if days is None else parse_days(days) for days in (day, accept))
+        return cls((*named, *between), latest, force, accepted)
+
+    def __contains__(self, moment: datetime) -> bool:
+        return not self.spans or any(moment in span for span in self.spans)
+
+    def accepts(self, moment: datetime) -> bool:
+        return any(moment in span for span in self.accept)
+
+    @property
+    def is_all(self) -> bool:
+        return not self.spans and not self.latest
+
+    @property
+    def reach(self) -> Span:
+        """The least span that covers the selected days and the accepted ones."""
+        spans = (*(self.spans or [Span()]), *self.accept)
+        return Span(min(span.first for span in spans), max(span.last for span in spans))
 
 
 def days_span(first: date, last: date) -> Span:

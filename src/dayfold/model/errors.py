@@ -1,12 +1,145 @@
-"""Every error that dayfold raises on purpose, each with the exit status that the command line gives it."""
+"""Every error that dayfold raises on purpose, and the messages in them.
 
-from collections.abc import Iterable
+A message keeps the options that it names as data, so that each front end can spell them in its own way:
+
+    >>> message = Message("Add ", Option("types", {"a": "text"}), ".")
+    >>> [message.spelled(spelling) for spelling in Spelling]
+    ["Add --type 'a=text'.", 'Add `types: {a: text}`.', 'Add `types={"a": "text"}`.']
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from dayfold.model.options import FORMAT, OPTIONS, OptionSpec, ValueKind
+
+
+class Spelling(Enum):
+    FLAGS = auto()
+    YAML = auto()
+    PYTHON = auto()
+
+
+DEFAULT_SPELLING = Spelling.FLAGS  # of str(message) and str(error)
+
+# These describe one run and not a node, so a project's files do not have them.
+_RUN_SWITCHES = ("rebuild", "moved", "force", "latest", "dry_run", "check", "watch")
+
+
+@dataclass(frozen=True)
+class Option:
+    """An option that a message names, by its Python keyword. The value may be a placeholder such as COL."""
+
+    name: str
+    value: str | Sequence[str] | Mapping[str, str] | None = None
+
+    def __str__(self) -> str:
+        return self.spelled(DEFAULT_SPELLING)
+
+    def spelled(self, spelling: Spelling) -> str:
+        spec = OPTIONS.get(self.name, OptionSpec(self.name))
+        if spelling is Spelling.PYTHON:
+            value = self._data(spec)
+            text = repr(value) if value is True else json.dumps(value, ensure_ascii=False)
+            return f"`{self.name}`" if value is None else f"`{self.name}={text}`"
+        if spelling is Spelling.YAML and self.name in OPTIONS:
+            name, value = spec.yaml or spec.name, self._data(spec)
+            place = " in `format`" if spec in FORMAT else ""
+            return f"`{name}`{place}" if value is None else f"`{name}: {_as_yaml(value)}`{place}"
+        flags = self._as_flags(spec)
+        return f"`dayfold fold {flags}`" if spelling is Spelling.YAML and self.name == "moved" else flags
+
+    def _data(self, spec: OptionSpec) -> object:
+        if spec.kind is ValueKind.SWITCH or self.name in _RUN_SWITCHES:
+            return True
+        if spec.kind is ValueKind.MAPPING and isinstance(self.value, str):
+            return dict([self.value.rpartition("=")[::2]])
+        return _plain(self.value)
+
+    def _as_flags(self, spec: OptionSpec) -> str:
+        flag = "--" + (spec.flag or spec.name.rstrip("_").replace("_", "-"))
+        if self.value is None:
+            return flag
+        if isinstance(self.value, Mapping):
+            words = [shlex.quote(f"{left}={right}") for left, right in self.value.items()]
+            if self.name == "types":
+                # Many types have brackets or spaces, so the example always shows the quotes.
+                words = [word if word.startswith("'") else f"'{word}'" for word in words]
+        else:
+            words = [shlex.quote(word) for word in ([self.value] if isinstance(self.value, str) else self.value)]
+        return " ".join(f"{flag} {word}" for word in words) or flag
+
+
+def _plain(value: str | Sequence[str] | Mapping[str, str] | None) -> object:
+    if value is None or isinstance(value, str):
+        return value
+    return dict(value) if isinstance(value, Mapping) else list(value)
+
+
+def _as_yaml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_yaml(left)}: {_as_yaml(right)}" for left, right in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_yaml, value)) + "]"
+    return value if isinstance(value, str) and re.fullmatch(r"\w+", value) else json.dumps(value, ensure_ascii=False)
+
+
+class Message(str):
+    """Text that remembers which of its parts are options. `+` and `join` keep them, but an f-string does not."""
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> "Message":
+        flat = tuple(inner for part in parts for inner in (part.parts if isinstance(part, Message) else [part]))
+        message = super().__new__(cls, "".join(map(str, flat)))
+        message.parts = flat
+        return message
+
+    def __reduce__(self) -> tuple[type["Message"], tuple[str | Option, ...]]:
+        return Message, self.parts
+
+    def __add__(self, other: str | Option) -> "Message":
+        return Message(self, other)
+
+    def __radd__(self, other: str | Option) -> "Message":
+        return Message(other, self)
+
+    def join(self, items: Iterable[str | Option], /) -> "Message":
+        return Message(*[part for item in items for part in (self, item)][1:])
+
+    @property
+    def options(self) -> tuple[Option, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Option))
+
+    def spelled(self, spelling: Spelling) -> str:
+        return "".join(part.spelled(spelling) if isinstance(part, Option) else part for part in self.parts)
+
+    def to_json(self) -> list[Any]:
+        return [{"name": p.name, "value": _plain(p.value)} if isinstance(p, Option) else p for p in self.parts]
+
+    @classmethod
+    def from_json(cls, stored: str | Sequence[Any]) -> "Message":
+        """Plain text is taken too, as a message without options."""
+        parts = [stored] if isinstance(stored, str) else stored
+        return cls(*(part if isinstance(part, str) else Option(**part) for part in parts))
 
 
 class DayfoldError(Exception):
     """Work was refused or failed. The message says where, whether anything was written, and what to do next."""
 
     exit_status = 1
+
+    def __init__(self, *parts: str | Option) -> None:
+        self.message = Message(*parts)
+        super().__init__(self.message)
+
+    @property
+    def options(self) -> tuple[Option, ...]:
+        return self.message.options
 
 
 class UsageError(DayfoldError):
@@ -34,6 +167,12 @@ class MissingExtraError(DayfoldError):
         super().__init__(
             f"{needed_for} needs dayfold's `{extra}` extra. In a clone of dayfold, run: pip install '.[{extra}]'"
         )
+
+
+def message_of(problem: BaseException | str) -> Message:
+    if isinstance(problem, DayfoldError):
+        return problem.message
+    return Message(problem if isinstance(problem, str) else str(problem))
 
 
 def some_of(items: Iterable[object], most: int = 8) -> str:
