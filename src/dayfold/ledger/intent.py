@@ -44,11 +44,8 @@ class Intent:
     @classmethod
     def from_json(cls, text: str) -> "Intent":
         stored = json.loads(text)
-        rows = [LedgerRow(*row) for row in stored["rows"]]
-        return cls(
-            [_publication(**facts) for facts in stored["publications"]],
-            [row._replace(day=row.day and datetime.fromisoformat(str(row.day))) for row in rows],
-        )
+        publications = [_publication(**facts) for facts in stored["publications"]]
+        return cls(publications, [LedgerRow.from_json(row) for row in stored["rows"]])
 
 
 def _described(publication: Publication) -> dict[str, Any]:

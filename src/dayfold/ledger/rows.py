@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from dayfold.ledger.record import Entry, Record, Status
-from dayfold.model.errors import DayfoldError
+from dayfold.model.errors import DayfoldError, Message
 from dayfold.model.types import INTEGER, TEXT, TIMESTAMP, Column, Schema, schema_from_json, schema_to_json
 
 FORMAT_VERSION = 1
@@ -32,6 +32,11 @@ class LedgerRow(NamedTuple):
     millis: int | None = None
     git_commit: str | None = None
     format_version: int = FORMAT_VERSION
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Any]) -> "LedgerRow":
+        row = cls(*stored)
+        return row._replace(day=row.day and datetime.fromisoformat(str(row.day)))
 
 
 _TYPES = {
@@ -60,12 +65,25 @@ def encode(record: Record, kind: str, settings: Mapping[str, Any], entries: Sequ
             if columns not in written:
                 rows.append(LedgerRow(record.node, 0, "schema", schema_id=ids[columns], detail=text))
         by_object[shared] = ids[columns]
-    for entry in entries:
-        facts = (entry.status.value, entry.fingerprint, entry.rows, entry.size, entry.reason or None)
-        schema_id = by_object.get(id(entry.columns))
-        row = LedgerRow(record.node, 0, "day", entry.day, *facts, schema_id, to_json(entry.detail))
-        rows.append(row._replace(millis=round((entry.seconds or 0) * 1000), git_commit=entry.commit or None))
-    return rows
+    return rows + [row_of(record.node, entry, by_object.get(id(entry.columns))) for entry in entries]
+
+
+def row_of(node: str, entry: Entry, schema_id: str | None = None) -> LedgerRow:
+    """The options that a reason names are kept as data too, so that whoever shows it can spell them."""
+    detail, reason = dict(entry.detail), entry.reason
+    if isinstance(reason, Message) and reason.options:
+        detail["message"] = reason.to_json()
+    facts = (entry.status.value, entry.fingerprint, entry.rows, entry.size, str(reason) or None)
+    row = LedgerRow(node, 0, "day", entry.day, *facts, schema_id, to_json(detail))
+    return row._replace(millis=round((entry.seconds or 0) * 1000), git_commit=entry.commit or None)
+
+
+def entry_of(row: LedgerRow, columns: Schema = ()) -> Entry:
+    assert row.day and row.status
+    detail = json.loads(row.detail or "{}")
+    reason = Message.from_json(detail.pop("message")) if "message" in detail else row.reason or ""
+    facts = (row.fingerprint or "", row.row_count or 0, row.byte_count or 0, reason, columns, detail)
+    return Entry(row.day, Status(row.status), *facts, row.recorded_at, (row.millis or 0) / 1000, row.git_commit or "")
 
 
 def check_version(row: LedgerRow) -> None:
@@ -85,9 +103,6 @@ def decode(node: str, rows: Iterable[LedgerRow]) -> Record:
             kind, settings = row.status or "", row.detail or "{}"
         elif row.subject == "schema":
             schemas[row.schema_id] = schema_from_json(json.loads(row.detail or "[]"))
-        elif row.subject == "day" and row.day and row.status:
-            facts = (row.fingerprint or "", row.row_count or 0, row.byte_count or 0, row.reason or "")
-            detail = json.loads(row.detail or "{}")
-            making = (row.recorded_at, (row.millis or 0) / 1000, row.git_commit or "")
-            entries.append(Entry(row.day, Status(row.status), *facts, schemas[row.schema_id], detail, *making))
+        elif row.subject == "day":
+            entries.append(entry_of(row, schemas[row.schema_id]))
     return Record(node, kind, json.loads(settings), tuple(entries), last_seq)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -12,10 +12,29 @@ from dayfold.engines.base import OWN_SCHEMA
 from dayfold.ledger.intent import Intent
 from dayfold.ledger.record import Entry, Record
 from dayfold.ledger.rows import COLUMNS, LedgerRow, decode, encode
-from dayfold.ledger.summary import Summary, summarize
+from dayfold.ledger.summary import Summary
 from dayfold.model.days import Span, utc_now
 from dayfold.model.names import TableName
 from dayfold.sql import Sql, all_of, case, internal, literal, sql
+
+
+# The setting that says what the drift log holds of a node, so that a run without changes never looks at that log.
+_LOGGED = "schemas_logged"
+
+
+@dataclass(frozen=True)
+class LogUpdate:
+    """The change to a node's rows in the drift log, which all nodes share. Those rows follow from its record."""
+
+    digest: str  # of the node's rows as they should be
+    # None if they are so. It locks the log, and gives the function that writes to it.
+    writer: Callable[[], AbstractContextManager[Callable[[], None]]] | None = None
+
+    @staticmethod
+    def digest_in(record: Record) -> str | None:
+        """The digest at the node's last commit: empty if it never had one, and None if the log was left behind."""
+        digest: str | None = record.settings.get(_LOGGED, "")
+        return digest
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,7 @@ class Change:
     publications: Sequence[Publication] = ()
     # For a Transactional engine: writes the data as part of the commit, and gives the entries that it came to.
     work: Callable[[], Sequence[Entry]] | None = None
+    log: LogUpdate | None = None
 
 
 class Ledger:
@@ -69,9 +89,9 @@ class Ledger:
                 n: known[n] for n in nodes if n in known and marks.get(n) == (known[n].last_seq, known[n].written)
             }
         if unread := [node for node, summary in found.items() if not summary.last_seq]:
-            brief = case([(sql("subject = 'node'"), internal("detail"))])
+            brief = case([(sql("subject = 'node' or status in ('held', 'retracted', 'failed')"), internal("detail"))])
             rows = self._rows(sql("node in (:nodes)", nodes=unread), detail=brief)
-            found |= {node: summarize(its) for node, its in groupby(rows, lambda row: row.node)}
+            found |= {node: Summary.of(its) for node, its in groupby(rows, lambda row: row.node)}
         return found
 
     @contextmanager
@@ -91,38 +111,62 @@ class Ledger:
 
     def prepare(self) -> None:
         """Make the table. Writers that start side by side would conflict in making it."""
-        if not self.exists():
+        if not (self._engine.session.offline or self.exists()):
             self._engine.create(self.table, self._engine.dialect.stored(COLUMNS))
 
     def commit(self, record: Record, change: Change) -> Record:
-        """Publish the data and record it, both or neither, within `writing`. Returns the record as it then is."""
+        """Publish the data and record it, both or neither. Every kind of node writes through here, within `writing`.
+
+        Returns the record as it then is.
+        """
+        engine, log = self._engine, change.log
+        if not log:
+            return self._commit(record, change)
+        logged, unlogged = ({**change.settings, _LOGGED: digest} for digest in (log.digest, None))
+        if not log.writer or engine.session.access is Access.DRY_RUN:
+            return self._commit(record, replace(change, settings=unlogged if log.writer else logged))
+        if isinstance(engine, Transactional):
+            self.prepare()
+            with log.writer() as write_log, engine.transaction():
+                record = self._commit(record, replace(change, settings=logged))
+                write_log()
+            return record
+        # Here the data goes first, with a mark that has the next run finish the log if this one cannot.
+        record = self._commit(record, replace(change, settings=unlogged))
+        with log.writer() as write_log:
+            write_log()
+        return self._commit(record, Change(change.kind, logged))
+
+    def _commit(self, record: Record, change: Change) -> Record:
         engine = self._engine
         if change.work:
             assert isinstance(engine, Transactional)
             self.prepare()
             with engine.transaction():
-                return self.commit(record, replace(change, entries=change.work(), work=None))
+                return self._commit(record, replace(change, entries=change.work(), work=None))
         needs_intent = bool(change.publications) and not isinstance(engine, Transactional)
         entries = self._signed(change.entries)
-        unnumbered = encode(record, change.kind, change.settings, entries)
+        # An offline dry run leaves the ledger out of its SQL, which may be pasted into a database that it has not seen.
+        unnumbered = [] if engine.session.offline else encode(record, change.kind, change.settings, entries)
         rows = [row._replace(seq=seq) for seq, row in enumerate(unnumbered, record.last_seq + 1 + needs_intent)]
-        if not rows and not change.publications:
-            return record
-        self.prepare()
-        if isinstance(engine, Transactional):
-            with engine.transaction():
-                self._apply(change.publications, rows)
-        elif needs_intent and rows and engine.session.access is Access.WRITE:
-            intent = Intent.staged(engine, change.publications, rows)
-            self._apply([], [LedgerRow(record.node, record.last_seq + 1, "intent", detail=intent.to_json())])
-            self._apply(intent.publications, intent.rows)
-            engine.release(record.node)
-        else:
-            self._apply(change.publications, rows)
-        self._since = time.monotonic()
+        if rows or change.publications:
+            self.prepare()
+            if needs_intent and rows and engine.session.access is Access.WRITE:
+                self._apply_with_intent(Intent.staged(engine, change.publications, rows))
+            else:
+                with engine.transaction_if_supported():
+                    self._apply(change.publications, rows)
+            self._since = time.monotonic()
         added = (replace(entry, recorded_at=utc_now()) for entry in entries)
         last_seq = rows[-1].seq if rows else record.last_seq
         return Record(record.node, change.kind, change.settings, (*record.entries, *added), last_seq)
+
+    def _apply_with_intent(self, intent: Intent) -> None:
+        """If this is cut short after the intent is recorded, the node's next writer finishes it."""
+        node, seq = intent.rows[0].node, intent.rows[0].seq - 1
+        self._apply([], [LedgerRow(node, seq, "intent", detail=intent.to_json())])
+        self._apply(intent.publications, intent.rows)
+        self._engine.release(node)
 
     def _signed(self, entries: Sequence[Entry]) -> list[Entry]:
         share, commit = (time.monotonic() - self._since) / max(len(entries), 1), self._engine.session.revision

@@ -1,4 +1,4 @@
-"""As much of the ledger as planning needs, by calendar day."""
+"""A node's record without the details of its stored days, which is quick to read for hundreds of nodes at once."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -7,8 +7,10 @@ from datetime import date, datetime
 from functools import cache
 from typing import Any, NamedTuple
 
-from dayfold.ledger.record import Status
-from dayfold.ledger.rows import LedgerRow, check_version
+from dayfold.ledger.record import Entry, RecordedDays, Replay, version_at
+from dayfold.ledger.rows import LedgerRow, check_version, entry_of, row_of
+
+_moment = cache(datetime.fromisoformat)
 
 
 class Setback(NamedTuple):
@@ -19,77 +21,71 @@ class Setback(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """Days are oldest first. A day of several dumps has all of their fingerprints, joined."""
-
     kind: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
     last_seq: int = 0
-    written: str = ""  # when that row was, which tells a ledger from one that was made anew
-    fingerprints: Mapping[date, str] = field(default_factory=dict)  # of the days that stand
-    versions: Mapping[date, str] = field(default_factory=dict)  # of the same days: greater with each write of a day
-    setbacks: Mapping[date, Setback] = field(default_factory=dict)  # those that nothing has followed
+    written: str = ""  # when that row was written, which tells a ledger from one that was made anew
+    days: RecordedDays = field(default_factory=RecordedDays)
+    # The same by calendar day, for callers that have not moved to `days` yet.
+    fingerprints: Mapping[date, str] = field(default_factory=dict)
+    versions: Mapping[date, str] = field(default_factory=dict)
+    setbacks: Mapping[date, Setback] = field(default_factory=dict)
     checked: Mapping[date, str] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, rows: Iterable[LedgerRow]) -> "Summary":
+        """From one node's rows in the order written. There is at least one."""
+        rows = list(rows)
+        check_version(max(rows, key=lambda row: row.format_version))
+        node = next((row for row in reversed(rows) if row.subject == "node"), LedgerRow("", 0, "node"))
+        replay = Replay(rows)
+        days = RecordedDays(
+            {day: row.fingerprint or "" for day, row in replay.stored.items()},
+            {day: version_at(row.recorded_at) for day, row in replay.stored.items()},
+            {day: entry_of(row) for day, row in replay.excluded.items()},
+            {day: entry_of(row) for day, row in replay.failed.items()},
+            replay.checked,
+        )
+        facts = (node.status or "", json.loads(node.detail or "{}"), rows[-1].seq, str(rows[-1].recorded_at))
+        return cls(*facts, days, *_by_date(days))
+
     def to_json(self) -> dict[str, Any]:
-        """By columns, which load several times as fast as an object for each day."""
+        """The stored days are given as columns, which load several times as fast as an object for each day."""
+        days = self.days
         return {
-            name: [[day.toordinal() for day in value], list(value.values())] if name in _BY_DAY else value
-            for name, value in vars(self).items()
+            "facts": [self.kind, self.settings, self.last_seq, self.written],
+            "stored": [list(map(str, days.stored)), list(days.stored.values()), list(days.versions.values())],
+            "excluded": [row_of("", entry) for entry in days.excluded.values()],
+            "failed": [row_of("", entry) for entry in days.failed.values()],
+            "checked": {str(day): fingerprint for day, fingerprint in days.checked.items()},
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Summary":
-        by_day = {name: dict(zip(map(_day, stored[name][0]), stored[name][1], strict=True)) for name in _BY_DAY}
-        by_day["setbacks"] = {day: Setback(*facts) for day, facts in by_day["setbacks"].items()}
-        return cls(**{**stored, **by_day})
+        def entries(rows: Iterable[list[Any]]) -> dict[datetime, Entry]:
+            return {entry.day: entry for entry in (entry_of(LedgerRow.from_json(row)) for row in rows)}
+
+        spelled, fingerprints, versions = stored["stored"]
+        moments = list(map(_moment, spelled))
+        days = RecordedDays(
+            dict(zip(moments, fingerprints, strict=True)),
+            dict(zip(moments, versions, strict=True)),
+            entries(stored["excluded"]),
+            entries(stored["failed"]),
+            {_moment(day): fingerprint for day, fingerprint in stored["checked"].items()},
+        )
+        kind, settings, last_seq, written = stored["facts"]
+        return cls(kind, settings, last_seq, written, days, *_by_date(days))
 
 
-_BY_DAY = ("fingerprints", "versions", "setbacks", "checked")
-_day = cache(date.fromordinal)
-
-
-def summarize(rows: Iterable[LedgerRow]) -> Summary:
-    """From one node's rows in the order written. There is at least one."""
-    kind, settings = "", "{}"
-    standing: dict[datetime, LedgerRow] = {}
-    setbacks: dict[datetime, LedgerRow] = {}
-    checked: dict[date, str] = {}
-    for row in rows:
-        check_version(row)
-        if row.subject == "node":
-            kind, settings = row.status or "", row.detail or "{}"
-        elif row.day and row.status == Status.CHECKED:
-            checked[row.day.date()] = row.fingerprint or ""
-            if row.day in setbacks and setbacks[row.day].status == Status.FAILED:
-                del setbacks[row.day]
-        elif row.day:
-            checked.pop(row.day.date(), None)
-            setbacks.pop(row.day, None)
-            if row.status == Status.DONE:
-                standing[row.day] = row
-            if row.status in (Status.RETRACTED, Status.DROPPED):
-                standing.pop(row.day, None)
-            if row.status in (Status.FAILED, Status.HELD, Status.RETRACTED):
-                setbacks[row.day] = row
-    return Summary(
-        kind, json.loads(settings), row.seq, str(row.recorded_at), *_standing(standing), _setbacks(setbacks), checked
-    )
-
-
-def _standing(rows: Mapping[datetime, LedgerRow]) -> tuple[dict[date, str], dict[date, str]]:
+def _by_date(days: RecordedDays) -> tuple[dict[date, str], dict[date, str], dict[date, Setback], dict[date, str]]:
     fingerprints: dict[date, str] = {}
     versions: dict[date, str] = {}
-    spelled = cache(lambda written: f"{(written - datetime.min) // datetime.resolution:x}")
-    for moment, row in sorted(rows.items()):
-        day = moment.date()
-        fingerprints[day] = fingerprints.get(day, "") + (row.fingerprint or "")
-        versions[day] = max(versions.get(day, ""), spelled(row.recorded_at))
-    return fingerprints, versions
-
-
-def _setbacks(rows: Mapping[datetime, LedgerRow]) -> dict[date, Setback]:
-    found: dict[date, Setback] = {}
-    for moment, row in sorted(rows.items()):
-        earlier = found[moment.date()].fingerprint if moment.date() in found else ""
-        found[moment.date()] = Setback(row.status or "", earlier + (row.fingerprint or ""), row.reason or "")
-    return found
+    setbacks: dict[date, Setback] = {}
+    for moment, fingerprint in days.stored.items():
+        fingerprints[moment.date()] = fingerprints.get(moment.date(), "") + fingerprint
+        versions[moment.date()] = max(versions.get(moment.date(), ""), days.versions[moment])
+    for moment, entry in sorted({**days.excluded, **days.failed}.items()):
+        earlier = setbacks[moment.date()].fingerprint if moment.date() in setbacks else ""
+        setbacks[moment.date()] = Setback(entry.status, earlier + entry.fingerprint, entry.reason)
+    return fingerprints, versions, setbacks, {moment.date(): it for moment, it in days.checked.items()}

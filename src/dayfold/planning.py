@@ -1,0 +1,112 @@
+"""Which days a node has to do: those that are selected, less those that are done with unchanged inputs.
+
+Histories, feeds, steps, drift logs and `status` all decide here. The planner is pure. It compares the fingerprints of
+the inputs with those in the ledger, and never looks at rows.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+from operator import attrgetter
+
+from dayfold.ledger import Entry, Record, RecordedDays, Status
+from dayfold.model.days import DaySelection
+from dayfold.sources import Dump
+
+
+class DayState(Enum):
+    NEW = auto()  # the table does not hold the day
+    CHANGED = auto()  # the table holds the day, from another input
+    UNCHANGED = auto()
+    FAILED = auto()  # the last try with this input went wrong
+    HELD = auto()  # this input was kept out
+    RETRACTED = auto()  # this input was taken out on request
+
+
+def state_of(day: datetime, fingerprint: str, recorded: RecordedDays) -> DayState:
+    """How a day stands whose input now has this fingerprint."""
+    excluded, failed = recorded.excluded.get(day), recorded.failed.get(day)
+    is_checked = recorded.checked.get(day) == fingerprint
+    is_excluded = excluded is not None and (is_checked or excluded.fingerprint == fingerprint)
+    if excluded and is_excluded and excluded.status is Status.RETRACTED:
+        return DayState.RETRACTED
+    if failed and failed.fingerprint == fingerprint:
+        return DayState.FAILED
+    if is_excluded:
+        return DayState.HELD
+    if day not in recorded.stored:
+        return DayState.HELD if is_checked else DayState.NEW
+    return DayState.UNCHANGED if is_checked or recorded.stored[day] == fingerprint else DayState.CHANGED
+
+
+@dataclass(frozen=True)
+class Plan:
+    states: Mapping[datetime, DayState]  # of the selected and the accepted days, oldest first
+    todo: Sequence[datetime]
+
+    def days(self, state: DayState) -> list[datetime]:
+        return [day for day, its_state in self.states.items() if its_state is state]
+
+
+def plan(
+    inputs: Mapping[datetime, str], recorded: RecordedDays, selection: DaySelection, *, retry_held: bool = False
+) -> Plan:
+    """`inputs` has each day's fingerprint, oldest first. `retry_held` says that a bad input may now be good."""
+    newest = next(reversed(list(inputs)), None) if selection.latest else None
+    states, todo = {}, []
+    for day, fingerprint in inputs.items():
+        is_named = day in selection and bool(selection.spans or not selection.latest)
+        if not (is_named or day == newest or selection.accepts(day)):
+            continue
+        state = states[day] = state_of(day, fingerprint, recorded)
+        if state is DayState.UNCHANGED:
+            is_to_do = selection.force
+        elif state is DayState.HELD:
+            is_bad = day in recorded.excluded and not recorded.excluded[day].is_incomplete
+            is_to_do = selection.accepts(day) or (is_bad and (retry_held or selection.force))
+        else:
+            is_to_do = state is not DayState.RETRACTED or selection.accepts(day)
+        if is_to_do:
+            todo.append(day)
+    return Plan(states, todo)
+
+
+@dataclass(frozen=True)
+class DumpPlan:
+    todo: Sequence[Dump]  # to be read
+    unchanged: Sequence[datetime]
+    incomplete: Sequence[datetime]  # stored days whose dumps have lost parts since, and which stay as they are
+    entries: Sequence[Entry]  # the verdicts that took no reading, for the caller to commit
+
+
+def plan_dumps(
+    dumps: Sequence[Dump],
+    record: Record,
+    selection: DaySelection,
+    *,
+    fingerprint: Callable[[Dump], str] = attrgetter("fingerprint"),
+    digest: Callable[[Dump], str] | None = None,
+    retry_held: bool = False,
+) -> DumpPlan:
+    """`plan` for a source's dumps, less those that the details of the ledger's entries show to need no reading."""
+    listed = {dump.moment: dump for dump in dumps}
+    inputs = {day: fingerprint(dump) for day, dump in listed.items()}
+    planned = plan(inputs, record.days, selection, retry_held=retry_held)
+    todo, entries = [], []
+    for day in planned.todo:
+        dump, stored, excluded = listed[day], record.standing.get(day), record.days.excluded.get(day)
+        if selection.accepts(day):
+            todo.append(dump)
+        elif stored and stored.fingerprint and dump.has_lost_parts(stored.detail.get("parts", {})):
+            reason = "It has lost files since it was stored, so the stored day stands."
+            entries.append(Entry(day, Status.HELD, inputs[day], reason=reason, detail={"incomplete": True}))
+        elif digest and excluded and "digest" in excluded.detail and excluded.detail["digest"] == digest(dump):
+            entries.append(Entry(day, Status.CHECKED, inputs[day]))  # a retracted dump was only touched or copied
+        else:
+            todo.append(dump)
+    held = record.with_entries(entries).held if entries else record.held
+    incomplete = [day for day in planned.states if day in held and held[day].is_incomplete]
+    incomplete = [day for day in incomplete if held[day].fingerprint == inputs[day] and not selection.accepts(day)]
+    unchanged = [] if selection.force else planned.days(DayState.UNCHANGED)
+    return DumpPlan(todo, unchanged, incomplete, entries)
