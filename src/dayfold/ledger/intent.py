@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from datetime import date, datetime
+from datetime import date
 from typing import Any
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceRows, ReplaceTable

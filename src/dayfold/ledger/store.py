@@ -17,7 +17,6 @@ from dayfold.model.days import Span, utc_now
 from dayfold.model.names import TableName
 from dayfold.sql import Sql, all_of, case, internal, literal, sql
 
-
 # The setting that says what the drift log holds of a node, so that a run without changes never looks at that log.
 _LOGGED = "schemas_logged"
 
@@ -126,10 +125,11 @@ class Ledger:
         if not log.writer or engine.session.access is Access.DRY_RUN:
             return self._commit(record, replace(change, settings=unlogged if log.writer else logged))
         if isinstance(engine, Transactional):
-            self.prepare()
-            with log.writer() as write_log, engine.transaction():
-                record = self._commit(record, replace(change, settings=logged))
-                write_log()
+            with log.writer() as write_log:
+                self.prepare()
+                with engine.transaction():
+                    record = self._commit(record, replace(change, settings=logged))
+                    write_log()
             return record
         # Here the data goes first, with a mark that has the next run finish the log if this one cannot.
         record = self._commit(record, replace(change, settings=unlogged))
