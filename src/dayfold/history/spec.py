@@ -1,13 +1,14 @@
 """The options that give a history its meaning. They are remembered with the table."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from dayfold.model.errors import UsageError
+from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.names import merged, name_key
+from dayfold.model.options import META_COLUMNS as META_COLUMNS
 from dayfold.model.types import Schema, parse_type, position, widen_schemas
 from dayfold.schemas import OnDrift
 from dayfold.sources import ReadOptions
@@ -24,7 +25,11 @@ class Strategy(StrEnum):
     TIMESTAMP = "timestamp"
 
 
-META_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted")
+# The ledger stores a spec under these names. A field that is renamed must keep its stored name.
+STORED_FIELDS = (
+    *("key", "strategy", "check_cols", "ignore_cols", "updated_at", "hard_deletes", "keep_latest_by", "rename"),
+    *("types", "valid_to_current", "meta_names", "on_drift", "computed", "snapshot", "select", "select_from"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,15 @@ class HistorySpec:
 
     def __post_init__(self) -> None:
         if self.strategy is Strategy.TIMESTAMP and not self.updated_at:
-            raise UsageError("The timestamp strategy needs --updated-at COL.")
+            raise UsageError("The timestamp strategy needs ", Option("updated_at", "COL"), ".")
         if self.strategy is Strategy.TIMESTAMP and (self.check_cols or self.ignore_cols):
-            raise UsageError("The timestamp strategy compares no columns. Drop them, or give --strategy check.")
+            instead = Option("strategy", "check")
+            raise UsageError("The timestamp strategy compares no columns. Drop them, or give ", instead, ".")
         if len(_keys(self.key)) < len(self.key):
-            raise UsageError(f"--key names a column twice: {', '.join(self.key)}.")
+            raise UsageError(Option("key"), f" names a column twice: {', '.join(self.key)}.")
         if both := _keys(self.ignore_cols) & _keys((*self.key, *self.check_cols)):
-            raise UsageError(f"--ignore-cols names {', '.join(sorted(both))}, which --key or --check-cols names too.")
+            others = Message(Option("key"), " or ", Option("check_cols"))
+            raise UsageError(Option("ignore_cols"), f" names {', '.join(sorted(both))}, which ", others, " names too.")
         if unknown := set(self.meta_names) - set(META_COLUMNS):
             raise UsageError(f"{', '.join(sorted(unknown))} is none of the meta columns: {', '.join(META_COLUMNS)}.")
         for declared in self.types.values():
@@ -65,7 +72,7 @@ class HistorySpec:
         return cls().amended(stored)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: getattr(self, name) for name in STORED_FIELDS}
 
     def amended(self, given: Mapping[str, Any]) -> "HistorySpec":
         """With the given options in place of these. Renames and types add up; OLD=OLD and COL=auto take one back."""
@@ -78,7 +85,7 @@ class HistorySpec:
         for name, choices in (("strategy", Strategy), ("hard_deletes", HardDeletes), ("on_drift", OnDrift)):
             if name in options:
                 if options[name] not in list(choices):
-                    raise UsageError(f"{name} is one of {', '.join(choices)}, not {options[name]!r}.")
+                    raise UsageError(Option(name), f" is one of {', '.join(choices)}, not {options[name]!r}.")
                 options[name] = choices(options[name])
         renames = merged(self.rename, options.get("rename", {}))
         options["rename"] = {old: new.strip() for old, new in renames.items() if old != new}
@@ -109,46 +116,47 @@ class HistorySpec:
             key not in _keys(self.ignore_cols) and (not self.check_cols or key in _keys(self.check_cols))
         )
 
-    def named_columns(self) -> list[tuple[str, str]]:
+    def named_columns(self) -> list[tuple[Option, str]]:
         """Each option with a column that it names, as called after renaming."""
         named: dict[str, Collection[str | None]] = {
-            "--key": self.key,
-            "--check-cols": self.check_cols,
-            "--ignore-cols": self.ignore_cols,
-            "--updated-at": [self.updated_at],
-            "--keep-latest-by": [self.keep_latest_by],
-            "--type": () if self.select else self.types,
+            "key": self.key,
+            "check_cols": self.check_cols,
+            "ignore_cols": self.ignore_cols,
+            "updated_at": [self.updated_at],
+            "keep_latest_by": [self.keep_latest_by],
+            "types": () if self.select else self.types,
         }
-        return [(option, column) for option, columns in named.items() for column in columns if column]
+        return [(Option(name), column) for name, columns in named.items() for column in columns if column]
 
-    def conflicts(self, stored: "HistorySpec", dumps: Collection[Schema]) -> list[str]:
+    def conflicts(self, stored: "HistorySpec", dumps: Collection[Schema]) -> list[Message]:
         """The options by which this would have folded dumps with these columns otherwise than `stored` did."""
         theirs, ours = stored._meaning(dumps), self._meaning(dumps)
         if not stored.keep_latest_by:
             # No folded dump had two rows for a key, so a new rule for that changes none of them.
-            del ours["--keep-latest-by"]
+            del ours["keep_latest_by"]
         if stored.select:
             ours["select"], theirs["select"] = ((spec.select or "").split() for spec in (self, stored))
-            ours["--rename"], theirs["--rename"] = (spec.dump_reading.renames for spec in (self, stored))
-            ours["--type"], theirs["--type"] = (spec.dump_reading.types for spec in (self, stored))
+            ours["rename"], theirs["rename"] = (spec.dump_reading.renames for spec in (self, stored))
+            ours["types"], theirs["types"] = (spec.dump_reading.types for spec in (self, stored))
         elif not stored.snapshot:
-            ours["--snapshot"], theirs["--snapshot"] = self.snapshot, None
-        return [option for option, meaning in ours.items() if meaning != theirs[option]]
+            ours["snapshot"], theirs["snapshot"] = self.snapshot, None
+        words = {"untracked": Message(Option("check_cols"), " or ", Option("ignore_cols")), "select": Message("select")}
+        return [words.get(name, Message(Option(name))) for name, meaning in ours.items() if meaning != theirs[name]]
 
     def _meaning(self, dumps: Collection[Schema]) -> dict[str, object]:
         renamed = [self.reading.applied(schema) for schema in dumps]
         columns = widen_schemas(renamed)
         return {
-            "--key": [name_key(column) for column in self.key],
-            "--strategy": self.strategy,
-            "--check-cols or --ignore-cols": {name_key(c.name) for c in columns if not self.tracks(c.name)},
-            "--updated-at": name_key(self.updated_at or ""),
-            "--hard-deletes": self.hard_deletes,
-            "--keep-latest-by": name_key(self.keep_latest_by or ""),
-            "--rename": [[name_key(column.name) for column in schema] for schema in renamed],
-            "--type": {key: type_ for key, type_ in self.reading.types.items() if position(columns, key) is not None},
-            "--valid-to-current": self.valid_to_current,
-            "--meta-name": {meta: name_key(self.meta_names.get(meta, meta)) for meta in META_COLUMNS},
+            "key": [name_key(column) for column in self.key],
+            "strategy": self.strategy,
+            "untracked": {name_key(c.name) for c in columns if not self.tracks(c.name)},
+            "updated_at": name_key(self.updated_at or ""),
+            "hard_deletes": self.hard_deletes,
+            "keep_latest_by": name_key(self.keep_latest_by or ""),
+            "rename": [[name_key(column.name) for column in schema] for schema in renamed],
+            "types": {key: type_ for key, type_ in self.reading.types.items() if position(columns, key) is not None},
+            "valid_to_current": self.valid_to_current,
+            "meta_names": {meta: name_key(self.meta_names.get(meta, meta)) for meta in META_COLUMNS},
         }
 
 

@@ -8,10 +8,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from itertools import groupby, pairwise
 
 from dayfold.model.errors import Option, UsageError
+from dayfold.model.options import OPTIONS
 
 DayLike = str | int | date
 Days = DayLike | Sequence[DayLike]
-DATE_ORDERS = ("dmy", "mdy", "ymd")
+DATE_ORDERS = OPTIONS["date_order"].choices
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d{1,2})[-/.月](\d{1,2})日?")
 # fromisoformat takes any character between a date and a time, and so it would read 20240101-20240103 as one moment.
@@ -20,6 +21,7 @@ _ISO_MOMENT = re.compile(
     r"([Tt _](\d\d(:\d\d)?|\d{4}|(\d\d:\d\d:\d\d|\d{6})(\.\d+)?) ?(Z|[+-]\d\d(:?\d\d)?)?)?"
 )
 _RANGE = re.compile(r"(.*?)\.\.(.*)|(\d{8})-(\d{8})")
+_LETTERS = {"YYYY": "%Y", "YY": "%y", "MON": "%b", "MM": "%m", "DD": "%d", "HH24": "%H", "MI": "%M", "SS": "%S"}
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,16 @@ def day_of(given: DayLike) -> date:
     if day not in ANY_DAY:
         raise UsageError(f"{given} is outside the years {ANY_DAY.first.year} to {ANY_DAY.last.year}.")
     return day.date()
+
+
+def parse_date_format(given: str) -> str:
+    """A layout in strptime's letters. Snowflake's and Oracle's YYYY-MM-DD is taken too."""
+    if "%" not in given:
+        given = re.sub("|".join(_LETTERS), lambda word: _LETTERS[word[0].upper()], given, flags=re.IGNORECASE)
+    codes = re.findall("%-?(.?)", given)
+    if not set(codes) <= set("YymdbBHIMSfpzaA") or len(set(codes)) < len(codes) or not {"Y", "y"} & set(codes):
+        raise UsageError("write a date format with a year, from %Y %y %m %b %B %d %H %I %M %S %f %p %z %a %A.")
+    return given
 
 
 def unbroken(days: Sequence[date]) -> list[tuple[date, date]]:

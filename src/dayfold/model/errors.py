@@ -26,8 +26,9 @@ class Spelling(Enum):
 
 DEFAULT_SPELLING = Spelling.FLAGS  # of str(message) and str(error)
 
-# These describe one run and not a node, so a project's files do not have them.
-_RUN_SWITCHES = ("rebuild", "moved", "force", "latest", "dry_run", "check", "watch")
+OptionValue = str | bool | Sequence[str] | Mapping[str, str] | None
+
+_RUN_SWITCHES = ("rebuild", "moved", "force", "latest", "dry_run", "check")  # they describe a run, and not a node
 
 
 @dataclass(frozen=True)
@@ -35,49 +36,47 @@ class Option:
     """An option that a message names, by its Python keyword. The value may be a placeholder such as COL."""
 
     name: str
-    value: str | Sequence[str] | Mapping[str, str] | None = None
+    value: OptionValue = None
 
     def __str__(self) -> str:
         return self.spelled(DEFAULT_SPELLING)
 
     def spelled(self, spelling: Spelling) -> str:
         spec = OPTIONS.get(self.name, OptionSpec(self.name))
+        value = self._data(spec)
         if spelling is Spelling.PYTHON:
-            value = self._data(spec)
-            text = repr(value) if value is True else json.dumps(value, ensure_ascii=False)
+            text = repr(value) if isinstance(value, bool) else json.dumps(value, ensure_ascii=False)
             return f"`{self.name}`" if value is None else f"`{self.name}={text}`"
         if spelling is Spelling.YAML and self.name in OPTIONS:
-            name, value = spec.yaml or spec.name, self._data(spec)
             place = " in `format`" if spec in FORMAT else ""
-            return f"`{name}`{place}" if value is None else f"`{name}: {_as_yaml(value)}`{place}"
-        flags = self._as_flags(spec)
-        return f"`dayfold fold {flags}`" if spelling is Spelling.YAML and self.name == "moved" else flags
+            return f"`{spec.yaml}`{place}" if value is None else f"`{spec.yaml}: {_as_yaml(value)}`{place}"
+        if spelling is Spelling.YAML and self.name == "moved":
+            return f"`dayfold fold {spec.flag}`"  # `run` does not take it
+        return _as_flags(spec, value)
 
-    def _data(self, spec: OptionSpec) -> object:
-        if spec.kind is ValueKind.SWITCH or self.name in _RUN_SWITCHES:
-            return True
+    def _data(self, spec: OptionSpec) -> Any:
+        if spec.kind in (ValueKind.SWITCH, ValueKind.BOOLEAN) or self.name in _RUN_SWITCHES:
+            return self.value not in (False, "false")
         if spec.kind is ValueKind.MAPPING and isinstance(self.value, str):
             return dict([self.value.rpartition("=")[::2]])
         return _plain(self.value)
 
-    def _as_flags(self, spec: OptionSpec) -> str:
-        flag = "--" + (spec.flag or spec.name.rstrip("_").replace("_", "-"))
-        if self.value is None:
-            return flag
-        if isinstance(self.value, Mapping):
-            words = [shlex.quote(f"{left}={right}") for left, right in self.value.items()]
-            if self.name == "types":
-                # Many types have brackets or spaces, so the example always shows the quotes.
-                words = [word if word.startswith("'") else f"'{word}'" for word in words]
-        else:
-            words = [shlex.quote(word) for word in ([self.value] if isinstance(self.value, str) else self.value)]
-        return " ".join(f"{flag} {word}" for word in words) or flag
 
-
-def _plain(value: str | Sequence[str] | Mapping[str, str] | None) -> object:
-    if value is None or isinstance(value, str):
+def _plain(value: OptionValue) -> Any:
+    if isinstance(value, str | bool | None):
         return value
     return dict(value) if isinstance(value, Mapping) else list(value)
+
+
+def _as_flags(spec: OptionSpec, value: Any) -> str:
+    if isinstance(value, bool | None):
+        return spec.flag.replace("--", "--no-") if value is False else spec.flag
+    if isinstance(value, dict):
+        value = [f"{left}={right}" for left, right in value.items()]
+    words = map(shlex.quote, [value] if isinstance(value, str) else value)
+    # Many types have brackets, so an example always shows the quotes.
+    quoted = (f"'{word}'" if spec.name == "types" and word[0] != "'" else word for word in words)
+    return " ".join(f"{spec.flag} {word}" for word in quoted) or spec.flag
 
 
 def _as_yaml(value: object) -> str:

@@ -46,6 +46,18 @@ class TableName:
         return ".".join('"' + part.replace('"', '""') + '"' if re.search('[."`]', part) else part for part in parts)
 
 
+def split_names(text: str) -> list[str]:
+    """Split at the commas that are not inside the brackets or quotes of a SQL expression."""
+    parts, depth = [""], 0
+    for piece in re.findall(r"(?<!\w)'[^']*'|.", text, re.DOTALL):
+        depth += (piece == "(") - (piece == ")")
+        if piece == "," and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return [part.strip() for part in parts if part.strip()]
+
+
 def repeated(names: Iterable[str]) -> str | None:
     """The first `name_key` that several of them have."""
     return next((key for key, times in Counter(map(name_key, names)).items() if times > 1), None)

@@ -10,7 +10,9 @@ from enum import Enum, auto
 
 class ValueKind(Enum):
     TEXT = auto()
-    SWITCH = auto()
+    SWITCH = auto()  # off unless it is given
+    BOOLEAN = auto()  # true, false or left to dayfold
+    LIST = auto()
     COLUMNS = auto()  # a list, or text with commas
     MAPPING = auto()
 
@@ -18,22 +20,96 @@ class ValueKind(Enum):
 @dataclass(frozen=True)
 class OptionSpec:
     name: str  # the Python keyword
+    metavar: str = ""  # what stands for the value in --help
+    help: str = ""
     kind: ValueKind = ValueKind.TEXT
-    flag: str = ""  # only where it differs from the name
-    yaml: str = ""  # likewise
+    choices: tuple[str, ...] = ()  # of the value, or of a mapping's keys
+    flag_name: str = ""  # only where it differs from `name`
+    yaml_name: str = ""  # likewise
+
+    @property
+    def flag(self) -> str:
+        return "--" + (self.flag_name or self.name).rstrip("_").replace("_", "-")
+
+    @property
+    def yaml(self) -> str:
+        return self.yaml_name or self.name
 
 
-FORMAT = tuple(map(OptionSpec, ("encoding", "separator", "decimal", "date_order", "sheet", "totals")))
-_OTHERS = (
-    *map(OptionSpec, ("strategy", "updated_at", "hard_deletes", "keep_latest_by", "day_column", "on_drift")),
-    OptionSpec("key", ValueKind.COLUMNS, yaml="unique_key"),
-    OptionSpec("into", yaml="table"),
-    OptionSpec("check_cols", ValueKind.COLUMNS),
-    OptionSpec("ignore_cols", ValueKind.COLUMNS),
-    OptionSpec("rename", ValueKind.MAPPING),
-    OptionSpec("types", ValueKind.MAPPING, flag="type"),
-    OptionSpec("skip_bad", ValueKind.SWITCH),
-    OptionSpec("valid_to_current", yaml="dbt_valid_to_current"),
-    OptionSpec("meta_names", ValueKind.MAPPING, flag="meta-name", yaml="snapshot_meta_column_names"),
+META_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted")
+
+# These are fields of HistorySpec. In YAML, those that dbt's snapshots have too bear dbt's names.
+HISTORY = (
+    OptionSpec(
+        "key", "A[,B]", "The columns or SQL expressions that identify a row.", ValueKind.COLUMNS, yaml_name="unique_key"
+    ),
+    OptionSpec("check_cols", "A,B|all", "Only a change in these columns starts a version.", ValueKind.COLUMNS),
+    OptionSpec("ignore_cols", "A,B", "A change in these columns starts no version.", ValueKind.COLUMNS),
+    OptionSpec("updated_at", "COL", "Date versions by this column instead of by the dumps."),
+    OptionSpec(
+        "strategy",
+        help="What starts a version: changed values (check), or a later time in the column that dates versions "
+        "(timestamp). The default is timestamp if that column is given and no columns are checked or ignored.",
+        choices=("check", "timestamp"),
+    ),
+    OptionSpec(
+        "hard_deletes",
+        help="What a key's absence does: end its version (the default), nothing, or also add a deletion row.",
+        choices=("invalidate", "ignore", "new_record"),
+    ),
+    OptionSpec(
+        "valid_to_current",
+        "SQL",
+        "What dbt_valid_to holds in open versions, not NULL.",
+        yaml_name="dbt_valid_to_current",
+    ),
+    OptionSpec(
+        "meta_names",
+        "META=NAME",
+        "Another name for a dbt_ column.",
+        ValueKind.MAPPING,
+        META_COLUMNS,
+        flag_name="meta_name",
+        yaml_name="snapshot_meta_column_names",
+    ),
+    OptionSpec("rename", "OLD=NEW", "Read a column under another name.", ValueKind.MAPPING),
+    OptionSpec(
+        "types",
+        "COL=TYPE",
+        "Declare a column's type, by its name after renaming. A value that does not fit makes its dump bad.",
+        ValueKind.MAPPING,
+        flag_name="type",
+    ),
+    OptionSpec("keep_latest_by", "COL", "Of several rows for a key in a dump, keep the greatest in this column."),
+    OptionSpec(
+        "on_drift",
+        help="What a schema change does: it is logged (the default), or stops the work until its day is accepted.",
+        choices=("log", "stop_on_breaking", "stop_on_any"),
+    ),
 )
-OPTIONS = {option.name: option for option in (*FORMAT, *_OTHERS)}
+# These are fields of SourceSpec. In YAML they stand under `format`.
+FORMAT = (
+    OptionSpec("encoding", "NAME", "The encoding of text files, such as cp932, where it is not found."),
+    OptionSpec("separator", "CHAR", "The separator of text files, where it is not found: one character, or \\t."),
+    OptionSpec("header", "", "Whether text files start with a row of column names.", ValueKind.BOOLEAN),
+    OptionSpec("nulls", "TEXT", "A spelling of NULL, besides an empty cell.", ValueKind.LIST, flag_name="null"),
+    OptionSpec(
+        "date_formats",
+        "LAYOUT",
+        "A layout of dates or timestamps, such as %d.%m.%Y. ISO 8601 is always read.",
+        ValueKind.LIST,
+        flag_name="date_format",
+    ),
+    OptionSpec("date_order", help="The order in values such as 03/04/2024.", choices=("dmy", "mdy", "ymd")),
+    OptionSpec("decimal", help="The decimal mark, where 1,234 could be either.", choices=(".", ",")),
+    OptionSpec("sheet", "NAME", "The sheet of a workbook that has several."),
+    OptionSpec("totals", help="What to do with a last row that looks like totals.", choices=("skip", "keep")),
+)
+SOURCE = (OptionSpec("day_column", "COL", "The column that says which dump a table's row belongs to."), *FORMAT)
+FOLD = (
+    OptionSpec("into", "TABLE", "The history table (default: the source's name plus _history).", yaml_name="table"),
+    *HISTORY,
+    OptionSpec("skip_bad", "", "Fold the good dumps and hold the bad ones as gaps.", ValueKind.SWITCH),
+    *SOURCE,
+)
+OPTIONS = {option.name: option for option in FOLD}
