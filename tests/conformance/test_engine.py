@@ -10,7 +10,7 @@ from dayfold.engines import Access, Publication, ReplacePartitions, ReplaceRows,
 from dayfold.model import types
 from dayfold.model.errors import BusyError, EngineError
 from dayfold.model.types import Column, Kind
-from dayfold.sql import as_, func, internal, name, sql, values, verbatim
+from dayfold.sql import as_, cte, func, internal, name, sql, union_all, values, verbatim
 
 DAY1, DAY2 = date(2024, 1, 1), date(2024, 1, 2)
 
@@ -107,3 +107,32 @@ def test_a_dry_run_scripts_what_it_would_write(lake):
         engine.publish(Publication(lake.table(engine, "t"), schema, rows, ReplaceTable()))
         assert "4321" in "".join(engine.script)
     assert lake.tables() == []
+
+
+def test_bit_operators_and_null_safe_equality_mean_what_they_do_in_python(lake):
+    pairs = [(a, b) for a in (0, 5, 2**61 + 6) for b in (0, 3, 2**60)]
+    rows = values((Column("a", types.INTEGER), Column("b", types.INTEGER)), pairs)
+    each = """select a, b, a & ~b, (a | b) >> 1, (b << 1) & a + 1, a & b <> 0,
+              not nullif(a, 0) is not distinct from nullif(b, 0) from :rows"""
+    with lake.engine() as engine:
+        assert sorted(engine.fetch(sql(each, rows=rows))) == [
+            (a, b, a & ~b, (a | b) >> 1, (b << 1) & (a + 1), a & b != 0, a != b) for a, b in pairs
+        ]
+        assert engine.fetch(sql("select bit_or(a & 3) | 8 from :rows", rows=rows)) == [(11,)]
+
+
+def test_ctes_fill_any_table_hole_in_any_statement(lake):
+    cells = (Column("n", types.INTEGER),)
+    numbers = cte("numbers", values(cells, [(1,), (2,)]))
+    doubled = cte("doubled", sql("select n * 2 as n from :numbers", numbers=numbers))
+    other = cte("numbers", sql("select a.n + b.n as n from :x as a join :y as b on a.n = b.n", x=numbers, y=doubled))
+    everything = union_all([numbers, doubled, other])
+    with lake.engine() as engine:
+        assert engine.fetch(other) == [(4,)]
+        kept = engine.scratch(everything, "all_numbers", "Keep the numbers.")
+        assert kept.name.lower().startswith("dayfold_all_numbers_")
+        assert sorted(engine.fetch(sql("select n from :kept", kept=kept))) == [(1,), (2,), (2,), (4,), (4,)]
+        target = lake.table(engine, "t")
+        engine.publish(Publication(target, engine.dialect.stored(cells), everything, ReplaceTable()))
+        query = sql("select count(*) from :t where n in (select n from :doubled)", t=target, doubled=doubled)
+        assert engine.fetch(query) == [(4,)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import tempfile
 from abc import ABC, abstractmethod
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.publication import Publication
 from dayfold.engines.remote import RemoteFiles
-from dayfold.model.errors import BusyError, DayfoldError
+from dayfold.model.errors import BusyError, DayfoldError, counted
 from dayfold.model.events import Listener, Statement, unheard
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from dayfold.engines.duckdb import DuckDB
 
 OWN_SCHEMA = "dayfold_meta"
+BEGIN_COMMENT = "Begin a transaction: readers see all of its changes or none."
+COMMIT_COMMENT = "Commit the transaction."
 
 Row = tuple[Any, ...]
 
@@ -117,8 +120,11 @@ class Engine(ABC):
         """Rows for the user."""
 
     @abstractmethod
-    def scratch(self, query: Sql) -> TableName:
-        """Keep a query's rows until the engine is closed."""
+    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+        """Keep a query's rows until the engine is closed, in a table named by `purpose`, such as "distinct_rows".
+
+        A dry run prints the comment above the statement.
+        """
 
     @abstractmethod
     def publish(self, publication: Publication) -> None:
@@ -135,31 +141,37 @@ class Engine(ABC):
     def _load(self, parquet: Path, schema: Schema) -> TableName:
         """A local Parquet file as a scratch table, by the engine's bulk path."""
 
-    def execute(self, statement: Sql | str) -> None:
-        """Run a statement that writes. Text is sent as it is."""
+    def execute(self, statement: Sql | str, comment: str = "") -> None:
+        """Run a statement that writes. Text is sent as it is. A dry run prints the comment above the statement."""
         piece = verbatim(statement) if isinstance(statement, str) else statement
         if self.session.access is Access.DRY_RUN:
-            self.script.append(self.dialect.render(piece, pretty=True))
+            self.script.append(self._commented(self._printed(piece), comment))
         else:
             self._run(self._announced(piece))
 
     def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
         """Make an empty table, unless it is there."""
         self.create_schema_of(table)
-        self.execute(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})")
+        self.execute(self._create_empty(table, schema, partition_by), f"Create {table}, unless it exists.")
+
+    def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
+        return f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
 
     def add_columns(self, table: TableName, columns: Schema) -> None:
         """They come last, and are NULL in the rows that are there."""
         for column in columns:
-            self.execute(f"ALTER TABLE {self.dialect.table(table)} ADD COLUMN {self.dialect.column_list((column,))}")
+            statement = f"ALTER TABLE {self.dialect.table(table)} ADD COLUMN {self.dialect.column_list((column,))}"
+            self.execute(statement, f"Add the column {column.name} to {table}.")
 
     def create_schema_of(self, table: TableName) -> None:
         if table.schema:
-            self.execute(f"CREATE SCHEMA IF NOT EXISTS {self.dialect.table(TableName(table.schema, table.catalog))}")
+            schema = self.dialect.table(TableName(table.schema, table.catalog))
+            self.execute(f"CREATE SCHEMA IF NOT EXISTS {schema}", f"Create the schema {table.schema}.")
 
     def append(self, table: TableName, schema: Schema, rows: Sequence[Sequence[Value]]) -> None:
         """Add records of dayfold's own, all or none."""
-        self.execute(f"INSERT INTO {self.dialect.table(table)} {self.dialect.render(values(schema, rows))}")
+        statement = f"INSERT INTO {self.dialect.table(table)} {self.dialect.render(values(schema, rows))}"
+        self.execute(statement, f"Add {counted(len(rows), 'record')} to {table}.")
 
     def transaction_if_supported(self) -> AbstractContextManager[None]:
         """One transaction, on an engine that has them for any statement. Elsewhere each commits by itself."""
@@ -174,7 +186,7 @@ class Engine(ABC):
         return
 
     def drop(self, table: TableName) -> None:
-        self.execute(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
+        self.execute(f"DROP TABLE IF EXISTS {self.dialect.table(table)}", f"Drop {table}.")
 
     @property
     def fills_scratch(self) -> bool:
@@ -208,8 +220,20 @@ class Engine(ABC):
         """
         return None
 
-    def _scratch_name(self) -> str:
-        return f"dayfold_scratch_{self._token}_{next(self._numbers)}"
+    def _scratch_name(self, purpose: str) -> str:
+        assert re.fullmatch("[a-z][a-z0-9_]{0,35}", purpose), "a purpose is a short name in lower case"
+        return f"dayfold_{purpose}_{self._token}_{next(self._numbers)}"
+
+    def _printed(self, statement: Sql) -> str:
+        return self.dialect.render(statement, pretty=self.session.access is Access.DRY_RUN)
+
+    def _commented(self, statement: str, comment: str) -> str:
+        """In a dry run, the statement under a comment of one line, whatever the names in the comment hold."""
+        if not comment or self.session.access is not Access.DRY_RUN:
+            return statement
+        # On Spark, a backslash at the end would carry the comment over to the next line.
+        line = "".join(sign if sign.isprintable() else " " for sign in comment).rstrip("\\ ")
+        return f"-- {line}\n{statement}"
 
     def _announced(self, statement: Sql) -> str:
         text = self.dialect.render(statement)
@@ -235,14 +259,14 @@ class Transactional(Engine):
         if self._in_transaction:
             yield
             return
-        self.execute("BEGIN")
+        self.execute("BEGIN", BEGIN_COMMENT)
         self._in_transaction = True
         try:
             yield
-            self.execute("COMMIT")
+            self.execute("COMMIT", COMMIT_COMMENT)
         except BaseException:
             with suppress(DayfoldError):
-                self.execute("ROLLBACK")
+                self.execute("ROLLBACK", "Undo the transaction.")
             raise
         finally:
             self._in_transaction = False

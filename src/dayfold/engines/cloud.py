@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from dayfold.engines.base import Access
-from dayfold.engines.publication import Publication, ReplaceTable
+from dayfold.engines.base import BEGIN_COMMENT, COMMIT_COMMENT
+from dayfold.engines.publication import Publication
 from dayfold.engines.remote import CsvLayout, RemoteFiles, plain_spelling
 from dayfold.engines.retry import TransientError
 from dayfold.engines.warehouse import Warehouse
-from dayfold.model.errors import EngineError
+from dayfold.model.errors import EngineError, counted
 from dayfold.model.names import TableName
 from dayfold.model.types import NESTED, TEXT, Column, Kind, Schema, Type
 from dayfold.sql import Sql, any_of, as_, convert, func, internal, name, sql, values, verbatim
@@ -28,10 +28,6 @@ _AS_TEXT = (*NESTED, Kind.NULL, Kind.OTHER)
 
 
 class CloudWarehouse(Warehouse):
-    """The dialect also needs the phrase `matches` (text, and a pattern for the whole of it), and `parse_json`
-    unless it stores nested values as text.
-    """
-
     @abstractmethod
     def _load_remote(self, files: RemoteFiles) -> TableName | None:
         """The files as a scratch table of about their schema, or None if they are out of reach."""
@@ -41,7 +37,9 @@ class CloudWarehouse(Warehouse):
             return super().upload(rows, schema)
         flat = tuple(replace(column, type=TEXT) if column.type.kind in _AS_TEXT else column for column in schema)
         spelled = [as_(_spelled(column), internal(column.name)) for column in schema]
-        flattened = self.local.scratch(sql("select :spelled from :rows", spelled=spelled, rows=rows))
+        flattened = self.local.scratch(
+            sql("select :spelled from :rows", spelled=spelled, rows=rows), "flat_rows", "Turn nested values into text."
+        )
         loaded = super().upload(flattened, flat)
         self.local.drop(flattened)
         if self._same_columns(flat, schema):
@@ -55,8 +53,11 @@ class CloudWarehouse(Warehouse):
         if len(rows) <= _MOST_LITERAL_ROWS and len(self.dialect.render(literals).encode()) <= _MOST_STATEMENT_BYTES:
             super().append(table, schema, rows)
         else:
-            loaded = self.upload(self.local.scratch(literals), schema)
-            self.execute(sql("insert into :table select * from :loaded", table=table, loaded=loaded))
+            loaded = self.upload(self.local.scratch(literals, "records", "Hold the records."), schema)
+            self.execute(
+                sql("insert into :table select * from :loaded", table=table, loaded=loaded),
+                f"Add {counted(len(rows), 'record')} to {table}.",
+            )
 
     def read_remote(self, files: RemoteFiles) -> TableName | None:
         if any(column.type.kind in (*_AS_TEXT, Kind.BINARY) for column in files.schema):
@@ -96,7 +97,11 @@ class CloudWarehouse(Warehouse):
 
     def _reshaped(self, loaded: TableName, cells: Sequence[Sql], schema: Schema) -> TableName:
         named = [as_(cell, name(column.name)) for cell, column in zip(cells, self.dialect.stored(schema), strict=True)]
-        reshaped = self.scratch(sql("select :named from :loaded", named=named, loaded=loaded))
+        reshaped = self.scratch(
+            sql("select :named from :loaded", named=named, loaded=loaded),
+            "typed_rows",
+            "Give the loaded rows their types.",
+        )
         self.drop(loaded)
         return reshaped
 
@@ -106,19 +111,15 @@ class CloudWarehouse(Warehouse):
     def _same_columns(self, first: Schema, second: Schema) -> bool:
         return self.dialect.column_list(first) == self.dialect.column_list(second)
 
-    def _replacement(self, publication: Publication, rows: Sql) -> list[str]:
-        """The transaction that replaces a slice of a table whose columns stay."""
-        target, slice_ = publication.target, publication.replaces
-        replaced = True if isinstance(slice_, ReplaceTable) else slice_.condition()
+    def _replacement(self, publication: Publication, rows: Sql) -> list[tuple[str, str]]:
+        """The transaction that replaces a slice of a table whose columns stay: each statement with its comment."""
+        deletion, why = publication.deletion()
         return [
-            "BEGIN TRANSACTION",
-            self._printed(sql("delete from :target where :replaced", target=target, replaced=replaced)),
-            f"INSERT INTO {self.dialect.table(target)} {self._printed(rows)}",
-            "COMMIT",
+            ("BEGIN TRANSACTION", BEGIN_COMMENT),
+            (self._printed(deletion), why),
+            (f"INSERT INTO {self.dialect.table(publication.target)} {self._printed(rows)}", publication.comment),
+            ("COMMIT", COMMIT_COMMENT),
         ]
-
-    def _printed(self, statement: Sql) -> str:
-        return self.dialect.render(statement, pretty=self.session.access is Access.DRY_RUN)
 
 
 def protected(table: TableName, by: str) -> EngineError:

@@ -46,3 +46,10 @@ class Publication:
     replaces: ReplaceTable | ReplacePartitions | ReplaceRows
     partition_by: str | None = None  # a DATE column that slices are replaced by
     cluster_by: tuple[str, ...] = ()  # the columns that rows are looked up by
+    comment: str = "Write the new rows."  # a dry run prints it above the statement that writes them
+
+    def deletion(self) -> tuple[Sql, str]:
+        """The statement that deletes the replaced rows, and its comment."""
+        replaced = True if isinstance(self.replaces, ReplaceTable) else self.replaces.condition()
+        statement = sql("delete from :target where :replaced", target=self.target, replaced=replaced)
+        return statement, f"Delete the rows of {self.target} that are replaced."

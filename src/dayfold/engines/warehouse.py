@@ -26,18 +26,17 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-SCRATCH_PREFIX = "dayfold_scratch_"
+SCRATCH_PREFIX = "dayfold_"
 ABANDONED_SECONDS = 3 * 86_400  # after which a scratch table is swept even if its run is not known to be dead
 
 # A kept table is marked by an empty one beside it, since not every catalogue can rename a table.
-_SCRATCH = re.compile(rf"(?P<table>{SCRATCH_PREFIX}(?P<run>[0-9a-f]+)_[0-9]+_(?P<born>[0-9]+))(?P<mark>_kept_\w+)?")
+SCRATCH_NAME = re.compile(
+    rf"(?P<table>{SCRATCH_PREFIX}\w+?_(?P<run>[0-9a-f]{{8}})_[0-9]+_(?P<born>[0-9]+))(?P<mark>_kept_\w+)?"
+)
 
 
 class Warehouse(Engine):
-    """Scratch tables are real tables in dayfold's own schema, and locks are leases. Connect on first use.
-
-    The dialect needs the phrase `epoch_now`: the engine's clock in whole seconds since 1970.
-    """
+    """Scratch tables are real tables in dayfold's own schema, and locks are leases. Connect on first use."""
 
     reads_stores = True
 
@@ -91,10 +90,10 @@ class Warehouse(Engine):
     def _run(self, statement: str) -> None:
         self._sent(statement, repeatable=False)
 
-    def _ensure(self, statement: Sql | str) -> None:
+    def _ensure(self, statement: Sql | str, comment: str) -> None:
         """Like `execute`, for a statement that can be sent again when its fate is unknown."""
         if self.session.access is Access.DRY_RUN:
-            self.execute(statement)
+            self.execute(statement, comment)
         else:
             piece = verbatim(statement) if isinstance(statement, str) else statement
             self._sent(self._announced(piece), repeatable=True)
@@ -112,10 +111,7 @@ class Warehouse(Engine):
 
     def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
         self.create_schema_of(table)
-        self._ensure(self._create_empty(table, schema, partition_by))
-
-    def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
-        return f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
+        self._ensure(self._create_empty(table, schema, partition_by), f"Create {table}, unless it exists.")
 
     def create_schema_of(self, table: TableName) -> None:
         if (table.catalog, table.schema) not in self._schemas:
@@ -125,9 +121,9 @@ class Warehouse(Engine):
     def _create_schema_of(self, table: TableName) -> None:
         super().create_schema_of(table)
 
-    def scratch(self, query: Sql) -> TableName:
-        table = self._new_scratch()
-        self._ensure(self._create_as(table, query))
+    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+        table = self._new_scratch(purpose)
+        self._ensure(self._create_as(table, query), comment)
         return table
 
     def keep(self, table: TableName, node: str) -> TableName:
@@ -143,7 +139,7 @@ class Warehouse(Engine):
             self.drop(mark)
 
     def drop(self, table: TableName) -> None:
-        self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}")
+        self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}", f"Drop {table}.")
         self._scratch.discard(table)
 
     def _own(self, name: str) -> TableName:
@@ -155,9 +151,9 @@ class Warehouse(Engine):
         self.create(table, self.dialect.stored(LEASE_COLUMNS))
         return table
 
-    def _new_scratch(self) -> TableName:
+    def _new_scratch(self, purpose: str) -> TableName:
         """A name for a table that is dropped on closing."""
-        table = self._own(f"{self._scratch_name()}_{int(time.time())}")
+        table = self._own(f"{self._scratch_name(purpose)}_{int(time.time())}")
         self.create_schema_of(table)
         self._scratch.add(table)
         return table
@@ -193,7 +189,7 @@ class Warehouse(Engine):
     def _sweep(self, dead_runs: set[str]) -> None:
         self._swept = True
         names = {entry.table.name.lower(): entry.table for entry in self.tables(self._own(SCRATCH_PREFIX))}
-        found = [parts for lowered in names if (parts := _SCRATCH.fullmatch(lowered))]
+        found = [parts for lowered in names if (parts := SCRATCH_NAME.fullmatch(lowered))]
         marks = {parts["table"]: parts for parts in found if parts["mark"] and parts["table"] in names}
         for table, parts in marks.items():
             self._kept[parts["mark"]][names[table]] = names[parts[0]]

@@ -2,13 +2,13 @@
 
 from dayfold.sql.build import (
     Fill,
-    Sql,
     all_of,
     any_of,
     as_,
     by_name,
     case,
     convert,
+    cte,
     func,
     id_text,
     internal,
@@ -22,18 +22,20 @@ from dayfold.sql.build import (
     values,
     verbatim,
 )
-from dayfold.sql.dialect import Dialect
+from dayfold.sql.dialect import Dialect, Sql, Value
 
 __all__ = [
     "Dialect",
     "Fill",
     "Sql",
+    "Value",
     "all_of",
     "any_of",
     "as_",
     "by_name",
     "case",
     "convert",
+    "cte",
     "func",
     "id_text",
     "internal",

@@ -1,39 +1,26 @@
 """SQL that belongs to no engine yet: templates with `:holes`, and the pieces that fill them.
 
->>> from dayfold.sql import Dialect
 >>> query = sql("select :columns from :rows where n > :least", columns=[name("a b")], rows=TableName("t"), least=3)
 >>> Dialect().render(query)
 'SELECT "a b" FROM "t" WHERE n > 3'
-"""
 
-from __future__ import annotations
+A template may use `&`, `|`, `~`, `<<`, `>>`, `bit_or(x)` and `is not distinct from`; each engine gets its own spelling.
+The binary bit operators all bind equally, from left to right, so write parentheses where they are mixed.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from datetime import date
-from decimal import Decimal
-from functools import cache, reduce
-from typing import TYPE_CHECKING
+from functools import cache, partial, reduce
 
 import sqlglot
 from sqlglot import exp
 
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import NULL, Column, Schema, Type
+from dayfold.sql.dialect import Dialect, Sql, enclosed
+from dayfold.sql.dialect import Value as Value
 
-if TYPE_CHECKING:
-    from dayfold.sql.dialect import Dialect
-
-Value = str | int | float | Decimal | date | None
-
-
-@dataclass(frozen=True)
-class Sql:
-    """An expression, query or statement. Each use builds a fresh tree, so one piece can fill many holes."""
-
-    tree: Callable[[Dialect], exp.Expr]
-
+_OLD_NAMES = {"bit_and": "&", "bit_not": "~", "shift_left": "<<", "shift_right": ">>", "same": "is not distinct from"}
 
 Fill = Sql | TableName | Value
 
@@ -49,10 +36,24 @@ def sql(template: str, /, **fills: Fill | Sequence[Fill]) -> Sql:
         for hole in list(root.find_all(exp.Placeholder)):
             fill = fills[hole.name[1:]]
             if isinstance(fill, list | tuple):
-                hole.replace([_piece(item).tree(dialect) for item in fill])
+                _splice(hole, [_piece(item).tree(dialect) for item in fill])
             else:
                 _put(hole, _piece(fill).tree(dialect))
         return root
+
+    return Sql(tree)
+
+
+def cte(name: str, query: Sql) -> Sql:
+    """A query under a name. It is printed once, in the WITH clause of the outermost query that reads it.
+
+    The name may get a number, so a template that qualifies a column must give the table an alias.
+    As with any subquery, the order of its rows is not kept.
+    """
+
+    def tree(_: Dialect) -> exp.Expr:
+        reference = _marked(exp.Table(this=_own_identifier(name)), cte=(name, query))
+        return _marked(exp.Select(expressions=[exp.Star()], from_=exp.From(this=reference)), reference=reference)
 
     return Sql(tree)
 
@@ -72,12 +73,12 @@ def as_(value: Sql, column: Sql) -> Sql:
 
 
 def table(which: TableName) -> Sql:
-    return Sql(lambda dialect: exp.table_(which.name, which.schema, dialect.catalog_of(which), quoted=True))
+    return Sql(lambda dialect: dialect.table_node(which))
 
 
 def verbatim(text: str) -> Sql:
     """SQL that is sent as written: a user's, or an engine's own."""
-    return Sql(lambda _: exp.Var(this=text))
+    return Sql(lambda _: _marked(exp.Var(this=text), verbatim=True))
 
 
 def literal(value: Value) -> Sql:
@@ -85,19 +86,20 @@ def literal(value: Value) -> Sql:
 
 
 def func(which: str, /, *arguments: Fill) -> Sql:
-    """One of `Dialect.phrases`, for what the engines say differently and SQLGlot does not translate."""
-    return Sql(lambda dialect: exp.Var(this=dialect.say(which, *(_operand(a, dialect) for a in arguments))))
+    """One of `Dialect.functions`, for what the engines say differently and SQLGlot does not translate."""
+    which = _OLD_NAMES.get(which, which)
+    return Sql(lambda dialect: exp.Anonymous(this=which, expressions=[_piece(a).tree(dialect) for a in arguments]))
 
 
 def convert(value: Sql, old: Type, new: Type) -> Sql:
     """`value` as another type that is known to hold it."""
     if old == new:
         return value
-    return Sql(lambda dialect: exp.Var(this=dialect.convert(_operand(value, dialect), old, new)))
+    return _spelled(value, lambda dialect, text: dialect.convert(text, old, new))
 
 
 def id_text(value: Sql, type_: Type) -> Sql:
-    return Sql(lambda dialect: exp.Var(this=dialect.id_text(_operand(value, dialect), type_)))
+    return _spelled(value, lambda dialect, text: dialect.id_text(text, type_))
 
 
 def null(type_: Type) -> Sql:
@@ -163,28 +165,44 @@ def _piece(fill: Fill | Sequence[Fill]) -> Sql:
     return literal(fill)
 
 
+def _splice(hole: exp.Placeholder, nodes: list[exp.Expr]) -> None:
+    if isinstance(order := hole.parent, exp.Ordered):  # each item gets the direction and the place of NULLs
+        order.replace([exp.Ordered(**{**order.args, "this": node}) for node in nodes])
+    else:
+        hole.replace(nodes)
+
+
 def _put(hole: exp.Placeholder, node: exp.Expr) -> None:
     parent = hole.parent
-    if isinstance(parent, exp.Table):
+    if isinstance(parent, exp.Table) and isinstance(parent.parent, exp.Create) and isinstance(node, exp.Query):
+        parent.replace(node)  # the parser takes the hole in CREATE TABLE t AS :query for a table
+    elif isinstance(parent, exp.Table):
+        relation, alias = node.meta.get("reference", node), parent.args.get("alias")
+        if not isinstance(relation, exp.Table):
+            relation = exp.Subquery(this=node)
+            if not alias and isinstance(parent.parent, exp.From | exp.Join):  # PostgreSQL 15 needs one
+                alias = exp.TableAlias(this=_own_identifier(f"dayfold{hole.name}"))
         if isinstance(node, exp.Var):  # some of SQLGlot's printers look inside a subquery
-            node = exp.Table(this=exp.Var(this=f"({node.name})"))
-        relation = node if isinstance(node, exp.Table) else exp.Subquery(this=node)
-        relation.set("alias", parent.args.get("alias"))
+            relation = exp.Table(this=_marked(exp.Var(this=f"({node.name})"), **node.meta))
+        relation.set("alias", alias)
         relation.set("joins", parent.args.get("joins"))
         parent.replace(relation)
     elif isinstance(parent, exp.Binary | exp.Unary | exp.Predicate) and not isinstance(parent, exp.Paren):
-        hole.replace(_enclosed(node))
+        hole.replace(enclosed(node))
     else:
         hole.replace(node)
 
 
-def _enclosed(node: exp.Expr) -> exp.Expr:
-    return exp.Paren(this=node) if isinstance(node, exp.Binary | exp.Not | exp.Between | exp.In) else node
+def _marked(node: exp.Expr, **marks: object) -> exp.Expr:
+    """The node with marks that `Dialect.render` acts on."""
+    node.meta.update(marks)
+    return node
 
 
-def _operand(fill: Fill, dialect: Dialect) -> str:
-    piece = _piece(fill)
-    return dialect.render(Sql(lambda _: _enclosed(piece.tree(dialect))))
+def _spelled(value: Sql, spell: Callable[[Dialect, str], str]) -> Sql:
+    """A call of one argument whose text a method of the dialect gives."""
+    call = func("spelled", value)
+    return Sql(lambda dialect: _marked(call.tree(dialect), spell=partial(spell, dialect)))
 
 
 def _connected(connector: type[exp.Connector], parts: list[Sql]) -> Sql:

@@ -1,8 +1,12 @@
 """How one engine spells things. Printing needs no connection. The defaults are standard SQL."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime
+from decimal import Decimal
+from itertools import chain, count
 from typing import ClassVar
 
 from sqlglot import ErrorLevel, TokenError, TokenType, exp
@@ -11,7 +15,24 @@ from sqlglot.generator import Generator
 
 from dayfold.model.names import TableName
 from dayfold.model.types import NESTED, TIMESTAMP, Kind, Schema, Type
-from dayfold.sql.build import Sql, Value, name, table
+
+Value = str | int | float | Decimal | date | None
+
+_OPERATORS: Mapping[type[exp.Expr], str] = {
+    exp.BitwiseAnd: "&",
+    exp.BitwiseOr: "|",
+    exp.BitwiseNot: "~",
+    exp.BitwiseLeftShift: "<<",
+    exp.BitwiseRightShift: ">>",
+    exp.NullSafeEQ: "is not distinct from",
+}
+
+
+@dataclass(frozen=True)
+class Sql:
+    """An expression, query or statement. Each use builds a fresh tree, so one piece can fill many holes."""
+
+    tree: Callable[["Dialect"], exp.Expr]
 
 
 class Dialect:
@@ -19,6 +40,8 @@ class Dialect:
     takes_scripts: ClassVar[bool] = True  # several statements in one call, sharing variables and blocks
     most_tables: ClassVar[int | None] = None  # that one query may read
     instant: ClassVar[Type] = TIMESTAMP  # what the engine's dbt adapter dates snapshots with
+    materializes_ctes: ClassVar[bool] = False  # a CTE that is read twice is stored, unless it says NOT MATERIALIZED
+    window_key: ClassVar[str | None] = None  # a function for partition keys, where windows refuse some types
 
     type_names: ClassVar[Mapping[Kind, str]] = {
         Kind.NULL: "TEXT",
@@ -35,14 +58,16 @@ class Dialect:
         Kind.JSON: "JSON",
     }
 
-    # Arguments arrive printed and safe to use as operands, and each phrase must be safe as one too.
-    phrases: ClassVar[Mapping[str, str]] = {
+    # The engine's spelling of each operator and function that SQLGlot does not translate.
+    # Arguments arrive printed and safe to use as operands, and each spelling must be safe as one too.
+    functions: ClassVar[Mapping[str, str]] = {
+        "&": "({0} & {1})",
+        "|": "({0} | {1})",
+        "~": "(~{0})",
+        "<<": "(CAST({0} AS BIGINT) << {1})",
+        ">>": "({0} >> {1})",
         "bit_or": "BIT_OR({0})",
-        "bit_and": "({0} & {1})",
-        "bit_not": "(~{0})",
-        "shift_left": "(CAST({0} AS BIGINT) << {1})",
-        "shift_right": "({0} >> {1})",
-        "same": "({0} IS NOT DISTINCT FROM {1})",
+        "is not distinct from": "({0} IS NOT DISTINCT FROM {1})",
         "same_key": "({0} IS NOT DISTINCT FROM {1})",  # the same, in a form that the engine can join on by hashing
         "md5": "MD5({0})",  # lower-case hex
         "dbt_text": "CAST({0} AS TEXT)",  # as the engine's dbt adapter casts the parts of an id
@@ -54,6 +79,9 @@ class Dialect:
         "checksum": "SUM(HASH({all}))",  # of a group's rows in any order; sees NULLs, and columns of any type
         "relation": "({0})",  # a query after FROM, whether or not an alias follows; {1} is a name that is free
         "try_cast": "TRY_CAST({0} AS {1})",  # text as the type named, or NULL
+        "parse_json": "CAST({0} AS JSON)",
+        "matches": "REGEXP_FULL_MATCH({0}, {1})",  # whether a pattern matches the whole of a text
+        "epoch_now": "CAST(EXTRACT(EPOCH FROM CURRENT_TIMESTAMP) AS BIGINT)",  # the engine's clock, in seconds
     }
 
     def __init__(self) -> None:
@@ -62,6 +90,9 @@ class Dialect:
 
     def render(self, statement: Sql, *, pretty: bool = False) -> str:
         tree = statement.tree(self)
+        for query in [node for node in tree.walk(prune=_is_query) if _is_query(node)]:
+            self._add_ctes(query)
+        tree = self._spell(tree)
         if isinstance(tree, exp.Var):  # already text
             return str(tree.this).strip()
         if pretty:
@@ -69,6 +100,62 @@ class Dialect:
             for text in tree.find_all(exp.Var):
                 text.set("this", text.name.replace("\n", Generator.SENTINEL_LINE_BREAK))
         return self._grammar.generate(tree, copy=False, pretty=pretty, unsupported_level=ErrorLevel.RAISE)
+
+    def _add_ctes(self, outermost: exp.Expr) -> None:
+        """Give a query one WITH clause for all the CTEs under it. Each CTE comes after those that it reads."""
+        bodies: dict[tuple[str, Sql], exp.Expr] = {}
+        reads: dict[tuple[str, Sql] | None, list[exp.Table]] = {}
+
+        def visit(reader: tuple[str, Sql] | None, query: exp.Expr) -> None:
+            reads[reader] = [table for table in query.find_all(exp.Table, bfs=False) if "cte" in table.meta]
+            for cte in (table.meta["cte"] for table in reads[reader]):
+                if cte not in bodies:
+                    visit(cte, body := cte[1].tree(self))
+                    bodies[cte] = body
+
+        visit(None, outermost)
+        if not bodies:
+            return
+        taken = _names_in_use([outermost, *bodies.values()])
+        names = {}
+        for cte in bodies:
+            numbered = chain([cte[0]], (f"{cte[0]}_{number}" for number in count(2)))
+            names[cte] = next(name for name in numbered if name not in taken)
+            taken.add(names[cte])
+        uses: Counter[tuple[str, Sql] | None] = Counter([None])
+        for reader in (None, *reversed(bodies)):
+            for table in reads[reader]:
+                table.this.set("this", names[table.meta["cte"]])
+                uses[table.meta["cte"]] += uses[reader]
+        ctes = [
+            exp.CTE(
+                this=body,
+                alias=exp.TableAlias(this=exp.Identifier(this=names[cte], quoted=False)),
+                materialized=False if self.materializes_ctes and uses[cte] > 1 else None,
+            )
+            for cte, body in bodies.items()
+        ]
+        own = outermost.args.get("with_") or exp.With()
+        own.set("expressions", [*ctes, *own.expressions])
+        outermost.set("with_", own)
+
+    def _spell(self, tree: exp.Expr) -> exp.Expr:
+        """Replace each of `functions` by this engine's text for it, innermost first."""
+        printer = self._grammar.generator(unsupported_level=ErrorLevel.RAISE)
+        for node in reversed(list(tree.walk())):
+            if isinstance(node, exp.Window) and self.window_key:
+                keys = node.args.get("partition_by") or ()
+                node.set("partition_by", [exp.Anonymous(this=self.window_key, expressions=[key]) for key in keys])
+            function = node.name.lower() if isinstance(node, exp.Anonymous) else _OPERATORS.get(type(node), "")
+            if function and (function in self.functions or "spell" in node.meta):
+                operands = [printer.generate(enclosed(part), copy=False) for part in list(node.iter_expressions())]
+                text = node.meta["spell"](*operands) if "spell" in node.meta else self.say(function, *operands)
+                # One of `functions` brings its own parentheses.
+                replaced = node.parent if isinstance(node.parent, exp.Paren) and function in self.functions else node
+                if replaced is tree:
+                    return exp.Var(this=text)
+                replaced.replace(exp.Var(this=text))
+        return tree
 
     def statements(self, script: str) -> list[str]:
         """A user's script cut at its semicolons, each part as written."""
@@ -86,16 +173,19 @@ class Dialect:
             is_empty = token.token_type is TokenType.SEMICOLON
         return found if is_empty else [*found, script[start:].strip()]
 
-    def say(self, phrase: str, *arguments: str) -> str:
-        return self.phrases[phrase].format(*arguments, all=", ".join(arguments))
+    def say(self, function: str, *arguments: str) -> str:
+        return self.functions[function].format(*arguments, all=", ".join(arguments))
 
     def quote(self, column: str) -> str:
-        return self.render(name(column))
+        return self._grammar.generate(exp.to_identifier(column, quoted=True), copy=False)
 
     def table(self, which: TableName) -> str:
         if which not in self._tables:
-            self._tables[which] = self.render(table(which))
+            self._tables[which] = self._grammar.generate(self.table_node(which), copy=False)
         return self._tables[which]
+
+    def table_node(self, which: TableName) -> exp.Table:
+        return exp.table_(which.name, which.schema, self.catalog_of(which), quoted=True)
 
     def catalog_of(self, which: TableName) -> str | None:
         """The catalog to write before a table's name, if any."""
@@ -156,3 +246,23 @@ class Dialect:
         tuples = ", ".join(f"({', '.join(map(self.literal, row))})" for row in rows)
         typed = ", ".join(f"CAST({c.name} AS {self.type_name(c.type)}) AS {c.name}" for c in schema)
         return f"SELECT {typed} FROM (VALUES {tuples}) AS v ({', '.join(column.name for column in schema)})"
+
+
+def enclosed(node: exp.Expr) -> exp.Expr:
+    """The node in a form that is safe as an operand."""
+    return exp.Paren(this=node) if isinstance(node, exp.Binary | exp.Not | exp.Between | exp.In) else node
+
+
+def _is_query(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Select | exp.SetOperation)
+
+
+def _names_in_use(queries: Sequence[exp.Expr]) -> set[str]:
+    """The names that a CTE would capture: tables, any word of verbatim SQL and, on BigQuery, columns too."""
+    names = set()
+    for node in chain.from_iterable(query.walk() for query in queries):
+        if isinstance(node, exp.Column | exp.Table) and "cte" not in node.meta:
+            names.add(node.name.lower())
+        elif isinstance(node, exp.Var) and "verbatim" in node.meta:
+            names.update(re.findall(r"\w+", node.name.lower()))
+    return names

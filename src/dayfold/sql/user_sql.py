@@ -9,8 +9,8 @@ import sqlglot
 from sqlglot import exp
 
 from dayfold.model.names import TableName
-from dayfold.sql.build import Sql, verbatim
-from dayfold.sql.dialect import Dialect
+from dayfold.sql.build import verbatim
+from dayfold.sql.dialect import Dialect, Sql
 
 # By SQLGlot's name for a function where it has one, without underscores.
 _UNREPEATABLE = re.compile(

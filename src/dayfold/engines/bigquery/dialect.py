@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 from dayfold.model import types
 from dayfold.model.errors import DayfoldError
 from dayfold.model.types import Column, Kind, Schema, Type
-from dayfold.sql import Dialect, Sql
+from dayfold.sql import Dialect
 from dayfold.sql.build import Value
-from dayfold.sql.windows import partitioned_through
 
 if TYPE_CHECKING:
     from google.cloud.bigquery import SchemaField
@@ -71,6 +70,7 @@ def _type_of(field: SchemaField) -> Type:
 class BigQueryDialect(Dialect):
     grammar = "bigquery"
     most_tables = 1_000
+    window_key = "TO_JSON_STRING"  # a window cannot be partitioned by a float
     instant = types.TIMESTAMPTZ
     type_names = {
         **Dialect.type_names,
@@ -85,9 +85,9 @@ class BigQueryDialect(Dialect):
         Kind.BINARY: "BYTES",
         Kind.JSON: "STRING",  # BigQuery's own JSON cannot be compared, and refuses or rounds long numbers
     }
-    phrases = {
-        **Dialect.phrases,
-        "shift_left": "(CAST({0} AS INT64) << {1})",
+    functions = {
+        **Dialect.functions,
+        "<<": "(CAST({0} AS INT64) << {1})",
         "same_key": "(TO_JSON_STRING({0}) = TO_JSON_STRING({1}))",  # an outer join needs a plain equality
         "md5": "TO_HEX(MD5({0}))",
         "dbt_text": "CAST({0} AS STRING)",
@@ -101,10 +101,6 @@ class BigQueryDialect(Dialect):
         "matches": "REGEXP_CONTAINS({0}, '^(' || {1} || ')$')",
         "epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",
     }
-
-    def render(self, statement: Sql, *, pretty: bool = False) -> str:
-        """A window cannot be partitioned by a float."""
-        return super().render(partitioned_through("TO_JSON_STRING", statement), pretty=pretty)
 
     def column_name(self, spelled: str) -> str:
         """Two underscores stand for a forbidden character, so that `a/b` and `a_b` stay apart."""

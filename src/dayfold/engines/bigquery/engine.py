@@ -34,7 +34,7 @@ from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
 from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceTable
 from dayfold.engines.remote import RemoteFiles
-from dayfold.engines.warehouse import SCRATCH_PREFIX
+from dayfold.engines.warehouse import SCRATCH_NAME
 from dayfold.model.errors import EngineError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema
@@ -155,7 +155,7 @@ class BigQuery(CloudWarehouse):
     def add_columns(self, table: TableName, columns: Schema) -> None:
         """In one statement, since a table takes only five changes in ten seconds."""
         added = ", ".join(f"ADD COLUMN IF NOT EXISTS {self.dialect.column_list((column,))}" for column in columns)
-        self._ensure(f"ALTER TABLE {self.dialect.table(table)} {added}")
+        self._ensure(f"ALTER TABLE {self.dialect.table(table)} {added}", f"Add columns to {table}.")
 
     def describe(self, table: TableName) -> Schema | None:
         found = self._table(table)
@@ -189,8 +189,8 @@ class BigQuery(CloudWarehouse):
             return None
         return catalog.days_of(self.fetch(catalog.partition_listing(self.dialect, table)))
 
-    def scratch(self, query: Sql) -> TableName:
-        table = super().scratch(query)
+    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+        table = super().scratch(query, purpose, comment)
         self._note_cost(query)
         return table
 
@@ -198,7 +198,7 @@ class BigQuery(CloudWarehouse):
         """Put above a dry run's latest statement what BigQuery would bill for the queries in it."""
         if self.session.access is not Access.DRY_RUN or self.session.offline:
             return
-        known = [query for query in queries if SCRATCH_PREFIX not in self.dialect.render(query)]
+        known = [query for query in queries if not SCRATCH_NAME.search(self.dialect.render(query))]
         try:
             size = sum(self._planned(query).total_bytes_processed or 0 for query in known)
             note = f"Would bill {size:,} bytes" + ("" if len(known) == len(queries) else ", plus the scratch it reads")
@@ -213,11 +213,11 @@ class BigQuery(CloudWarehouse):
         present = self._table(target) if isinstance(slice_, ReplaceTable) else None
         if isinstance(slice_, ReplaceTable) and not present:
             self.create_schema_of(target)
-            self._ensure(self._creation(publication, rows))
+            self._ensure(self._creation(publication, rows), publication.comment)
         elif present and not self._same_columns(schema_of(present.schema), publication.schema):
             self._rebuild(publication, rows, present)
         else:
-            self._ensure(";\n".join(self._replacement(publication, rows)))
+            self._ensure(";\n".join(self._commented(*part) for part in self._replacement(publication, rows)), "")
             scanned = (
                 slice_.condition() if isinstance(slice_, ReplacePartitions) else not isinstance(slice_, ReplaceTable)
             )
@@ -240,7 +240,7 @@ class BigQuery(CloudWarehouse):
         if statistics.get("rowLevelSecurityStatistics") or any(field.policy_tags for field in present.schema):
             raise protected(target, "policy tags or row access policies")
         if self.session.access is Access.DRY_RUN:
-            self.execute(f"-- Run as a job that overwrites the table.\n{self._creation(publication, rows)}")
+            self.execute(self._creation(publication, rows), f"{publication.comment} A job overwrites the table.")
             return
         text = self._announced(rows)
         layout = {"time_partitioning": present.time_partitioning, "clustering_fields": present.clustering_fields}
@@ -249,7 +249,7 @@ class BigQuery(CloudWarehouse):
     def _load(self, parquet: Path, schema: Schema) -> TableName:
         from pyarrow.parquet import read_metadata
 
-        table, rows = self._new_scratch(), read_metadata(parquet).num_rows
+        table, rows = self._new_scratch("upload"), read_metadata(parquet).num_rows
         if not rows or self.session.access is Access.DRY_RUN:
             self.create(table, schema)
             if rows:
@@ -280,10 +280,10 @@ class BigQuery(CloudWarehouse):
         # Parquet loads take only the classic column names.
         if not reachable or not all(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", column.name) for column in files.schema):
             return None
-        table, config = self._new_scratch(), _remote_config(files)
+        table, config = self._new_scratch("upload"), _remote_config(files)
         statement = verbatim(self._load_data(table, urls, files))
         if self.session.access is Access.DRY_RUN:
-            self.execute(statement)
+            self.execute(statement, "Load the files from the object store.")
             return table
 
         def load() -> int:

@@ -54,6 +54,7 @@ def type_of(duck: Any) -> Type:
 
 class DuckDBDialect(Dialect):
     grammar = "duckdb"
+    materializes_ctes = True
     type_names = {
         **Dialect.type_names,
         Kind.NULL: "VARCHAR",

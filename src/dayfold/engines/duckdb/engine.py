@@ -200,19 +200,20 @@ class DuckDB(Transactional):
             relation = self._db.sql(self.dialect.render(query))
             return tuple(Column(name, type_of(t)) for name, t in zip(relation.columns, relation.types, strict=True))
 
-    def scratch(self, query: Sql) -> TableName:
-        table = TableName(self._scratch_name())
-        self._temporary(sql("create temporary table :table as :query", table=table, query=query))
+    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+        table = TableName(self._scratch_name(purpose))
+        self._temporary(sql("create temporary table :table as :query", table=table, query=query), comment)
         return table
 
-    def _temporary(self, statement: Sql) -> None:
+    def _temporary(self, statement: Sql, comment: str) -> None:
         """Temporary tables leave no trace, so a dry run makes them too."""
         self._run(self._announced(statement))
         if self.session.access is Access.DRY_RUN:
-            self.execute(statement)
+            self.execute(statement, comment)
 
     def drop(self, table: TableName) -> None:
-        (self.execute if table.schema else self._temporary)(sql("drop table if exists :table", table=table))
+        run = self.execute if table.schema else self._temporary
+        run(sql("drop table if exists :table", table=table), f"Drop {table}.")
 
     @property
     def fills_scratch(self) -> bool:
@@ -235,7 +236,7 @@ class DuckDB(Transactional):
         self._run(f"COPY {self.dialect.table(rows)} TO {self.dialect.literal(str(parquet))} (FORMAT parquet)")
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
-        return self.scratch(sql("select * from read_parquet(:path)", path=str(parquet)))
+        return self.scratch(sql("select * from read_parquet(:path)", path=str(parquet)), "upload", "Read the rows.")
 
     def publish(self, publication: Publication) -> None:
         target, slice_ = publication.target, publication.replaces
@@ -244,8 +245,9 @@ class DuckDB(Transactional):
                 self.drop(target)
                 self.create(target, publication.schema)
             else:
-                self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
-            self.execute(sql("insert into :target select * from :rows as r", target=target, rows=publication.rows))
+                self.execute(*publication.deletion())
+            insertion = sql("insert into :target select * from :rows", target=target, rows=publication.rows)
+            self.execute(insertion, publication.comment)
 
     def replace_days(self, publication: Publication) -> Mapping[date, int]:
         days = publication.replaces

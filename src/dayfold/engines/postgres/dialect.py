@@ -41,6 +41,7 @@ def _is_comparable(type_: Type) -> bool:
 
 class PostgresDialect(Dialect):
     grammar = "postgres"
+    materializes_ctes = True
 
     # As format_type prints them, so that equal types have equal names.
     type_names = {
@@ -58,12 +59,12 @@ class PostgresDialect(Dialect):
         Kind.JSON: "jsonb",
     }
 
-    phrases = {
-        **Dialect.phrases,
+    functions = {
+        **Dialect.functions,
         # Before version 16 a subquery must have an alias, whereas a join may or may not.
         "relation": "(({0}) AS {1} CROSS JOIN (SELECT) AS {1}_once)",
-        "shift_left": "(CAST({0} AS BIGINT) << CAST({1} AS INT))",
-        "shift_right": "({0} >> CAST({1} AS INT))",
+        "<<": "(CAST({0} AS BIGINT) << CAST({1} AS INT))",
+        ">>": "({0} >> CAST({1} AS INT))",
         # Arrays match NULL to NULL and, unlike IS NOT DISTINCT FROM, can be hashed.
         "same_key": "(ARRAY[{0}] = ARRAY[{1}])",
         "shortest_decimal": "CAST(TRIM_SCALE({0}) AS TEXT)",

@@ -112,19 +112,20 @@ class PostgreSQL(Transactional):
         shape = [(c.name, (result.ftype(n), result.fmod(n)), True) for n, c in enumerate(cursor.description)]
         return self._catalog.schemas([shape])[0]
 
-    def scratch(self, query: Sql) -> TableName:
-        table = TableName(self._scratch_name())
-        self.execute(sql("create temporary table :table as :query", table=table, query=query))
+    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+        table = TableName(self._scratch_name(purpose))
+        self.execute(sql("create temporary table :table as :query", table=table, query=query), comment)
         self._analyze(table)
         return table
 
     def _analyze(self, table: TableName) -> None:
         """Autovacuum cannot see temporary tables, and comes to others too late for the next statement."""
-        self.execute(f"ANALYZE {self.dialect.table(table)}")
+        self.execute(f"ANALYZE {self.dialect.table(table)}", "Gather statistics for the query planner.")
 
     def upload(self, rows: TableName, schema: Schema) -> TableName:
-        table = TableName(self._scratch_name())
-        self.execute(f"CREATE TEMPORARY TABLE {self.dialect.table(table)} ({self.dialect.column_list(schema)})")
+        table = TableName(self._scratch_name("upload"))
+        creation = f"CREATE TEMPORARY TABLE {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
+        self.execute(creation, "Create a table for the rows that were read on this machine.")
         self._copy(table, schema, transfer.spelled(self.local, rows, schema))
         self._analyze(table)
         return table
@@ -135,7 +136,7 @@ class PostgreSQL(Transactional):
         counts: Counter[date] = Counter()
         place = [column.name for column in schema].index(days.column)
         with self.transaction():
-            self.execute(sql("delete from :target where :replaced", target=target, replaced=days.condition()))
+            self.execute(*publication.deletion())
             rows = transfer.spelled(self.local, self._with_room(publication), schema)
             self._copy(target, schema, transfer.tallied(rows, place, counts))
         return counts
@@ -144,7 +145,7 @@ class PostgreSQL(Transactional):
         columns = ", ".join(self.dialect.quote(column.name) for column in schema)
         copy = f"COPY {self.dialect.table(table)} ({columns}) FROM STDIN (FORMAT csv)"
         if not self.fills_scratch:
-            self.execute(copy)
+            self.execute(copy, "Send the rows from this machine.")
             return
         self._announced(verbatim(copy))
         with connection.translated(self.session):
@@ -157,12 +158,14 @@ class PostgreSQL(Transactional):
         # IF NOT EXISTS fails when two do it at once, and needs the right to create even what exists.
         if self.describe(table) is not None:
             return
-        columns = self.dialect.column_list(schema)
         layout = f" PARTITION BY RANGE ({self.dialect.quote(partition_by)})" if partition_by else ""
         with self.transaction():
-            self.execute(f"SELECT pg_advisory_xact_lock({_lock_id('create', table.schema)})")
+            self.execute(
+                f"SELECT pg_advisory_xact_lock({_lock_id('create', table.schema)})",
+                "Wait for other runs that create tables here.",
+            )
             self.create_schema_of(table)
-            self.execute(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({columns}){layout}")
+            self.execute(self._create_empty(table, schema, partition_by) + layout, f"Create {table}.")
 
     def create_schema_of(self, table: TableName) -> None:
         if self.session.offline or table.schema not in [schema for schema, _ in self._catalog.spellings(table)]:
@@ -175,11 +178,11 @@ class PostgreSQL(Transactional):
             if isinstance(slice_, ReplaceTable):
                 self._empty(publication)
             else:
-                self.execute(sql("delete from :target where :replaced", target=target, replaced=slice_.condition()))
+                self.execute(*publication.deletion())
             content = self._with_room(publication)
             columns = ", ".join(self.dialect.quote(column.name) for column in publication.schema)
-            rows = self.dialect.render(sql("select * from :rows as r", rows=content))
-            self.execute(f"INSERT INTO {self.dialect.table(target)} ({columns}) {rows}")
+            rows = self._printed(sql("select * from :rows", rows=content))
+            self.execute(f"INSERT INTO {self.dialect.table(target)} ({columns}) {rows}", publication.comment)
             if isinstance(slice_, ReplaceTable):
                 self._analyze(target)
 
@@ -188,12 +191,13 @@ class PostgreSQL(Transactional):
         rows, column, slice_ = publication.rows, publication.partition_by, publication.replaces
         if not column:
             return rows
+        comment = f"Add the monthly partitions that {publication.target} lacks."
         if isinstance(slice_, ReplacePartitions):
             days = values((Column("dt", DATE),), [(day,) for day in slice_.values])
-            self.execute(making_room(self.dialect, publication.target, "dt", days))
+            self.execute(making_room(self.dialect, publication.target, "dt", days), comment)
             return rows
-        rows = rows if isinstance(rows, TableName) else self.scratch(rows)
-        self.execute(making_room(self.dialect, publication.target, column, rows))
+        rows = rows if isinstance(rows, TableName) else self.scratch(rows, "new_rows", "Compute the new rows.")
+        self.execute(making_room(self.dialect, publication.target, column, rows), comment)
         return rows
 
     def _empty(self, publication: Publication) -> None:
@@ -209,9 +213,9 @@ class PostgreSQL(Transactional):
             *(f"ALTER COLUMN {c} TYPE {type_} USING NULL" for c, type_ in new.items() if old.get(c, type_) != type_),
             *(f"ADD COLUMN {column} {type_}" for column, type_ in new.items() if column not in old),
         ]
-        self.execute(sql("delete from :target", target=target))
+        self.execute(*publication.deletion())
         if changes:
-            self.execute(f"ALTER TABLE {self.dialect.table(target)} {', '.join(changes)}")
+            self.execute(f"ALTER TABLE {self.dialect.table(target)} {', '.join(changes)}", "Change the columns.")
 
     @contextmanager
     def lock(self, node: str) -> Iterator[None]:

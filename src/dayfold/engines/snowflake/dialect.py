@@ -66,13 +66,14 @@ class SnowflakeDialect(Dialect):
         Kind.BINARY: "BINARY",
         Kind.JSON: "VARIANT",
     }
-    phrases = {
-        **Dialect.phrases,
+    functions = {
+        **Dialect.functions,
         "bit_or": "BITOR_AGG({0})",
-        "bit_and": "BITAND({0}, {1})",
-        "bit_not": "BITNOT({0})",
-        "shift_left": "BITSHIFTLEFT({0}, {1})",
-        "shift_right": "BITSHIFTRIGHT({0}, {1})",
+        "&": "BITAND({0}, {1})",
+        "|": "BITOR({0}, {1})",
+        "~": "BITNOT({0})",
+        "<<": "BITSHIFTLEFT({0}, {1})",
+        ">>": "BITSHIFTRIGHT({0}, {1})",
         "dbt_text": "CAST({0} AS VARCHAR)",
         "shortest_decimal": (
             "IFF(CAST({0} AS VARCHAR) LIKE '%.%', REGEXP_REPLACE(CAST({0} AS VARCHAR), '[.]?0*$', ''), "

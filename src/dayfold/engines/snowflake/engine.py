@@ -148,9 +148,11 @@ class Snowflake(CloudWarehouse):
             database, home = self._home
             super()._create_schema_of(table)
             if home in self._schemas_in(None):
-                self._ensure(f"USE SCHEMA {self.dialect.table(TableName(home, database))}")
+                self._ensure(
+                    f"USE SCHEMA {self.dialect.table(TableName(home, database))}", "Go back to the first schema."
+                )
             elif table.catalog:
-                self._ensure(f"USE DATABASE {self.dialect.quote(database or '')}")
+                self._ensure(f"USE DATABASE {self.dialect.quote(database or '')}", "Go back to the first database.")
 
     def tables(self, prefix: TableName) -> list[TableInfo]:
         view = self._view(prefix.catalog, "TABLES")
@@ -189,11 +191,11 @@ class Snowflake(CloudWarehouse):
                 return
         retried(lambda: self._transact(self._replacement(publication, rows)), repeatable=True)
 
-    def _transact(self, statements: Sequence[str]) -> None:
+    def _transact(self, statements: Sequence[tuple[str, str]]) -> None:
         with self._transacting:
             try:
-                for statement in statements:
-                    self.execute(statement)
+                for statement, comment in statements:
+                    self.execute(statement, comment)
             except BaseException:
                 with suppress(DayfoldError):  # a failed statement leaves the transaction open
                     self._sent("ROLLBACK", repeatable=True)
@@ -206,7 +208,8 @@ class Snowflake(CloudWarehouse):
         self.create_schema_of(target)
         self._ensure(
             f"CREATE OR REPLACE TABLE {self.dialect.table(target)} ({self.dialect.column_list(publication.schema)}) "
-            f"COPY GRANTS AS {self._printed(rows)}"
+            f"COPY GRANTS AS {self._printed(rows)}",
+            publication.comment,
         )
 
     def _has_policies(self, table: TableName) -> bool:
@@ -223,9 +226,12 @@ class Snowflake(CloudWarehouse):
             return False
 
     def _empty_scratch(self, schema: Schema) -> TableName:
-        table = self._new_scratch()
+        table = self._new_scratch("upload")
         columns = self.dialect.column_list(self.dialect.stored(schema))
-        self._ensure(f"CREATE OR REPLACE TRANSIENT TABLE {self.dialect.table(table)} ({columns})")
+        self._ensure(
+            f"CREATE OR REPLACE TRANSIENT TABLE {self.dialect.table(table)} ({columns})",
+            "Create a table for the rows of the files.",
+        )
         return table
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
@@ -236,7 +242,9 @@ class Snowflake(CloudWarehouse):
         if rows := read_metadata(parquet).num_rows:
             stage = f"{table.schema}.%{table.name}"
             source = self.dialect.literal(f"file://{parquet.as_posix()}")
-            self._ensure(f"PUT {source} @{stage} AUTO_COMPRESS = FALSE OVERWRITE = TRUE")
+            self._ensure(
+                f"PUT {source} @{stage} AUTO_COMPRESS = FALSE OVERWRITE = TRUE", "Send the rows from this machine."
+            )
             self._copy(copy(self.dialect, self.dialect.table(table), stage), 1, rows)
         return table
 
@@ -272,7 +280,7 @@ class Snowflake(CloudWarehouse):
 
     def _copy(self, statement: str, files: int, rows: int | None = None) -> None:
         if self.session.access is Access.DRY_RUN:
-            self.execute(statement)
+            self.execute(statement, "Load the staged files.")
         else:
             check_loaded(self._sent(self._announced(verbatim(statement)), repeatable=False), files, rows)
 

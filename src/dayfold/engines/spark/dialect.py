@@ -83,11 +83,11 @@ class SparkDialect(Dialect):
         Kind.JSON: "STRING",
         Kind.OTHER: "STRING",
     }
-    phrases = {
-        **Dialect.phrases,
-        "shift_left": "SHIFTLEFT(CAST({0} AS BIGINT), CAST({1} AS INT))",
-        "shift_right": "SHIFTRIGHT({0}, CAST({1} AS INT))",
-        "same": "({0} <=> {1})",
+    functions = {
+        **Dialect.functions,
+        "<<": "SHIFTLEFT(CAST({0} AS BIGINT), CAST({1} AS INT))",
+        ">>": "SHIFTRIGHT({0}, CAST({1} AS INT))",
+        "is not distinct from": "({0} <=> {1})",
         "same_key": "({0} <=> {1})",
         "dbt_text": "CAST({0} AS STRING)",
         "shortest_decimal": "REGEXP_REPLACE(CAST({0} AS STRING), '[.]?0*$', '')",

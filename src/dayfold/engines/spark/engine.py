@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dayfold.engines.base import Access, Row, Session
+from dayfold.engines.base import OWN_SCHEMA, Row, Session
 from dayfold.engines.catalog import Content, TableInfo
 from dayfold.engines.lease import LEASES, Lease
 from dayfold.engines.publication import Publication
@@ -24,7 +24,7 @@ from dayfold.engines.spark.errors import MissingTableError, translated
 from dayfold.engines.spark.files import batches, hadoop_path, portable, remote_frame
 from dayfold.engines.spark.lease import CatalogLease
 from dayfold.engines.spark.sessions import private_session, runs_here
-from dayfold.engines.warehouse import SCRATCH_PREFIX, Warehouse
+from dayfold.engines.warehouse import SCRATCH_NAME, SCRATCH_PREFIX, Warehouse
 from dayfold.model.errors import EngineError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema
@@ -123,7 +123,8 @@ class Spark(Warehouse):
         }
 
     def tables(self, prefix: TableName) -> list[TableInfo]:
-        if prefix.name.startswith(SCRATCH_PREFIX):  # other runs drop theirs at any moment, and none needs a stamp
+        if prefix.schema == OWN_SCHEMA and prefix.name.startswith(SCRATCH_PREFIX):
+            # Other runs drop their scratch tables at any moment, and none needs a stamp.
             return [TableInfo(replace(prefix, name=row[1])) for row in self._shown("SHOW TABLES", prefix)]
         formats = self._formats(prefix)
         logged = [table for table, format_ in formats.items() if format_ == "delta"]
@@ -183,23 +184,23 @@ class Spark(Warehouse):
 
     def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
         layout = f" PARTITIONED BY ({self.dialect.quote(partition_by)})" if partition_by else ""
-        is_scratch = table.name.startswith(SCRATCH_PREFIX)
+        is_scratch = SCRATCH_NAME.fullmatch(table.name)
         stored = "parquet" if is_scratch else f"delta{layout}{delta.properties(table, schema)}"
         return f"{super()._create_empty(table, schema, partition_by)} USING {stored}"
 
     def add_columns(self, table: TableName, columns: Schema) -> None:
         altering = f"ALTER TABLE {self.dialect.table(table)}"
         if needed := delta.properties(table, columns):
-            self._ensure(f"{altering} SET{needed}")
-        self.execute(f"{altering} ADD COLUMNS ({self.dialect.column_list(columns)})")
+            self._ensure(f"{altering} SET{needed}", "Allow column names with special characters.")
+        self.execute(f"{altering} ADD COLUMNS ({self.dialect.column_list(columns)})", f"Add columns to {table}.")
 
     def _create_as(self, table: TableName, query: Sql) -> Sql:
-        text = self.dialect.render(query, pretty=self.session.access is Access.DRY_RUN)
+        text = self._printed(query)
         return verbatim(f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} USING parquet AS {text}")
 
     def _publish(self, publication: Publication) -> None:
         self.create_schema_of(publication.target)
-        self._ensure(delta.publishing(publication, self.dialect))
+        self._ensure(delta.publishing(publication, self.dialect), publication.comment)
 
     def upload(self, rows: TableName, schema: Schema) -> TableName:
         present = self.local.columns_of(sql("select * from :rows", rows=rows))
@@ -208,7 +209,11 @@ class Spark(Warehouse):
         if all(spelled(column.type) == spelled(type_) for column, type_ in zip(present, travelling, strict=True)):
             return super().upload(rows, schema)
         cells = [as_(convert(name(c.name), c.type, t), name(c.name)) for c, t in zip(present, travelling, strict=True)]
-        converted = self.local.scratch(sql("select :cells from :rows", cells=cells, rows=rows))
+        converted = self.local.scratch(
+            sql("select :cells from :rows", cells=cells, rows=rows),
+            "portable_rows",
+            "Convert to types that Spark reads.",
+        )
         try:
             return super().upload(converted, schema)
         finally:
@@ -223,14 +228,18 @@ class Spark(Warehouse):
         )
         if not self.fills_scratch or self._called(lambda: runs_here(self._spark)):
             path = quote(hadoop_path(f"file://{parquet}"))
-            return self.scratch(verbatim(f"SELECT {cells} FROM parquet.{path}"))
-        table = self._new_scratch()
+            return self.scratch(
+                verbatim(f"SELECT {cells} FROM parquet.{path}"),
+                "upload",
+                "Copy the rows that were read on this machine.",
+            )
+        table = self._new_scratch("upload")
         self.create(table, schema)
         packed = f"packed ARRAY<STRUCT<{self.dialect.column_list(carried)}>>"
         for batch in batches(parquet):
             view = self._view(partial(self._spark.createDataFrame, batch, packed))
             rows = f"SELECT {cells} FROM (SELECT INLINE(packed) FROM {view})"
-            self.execute(f"INSERT INTO {self.dialect.table(table)} {rows}")
+            self.execute(f"INSERT INTO {self.dialect.table(table)} {rows}", "Send a batch of rows from this machine.")
         return table
 
     def read_remote(self, files: RemoteFiles) -> TableName | None:
@@ -240,7 +249,7 @@ class Spark(Warehouse):
         with suppress(EngineError):
             frame = self._called(lambda: remote_frame(self._spark, files, self.dialect))
             if frame is not None:
-                return self.scratch(verbatim(f"SELECT * FROM {self._view(lambda: frame)}"))
+                return self.scratch(verbatim(f"SELECT * FROM {self._view(lambda: frame)}"), "upload", "Read the files.")
         return None
 
     def _view(self, frame: Callable[[], DataFrame]) -> str:
