@@ -22,8 +22,9 @@ from dayfold.engines import Session, connect
 from dayfold.ledger import Ledger
 from dayfold.model.days import utc_now
 from dayfold.project.loader import load_project
-from dayfold.runs.calendar import Calendar, Wanted
-from dayfold.runs.scene import Knowledge, Scene
+from dayfold.runs.calendar import Calendar, RunRequest
+from dayfold.runs.state_cache import LedgerCache
+from dayfold.runs.task import PlanContext
 from dayfold.runs.tasks import tasks_of
 
 FIRST = date(2022, 1, 1)
@@ -113,11 +114,11 @@ def large_project(root, nodes=200, days=1095):
     write(root, files)
 
     project, last = load_project(root), FIRST + timedelta(days - 1)
-    scene = Scene(Calendar(project.settings.timezone, last, last), Knowledge(), None)
+    planning = PlanContext(Calendar(project.settings.timezone, last, last), LedgerCache(), None)
     with connect(root / "shop.duckdb", Session()) as engine, duckdb.connect(root / "shop.duckdb") as db:
         Ledger(engine).prepare()
         for task in tasks_of(project.nodes).values():
-            table, todo = engine.resolve(task.node.table), task.survey(scene, Wanted()).todo
+            table, todo = engine.resolve(task.node.table), task.plan(planning, RunRequest()).todo
             db.execute(f"create schema if not exists {table.schema}; create table {table} (id int, _day date)")
             moments = [datetime.combine(day, datetime.min.time()) for day in todo]
             db.register(
@@ -128,7 +129,7 @@ def large_project(root, nodes=200, days=1095):
                 "1 as row_count, 5 as millis, '{}' as detail, ? as recorded_at, 1 as format_version from built",
                 [str(table), utc_now()],
             )
-            scene.knowledge.learn(engine, [task.node.table])
+            planning.known.refresh(engine, [task.node.table])
 
 
 def status(root, nodes, days, repeats):

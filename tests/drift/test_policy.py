@@ -4,7 +4,7 @@ import pytest
 
 import dayfold
 from dayfold.model.events import Statement
-from dayfold.schemas import tables, watch
+from dayfold.schemas import log
 
 
 def logged(series):
@@ -62,12 +62,12 @@ def test_a_fold_that_fails_while_logging_loses_no_change(series, monkeypatch, to
         raise dayfold.EngineError("refused")
 
     if not together:  # as on an engine whose transactions cover one table
-        monkeypatch.setattr(watch, "Transactional", type(None))
+        monkeypatch.setattr(log, "Transactional", type(None))
     series.write(1, "id,v / 1,a")
     series.fold()
     series.write(2, "id,v,w / 1,b,1")
     with monkeypatch.context() as patched:
-        patched.setattr(tables.SharedTable, "change", refuse)
+        patched.setattr(log.LogTable, "change", refuse)
         with pytest.raises(dayfold.EngineError, match="refused"):
             series.fold()
     assert (len(series.versions()), logged(series)) == (1 if together else 2, [])

@@ -7,9 +7,9 @@ from functools import partial
 from dayfold.alerts import Report, deliver, reporting
 from dayfold.api.alerts import report_of
 from dayfold.engines import Access, Session, connect
+from dayfold.feeds.load import FeedResult, LoadError, LoadResult, LoadWaitingError
+from dayfold.feeds.parallel import FeedJob, load_all, script_all
 from dayfold.feeds.plan import Choice
-from dayfold.feeds.results import FeedResult, LoadError, LoadResult, LoadWaitingError
-from dayfold.feeds.together import Job, load_all, script_all
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, Span, each_day, span_between, span_of
 from dayfold.model.errors import UsageError
@@ -57,7 +57,7 @@ def load(
     return result.checked()
 
 
-def _jobs(feeds: Nodes, named: Sequence[str], usual: Choice) -> list[Job]:
+def _jobs(feeds: Nodes, named: Sequence[str], usual: Choice) -> list[FeedJob]:
     if not feeds:
         raise UsageError("The project has no feeds. Add feeds/NAME.yml, or let `dayfold feeds infer` write them.")
     choices: dict[str, Choice] = {} if named else {node.name: usual for node in feeds}
@@ -70,7 +70,7 @@ def _jobs(feeds: Nodes, named: Sequence[str], usual: Choice) -> list[Job]:
         node, choice = feeds.named(name, "feed"), own if has_days else usual
         before = choices.get(node.name, replace(choice, days=()))
         choices[node.name] = replace(choice, days=[*before.days, *choice.days], latest=before.latest or choice.latest)
-    return [Job(feeds.named(name).spec, choice) for name, choice in choices.items()]
+    return [FeedJob(feeds.named(name).spec, choice) for name, choice in choices.items()]
 
 
 def _spans(days: Days) -> list[Span]:

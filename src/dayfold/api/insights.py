@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from dayfold.api.runs import site_of
+from dayfold.api.runs import open_context
 from dayfold.engines import Engine
 from dayfold.history import queries as churning
 from dayfold.history import queries as questions
@@ -16,7 +16,7 @@ from dayfold.model.addresses import Place
 from dayfold.model.errors import BusyError, NotYetError, UsageError
 from dayfold.model.nodes import Node
 from dayfold.project.loader import Project, load_project
-from dayfold.runs.status import Onlooker
+from dayfold.runs.status import StatusReader
 from dayfold.schemas import SchemaChange
 
 if TYPE_CHECKING:
@@ -27,27 +27,27 @@ __all__ = ["Churn", "DayChurn", "Project", "churn", "load_project", "schema_chan
 
 def schema_changes(*, project: Place | None = None, target: str | None = None) -> dict[str, list[SchemaChange]]:
     """Each node's drift log, oldest first."""
-    with site_of(load_project(project, target)) as site:
-        return Onlooker(site).schema_changes()
+    with open_context(load_project(project, target)) as context:
+        return StatusReader(context).schema_changes()
 
 
 def churn(history: str, *, project: Place | None = None, target: str | None = None) -> Churn:
     """How much a history changes. While a run has the DuckDB file, this gives the last count or raises BusyError."""
     loaded = load_project(project, target)
     node = _history(loaded, history)
-    with site_of(loaded) as site:
-        stamp, name = site.copy.stamp(), f"churn {node.table}"
-        kept, is_fresh = site.copy.recall(name)
+    with open_context(loaded) as context:
+        stamp, name = context.cache.stamp(), f"churn {node.table}"
+        kept, is_fresh = context.cache.recall(name)
         if is_fresh:
             return Churn.from_json(kept)
         try:
-            with Onlooker(site).glance() as engine:
+            with StatusReader(context).database() as engine:
                 counted = churning.churn(engine, _opened(engine, node))
         except BusyError:
             if kept is None:
                 raise
             return Churn.from_json({**kept, "is_current": False})
-        site.copy.remember(name, counted.to_json(), stamp)
+        context.cache.remember(name, counted.to_json(), stamp)
         return counted
 
 
@@ -55,7 +55,7 @@ def timeline(history: str, *key: object, project: Place | None = None, target: s
     """One key's versions as text, oldest first: `_since`, `_until`, `_is_deleted`, then the source's columns."""
     loaded = load_project(project, target)
     node = _history(loaded, history)
-    with site_of(loaded) as site, Onlooker(site).glance() as engine:
+    with open_context(loaded) as context, StatusReader(context).database() as engine:
         return questions.timeline(engine, _opened(engine, node), key)
 
 

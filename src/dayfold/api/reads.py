@@ -14,7 +14,7 @@ from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, day_of
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.events import Listener, unheard
-from dayfold.steps.holdings import holdings_of, relation
+from dayfold.steps.inputs import open_input, relation
 from dayfold.steps.reads import Read
 
 __all__ = ["Relation", "export_dbt_package", "get_external_table"]
@@ -61,12 +61,12 @@ def get_external_table(
         raise UsageError(f"There is no time zone {timezone}. Write one such as Asia/Tokyo.") from None
     run_day = day_of(day) if day else datetime.now(zone).date()
     with connect(located(db, project, target)[0], Session(Access.READ, listener)) as engine:
-        holdings = holdings_of(engine, read, zone)
-        there = holdings.days(read.reach(run_day, run_day))
+        source = open_input(engine, read, zone)
+        there = source.days(read.span(run_day, run_day))
         if not (chosen := read.choose(run_day, there)):
-            raise read.refusal([run_day], there, holdings.absence())
+            raise read.refusal([run_day], there, source.absence())
         # Several may stand in one query, so each has a name of its own.
-        return Relation(relation(engine, holdings, read, chosen, crc32(repr((read, run_day)).encode())), list(chosen))
+        return Relation(relation(engine, source, read, chosen, crc32(repr((read, run_day)).encode())), list(chosen))
 
 
 def export_dbt_package(folder: Place) -> Path:

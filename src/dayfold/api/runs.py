@@ -21,14 +21,12 @@ from dayfold.model.events import Listener, NodeFinished, NodeStarted, unheard
 from dayfold.model.outcomes import Attempt, Input, NodeResult, State, Stretch
 from dayfold.project.loader import Project, load_project
 from dayfold.project.settings import Settings
-from dayfold.runs.calendar import Calendar, Wanted
-from dayfold.runs.copy import StateCopy
-from dayfold.runs.database import Database
-from dayfold.runs.graph import Graph, GraphNode, described, selected
-from dayfold.runs.results import RunResult
-from dayfold.runs.runner import Policy, Runner
-from dayfold.runs.site import Site
-from dayfold.runs.status import NodeStatus, Onlooker, ProjectStatus
+from dayfold.runs.calendar import Calendar, RunRequest, next_time, sleep_until
+from dayfold.runs.graph import Graph, GraphNode, selected
+from dayfold.runs.runner import Runner, RunPolicy, RunResult
+from dayfold.runs.state_cache import Database, StateCache
+from dayfold.runs.status import NodeStatus, ProjectStatus, StatusReader
+from dayfold.runs.task import RunContext
 from dayfold.runs.tasks import tasks_of
 
 __all__ = [
@@ -84,20 +82,20 @@ def run(
     loaded = load_project(project, target)
     options, spans = loaded.settings.options, _spans(day, from_, to)
     own = {loaded.nodes.named(name).name: _spans(given) for name, given in (days or {}).items()}
-    wanted = partial(Wanted, force=force, rebuild=rebuild, accept=[span_of(each) for each in each_day(accept)])
+    wanted = partial(RunRequest, force=force, rebuild=rebuild, accept=[span_of(each) for each in each_day(accept)])
     session = partial(Session, Access.DRY_RUN if dry_run else Access.WRITE, revision=_commit(loaded.settings.root))
     db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
     with (
         reporting(hook, db, Report(f"run {loaded.settings.name}", "run")),
         _with_lineage(loaded, db, listener, dry_run) as heard,
-        site_of(loaded, db, now, session(heard)) as site,
+        open_context(loaded, db, now, session(heard)) as context,
     ):
-        wanted(spans).days(site.calendar.due, site.calendar.due)  # refuses too long a range before anything runs
-        names = selected(site.tasks, _listed(select), loaded.nodes.named)
-        tries = {n: described(site.tasks[n], options.retries).retries if retries is None else retries for n in names}
-        policy = Policy(threads or options.threads, tries, options.retry_seconds)
-        runner = Runner(site, {name: wanted(own.get(name, spans)) for name in names}, policy)
-        result = runner.rehearse() if dry_run else runner.run()
+        wanted(spans).days(context.calendar.due, context.calendar.due)  # refuses too long a range before anything runs
+        names = selected(context.nodes, _listed(select), loaded.nodes.named)
+        tries = {n: context.tasks[n].graph_node(options.retries).retries if retries is None else retries for n in names}
+        policy = RunPolicy(threads or options.threads, tries, options.retry_seconds)
+        runner = Runner(context, {name: wanted(own.get(name, spans)) for name in names}, policy)
+        result = runner.dry_run() if dry_run else runner.run()
     deliver(hook, db, [report_of_run(loaded, node) for node in result.nodes] if hook else [])
     return result
 
@@ -113,7 +111,6 @@ def watch(
 
     The project is read anew each time. A run that could not start gives its error, and the next one is still made.
     """
-    from dayfold.runs.watch import next_time, sleep_until
 
     def scheduled() -> Callable[[datetime], datetime]:
         settings = Settings.read(options.get("project"), options.get("target"))
@@ -147,9 +144,9 @@ def status(
 ) -> ProjectStatus:
     """How each day of each node stands. Nothing is built, and a run that is going on is not disturbed."""
     loaded, window = load_project(project, target), span_between(from_, to)
-    with site_of(loaded, db, now) as site:
-        nodes = Onlooker(site).nodes(selected(site.tasks, _listed(select), loaded.nodes.named), window)
-        return ProjectStatus.of(loaded.settings.name, loaded.settings.target, site.calendar.due, nodes)
+    with open_context(loaded, db, now) as context:
+        nodes = StatusReader(context).nodes(selected(context.nodes, _listed(select), loaded.nodes.named), window)
+        return ProjectStatus.of(loaded.settings.name, loaded.settings.target, context.calendar.due, nodes)
 
 
 def attempts(
@@ -165,8 +162,8 @@ def attempts(
 ) -> list[Attempt]:
     """What the ledger has on some nodes and days, each node's in the order written. With `latest`, one for a day."""
     loaded, window = load_project(project, target), span_of(day) if day else span_between(from_, to)
-    with site_of(loaded, db, None) as site:
-        found = Onlooker(site).attempts(selected(site.tasks, _listed(node or ()), loaded.nodes.named), window)
+    with open_context(loaded, db, None) as context:
+        found = StatusReader(context).attempts(selected(context.nodes, _listed(node or ()), loaded.nodes.named), window)
     return list({(attempt.node, attempt.day): attempt for attempt in found}.values()) if latest else found
 
 
@@ -181,22 +178,22 @@ def due_day(*, project: Place | None = None, target: str | None = None, now: dat
 
 
 @contextmanager
-def site_of(
+def open_context(
     loaded: Project, db: Place | None = None, now: datetime | None = None, session: Session | None = None
-) -> Iterator[Site]:
+) -> Iterator[RunContext]:
     settings = loaded.settings
     address = os.fspath(db or settings.db)
     if address == ":memory:":
         raise UsageError("A project's db cannot be :memory:, since its ledger would be lost. Name a file.")
-    onlooker = Session(Access.READ) if "://" in address else Session(Access.READ, patience=0)
-    with Database(address, session or onlooker) as database:
-        copy = StateCopy(database.file, settings.name, settings.root / ".dayfold" / settings.target)
-        yield Site(tasks_of(loaded.nodes), _calendar(settings, now), database, copy)
+    reader = Session(Access.READ) if "://" in address else Session(Access.READ, patience=0)
+    with Database(address, session or reader) as database:
+        cache = StateCache(database.file, settings.name, settings.root / ".dayfold" / settings.target)
+        yield RunContext(tasks_of(loaded.nodes), _calendar(settings, now), database, cache)
 
 
 def _graph(loaded: Project) -> Graph:
     settings, options = loaded.settings, loaded.settings.options
-    nodes = [described(task, options.retries) for task in tasks_of(loaded.nodes).values()]
+    nodes = [task.graph_node(options.retries) for task in tasks_of(loaded.nodes).values()]
     schedule = options.schedule and settings.document.expanded(options.schedule, "schedule")
     timing = (str(settings.timezone), schedule, options.delay_days, options.start)
     return Graph(settings.name, settings.target, *timing, nodes, settings.root, options.description)

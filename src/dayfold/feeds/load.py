@@ -1,4 +1,4 @@
-"""Loading a feed's wanted days. Days are committed together where they can be, and alone where one of them is bad."""
+"""Loading a feed's days. Days are committed together where they can be, and alone where one of them is bad."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -6,23 +6,77 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from dayfold.engines import Access, Engine, Transactional
-from dayfold.feeds.plan import Choice, arrivals, fingerprint, plan
-from dayfold.feeds.results import FeedResult
+from dayfold.feeds.plan import Choice, fingerprint, list_feed, plan
 from dayfold.feeds.spec import FeedSpec
-from dayfold.feeds.table import KIND, RawTable, UnfitError
-from dayfold.feeds.writing import Counts, FromStore, FromWorkbench, Incoming, Staged, dates
+from dayfold.feeds.table import KIND, Counts, FromLocal, FromStore, Incoming, RawTable, StagedRows, UnfitError, dates
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.days import label
-from dayfold.model.errors import EngineError, some_of
+from dayfold.model.errors import DayfoldError, EngineError, NotYetError, some_of
 from dayfold.model.events import Progress
 from dayfold.model.flags import as_options
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.types import Kind, Schema
 from dayfold.readers.rows import Rows
-from dayfold.schemas import DriftError, Watch
+from dayfold.schemas import DriftError, SchemaChange, Watch
 from dayfold.sources import CHUNK, Dump
 from dayfold.sources.files import FileSource
 from dayfold.sources.remote_files import MOST_FILES
+
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class FeedResult:
+    feed: str
+    table: str
+    loaded: dict[datetime, int] = field(default_factory=dict)  # with each day's rows, which a dry run may not know
+    unchanged: list[datetime] = field(default_factory=list)
+    failed: dict[datetime, str] = field(default_factory=dict)  # with the reason; an earlier load of the day stands
+    missing: list[str] = field(default_factory=list)  # what was asked for and is not there yet
+    incomplete: list[datetime] = field(default_factory=list)  # loaded, and since then short of some files
+    schema_changes: list[SchemaChange] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # what stopped the feed as a whole
+
+    @property
+    def failures(self) -> list[str]:
+        return [*(f"{label(day)}: {reason}" for day, reason in sorted(self.failed.items())), *self.errors]
+
+    @property
+    def problems(self) -> list[str]:
+        days = [f"{self.feed}, {label(day)}: {reason}" for day, reason in sorted(self.failed.items())]
+        if len(days) > _MOST_LISTED:
+            days[_MOST_LISTED:] = [f"{self.feed}: and {len(days) - _MOST_LISTED:,} more days."]
+        return days + [f"{self.feed}: {why}" for why in (*self.errors, *self.missing)]
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    feeds: list[FeedResult]
+    sql: list[str] = field(default_factory=list)  # of a dry run
+
+    def feed(self, name: str) -> FeedResult:
+        return {feed.feed: feed for feed in self.feeds}[name]
+
+    def checked(self) -> "LoadResult":
+        problems = "\n".join(problem for feed in self.feeds for problem in feed.problems)
+        if any(feed.failed or feed.errors for feed in self.feeds):
+            raise LoadError(f"{problems}\nWhat failed is unchanged in its table. The other days went ahead.", self)
+        if problems:
+            raise LoadWaitingError(f"{problems}\nRun this again when the files are there.", self)
+        return self
+
+
+class LoadError(DayfoldError):
+    """Some days or feeds were not loaded. `result` has those that were, too."""
+
+    def __init__(self, message: str, result: LoadResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class LoadWaitingError(NotYetError, LoadError):
+    """Nothing failed, but a day that was asked for has no files yet."""
+
 
 CHUNK_BYTES = 2**30  # of the files that are open at once
 
@@ -31,8 +85,8 @@ def load(engine: Engine, spec: FeedSpec, choice: Choice) -> FeedResult:
     """A day that is bad or missing is in the result, and raises nothing."""
     ledger, name = Ledger(engine), engine.resolve(spec.table)
     with ledger.writing(ledger.node_of(name)) as record:
-        found = arrivals(spec)
-        loader = _Loader(spec, choice, ledger, record, RawTable.claim(engine, name, record), found.ready)
+        found = list_feed(spec)
+        loader = _Loader(spec, choice, ledger, record, RawTable.open(engine, name, record), found.ready)
         loader.forget_lost_days()
         failed = {day.date() for day, entry in loader.record.latest.items() if entry.status is not Status.DONE}
         todo = plan(
@@ -61,7 +115,7 @@ class _Loader:
     table: RawTable
     dumps: Sequence[Dump]  # all that are there
     result: FeedResult = field(init=False)
-    _setbacks: list[Entry] = field(default_factory=list)
+    _failures: list[Entry] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.engine = self.table.engine
@@ -85,9 +139,9 @@ class _Loader:
             self.engine.session.listener(Progress(self.spec.name, "loading days", done, len(whole)))
             if rest := self._load_from_store(chunk):
                 with self.source.opened(rest, self.spec.reading) as read:
-                    self._load_from_workbench(read, rest, may_guess=True)
-            self._note(self._setbacks)
-            self._setbacks, done = [], done + len(chunk)
+                    self._load_locally(read, rest, may_guess=True)
+            self._note(self._failures)
+            self._failures, done = [], done + len(chunk)
         self.engine.session.listener(Progress(self.spec.name, "loading days", done, done))
 
     def _has_lost_files(self, dump: Dump) -> bool:
@@ -110,7 +164,7 @@ class _Loader:
             return dumps
         return dumps[len(files) :]
 
-    def _load_from_workbench(
+    def _load_locally(
         self, read: Callable[[Collection[datetime], bool], Rows], dumps: Sequence[Dump], *, may_guess: bool
     ) -> None:
         try:
@@ -120,14 +174,14 @@ class _Loader:
                 self._fail(dumps[0], f"{dumps[0].place}: {error}", Status.FAILED)
             else:
                 for dump in dumps:
-                    self._load_from_workbench(read, [dump], may_guess=len(dumps) > 1)
+                    self._load_locally(read, [dump], may_guess=len(dumps) > 1)
             return
         with closing(rows):
-            errors = self._write_each(FromWorkbench(rows), [dump for dump in dumps if dump.moment in rows.schemas])
+            errors = self._write_each(FromLocal(rows), [dump for dump in dumps if dump.moment in rows.schemas])
         for dump in (dump for dump in dumps if dump.moment in rows.problems or dump.moment in errors):
             cause = errors[dump.moment].__cause__ if dump.moment in errors else None
             if dump.moment in rows.guessed and not isinstance(cause, DriftError):
-                self._load_from_workbench(read, [dump], may_guess=False)
+                self._load_locally(read, [dump], may_guess=False)
             elif isinstance(cause, EngineError):
                 self._fail(dump, f"{dump.place}: {cause}", Status.FAILED)
             else:
@@ -153,13 +207,13 @@ class _Loader:
         is_committing = False
         try:
             self._check_names(schemas.values(), dumps[0])
-            self._check_kinship(schemas, dumps)
-            table = self.table.holding(self.spec, schemas, self.record.standing)
+            self._check_shared_columns(schemas, dumps)
+            table = self.table.widened(self.spec, schemas, self.record.standing)
             self.table.check_floats(table, dates(days))
             entries = [*self._outdated(table, days), *(self._entry(dump, schemas[dump.moment]) for dump in dumps)]
             watch = Watch.over(engine, str(table.name), self.source, self.dumps, self.spec.reading)
             review = watch.stopping(self.spec.on_drift, self.choice.accept).review(engine, self.record, entries)
-            change = self._change(table, incoming.bound_for(table, days), dumps, entries)
+            change = self._change(table, incoming.stage(table, days), dumps, entries)
             is_committing = True
             record = self._scripted(change) if self.is_dry else review.commit(self.ledger, change)
         except (EngineError, UnfitError, DriftError) as error:
@@ -174,7 +228,7 @@ class _Loader:
         )
 
     def _change(
-        self, table: RawTable, rows: Staged | Callable[[], Counts], dumps: Sequence[Dump], entries: Sequence[Entry]
+        self, table: RawTable, rows: StagedRows | Callable[[], Counts], dumps: Sequence[Dump], entries: Sequence[Entry]
     ) -> Change:
         days = dates([dump.moment for dump in dumps])
 
@@ -182,12 +236,12 @@ class _Loader:
             self._check_read(dumps, counts)
             return [replace(entry, rows=counts.get(entry.day, entry.rows)) for entry in entries]
 
-        if isinstance(rows, Staged):
+        if isinstance(rows, StagedRows):
             counted = confirmed(rows.counts)
-            return Change(KIND, table.settings, counted, [*self.table.become(table, days), rows.publication])
+            return Change(KIND, table.settings, counted, [*self.table.migrate(table, days), rows.publication])
 
         def work() -> list[Entry]:
-            for rewrite in self.table.become(table, days):
+            for rewrite in self.table.migrate(table, days):
                 self.engine.publish(rewrite)
             return confirmed(rows())
 
@@ -218,7 +272,7 @@ class _Loader:
             if hint := did_you_mean(column, others - reading.renames.keys()):
                 raise UnfitError(f"{dump.place}: `{option}` names {column}, and there is no such column.{hint}")
 
-    def _check_kinship(self, schemas: Mapping[datetime, Schema], dumps: Sequence[Dump]) -> None:
+    def _check_shared_columns(self, schemas: Mapping[datetime, Schema], dumps: Sequence[Dump]) -> None:
         """An error page, or a file that lost its header, would otherwise pass for a day of new columns."""
         known = {name_key(column.name) for column in self.table.schema} - set(LOAD_COLUMNS)
         for dump in dumps:
@@ -252,7 +306,7 @@ class _Loader:
         entry = Entry(dump.moment, status, fingerprint(self.spec, dump), size=dump.size, reason=reason)
         last = self.record.latest.get(dump.moment)
         if not last or (last.status, last.fingerprint, last.reason) != (status, entry.fingerprint, reason):
-            self._setbacks.append(entry)
+            self._failures.append(entry)
 
     def _note(self, entries: Sequence[Entry]) -> None:
         change = Change(KIND, self.record.settings, entries)

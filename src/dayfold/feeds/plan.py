@@ -30,13 +30,13 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Arrivals:
+class FeedListing:
     """A feed's files, as one dump a day."""
 
     address: str
     ready: Sequence[Dump]
     unmarked: Sequence[datetime] = ()  # the days that still lack their marker
-    strays: Sequence[str] = ()  # where no file fits the pattern, those that do not
+    unmatched: Sequence[str] = ()  # where no file fits the pattern, those that do not
 
 
 @dataclass(frozen=True)
@@ -52,24 +52,28 @@ def fingerprint(spec: FeedSpec, dump: Dump) -> str:
 
 
 def arrived(spec: FeedSpec) -> list[Dump]:
-    return list(arrivals(spec).ready)
+    return list(list_feed(spec).ready)
 
 
-def arrivals(spec: FeedSpec) -> Arrivals:
+def list_feed(spec: FeedSpec) -> FeedListing:
     listing = Listing.of(spec.source.address)
     found = list(listing.walk())
     markers = _markers(spec.wait_for, found) if spec.wait_for else set()
     dumps = _daily(listing.dumps(part for part in found if part.name not in markers))
     shown = listing.place("") + listing.address.removeprefix(listing.store.root)
     if not (dumps and spec.wait_for):
-        return Arrivals(shown, dumps, strays=() if dumps else sorted(p.name for p in found if p.name not in markers))
+        return FeedListing(
+            shown, dumps, unmatched=() if dumps else sorted(p.name for p in found if p.name not in markers)
+        )
     marked = {dump.moment for dump in dumps if _is_marked(dump, spec.wait_for, markers)}
-    return Arrivals(
+    return FeedListing(
         shown, [d for d in dumps if d.moment in marked], [d.moment for d in dumps if d.moment not in marked]
     )
 
 
-def plan(spec: FeedSpec, found: Arrivals, loaded: Mapping[date, str], failed: Collection[date], choice: Choice) -> Plan:
+def plan(
+    spec: FeedSpec, found: FeedListing, loaded: Mapping[date, str], failed: Collection[date], choice: Choice
+) -> Plan:
     """`loaded` has the fingerprint of each day in the table, and `failed` the days whose last load did not succeed."""
     asked = [dump for dump in found.ready if any(_has_day(span, dump.moment) for span in choice.days)]
     if choice.latest and found.ready and found.ready[-1] not in asked:
@@ -88,7 +92,7 @@ def _has_day(span: Span, moment: datetime) -> bool:
     return span.first.date() <= moment.date() <= span.last.date()
 
 
-def _missing(spec: FeedSpec, found: Arrivals, loaded: Collection[date], choice: Choice) -> Iterator[str]:
+def _missing(spec: FeedSpec, found: FeedListing, loaded: Collection[date], choice: Choice) -> Iterator[str]:
     """Loading nothing would look like success."""
     if not choice.days and (found.ready or (loaded and not choice.latest)):
         return
@@ -99,9 +103,9 @@ def _missing(spec: FeedSpec, found: Arrivals, loaded: Collection[date], choice: 
         days = f"for {first}" if first == last else " ".join(bounds) or "yet"
         if any(first <= day <= last for day in unmarked):
             yield f"{found.address} has no {spec.wait_for} {days}."
-        elif found.strays:
+        elif found.unmatched:
             yield (
-                f"{found.address} has no files {days}. These do not fit that path: {some_of(found.strays, 3)}. "
+                f"{found.address} has no files {days}. These do not fit that path: {some_of(found.unmatched, 3)}. "
                 "Set the feed's `path`, or let `dayfold feeds infer` find it."
             )
         else:

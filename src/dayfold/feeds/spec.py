@@ -7,7 +7,7 @@ from functools import cached_property
 
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import parse_type
-from dayfold.schemas.policy import OnDrift
+from dayfold.schemas.changes import OnDrift
 from dayfold.sources import ColumnMapping, ReadOptions, SourceSpec
 
 

@@ -1,14 +1,18 @@
-"""A feed's table: its columns follow the days that it holds, and they widen but do not narrow by themselves."""
+"""A feed's table, and the ways by which the rows of some days reach it.
 
-from collections.abc import Collection, Mapping
+The table's columns follow the days that it holds. They widen, but they do not narrow by themselves.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from typing import Any
+from typing import Any, Protocol
 
-from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
+from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable, Transactional
 from dayfold.feeds.spec import FeedSpec
 from dayfold.ledger import Entry, Record
 from dayfold.model import types
+from dayfold.model.days import utc_now
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key, repeated
 from dayfold.model.types import (
@@ -20,8 +24,10 @@ from dayfold.model.types import (
     schema_to_json,
     widen_schemas,
 )
-from dayfold.reduce.distinct_rows import cells
-from dayfold.sql import Sql, as_, by_name, name, sql
+from dayfold.readers.rows import Rows
+from dayfold.reduce.distinct_rows import cells, numbered
+from dayfold.sources.remote_files import DirectFile, surely_fits
+from dayfold.sql import Sql, any_of, as_, by_name, convert, internal, literal, name, null, sql, union_all
 
 KIND = "feed"
 
@@ -40,7 +46,7 @@ class RawTable:
     is_scripted: bool = False  # it is so only in the SQL of a dry run
 
     @classmethod
-    def claim(cls, engine: Engine, table: TableName, record: Record) -> "RawTable":
+    def open(cls, engine: Engine, table: TableName, record: Record) -> "RawTable":
         """The table to go on with. Any other is left alone."""
         present = engine.describe(table)
         is_foreign = bool(present and (not record.kind or position(present, "_day") is None))
@@ -66,7 +72,7 @@ class RawTable:
     def day_index(self) -> int | None:
         return position(self.schema, "_day")
 
-    def holding(self, spec: FeedSpec, new: Mapping[datetime, Schema], standing: Mapping[datetime, Entry]) -> "RawTable":
+    def widened(self, spec: FeedSpec, new: Mapping[datetime, Schema], standing: Mapping[datetime, Entry]) -> "RawTable":
         """The table as it must be to take the `new` days."""
         arriving = widen_schemas(map(spec.reading.applied, dict.fromkeys(new.values())))
         schema = widen_schemas([self.schema, arriving, _LOAD_SCHEMA])
@@ -83,7 +89,7 @@ class RawTable:
             raise UnfitError(f"two columns would both be stored as {twice}. Give one another name with `rename`.")
         return table
 
-    def become(self, new: "RawTable", replaced: Collection[date]) -> list[Publication]:
+    def migrate(self, new: "RawTable", replaced: Collection[date]) -> list[Publication]:
         """Make the table or add columns to it. Any other change takes a rewrite, which is returned."""
         engine, kept = self.engine, len(self.schema)
         if not self.schema:
@@ -149,3 +155,95 @@ class RawTable:
             day=name(self.day_column),
             replaced=self._days(replaced).condition(),
         )
+
+
+Counts = Mapping[datetime, int]
+
+
+@dataclass(frozen=True)
+class StagedRows:
+    """Rows that wait in the engine's scratch tables."""
+
+    publication: Publication
+    counts: Counts
+
+
+class Incoming(Protocol):
+    """The rows of some days, wherever they are now."""
+
+    @property
+    def schemas(self) -> Mapping[datetime, Schema]: ...
+
+    def stage(self, table: RawTable, days: Sequence[datetime]) -> StagedRows | Callable[[], Counts]:
+        """The rows staged, or a function that replaces those days within a transaction."""
+
+
+def dates(days: Sequence[datetime]) -> list[date]:
+    return [day.date() for day in days]
+
+
+@dataclass(frozen=True)
+class FromLocal:
+    rows: Rows
+
+    @property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        return self.rows.schemas
+
+    def stage(self, table: RawTable, days: Sequence[datetime]) -> StagedRows | Callable[[], Counts]:
+        rows = self.rows.query(table.schema, days, utc_now())
+        if isinstance(engine := table.engine, Transactional):
+            return lambda: _of_each(days, engine.replace_days(table.replacing(dates(days), rows)))
+        local = engine.local
+        scratch = local.scratch(rows)
+        try:
+            counts = _counted(local, table, scratch)
+            taken = engine.upload(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))
+        finally:
+            local.drop(scratch)
+        return StagedRows(table.replacing(dates(days), taken), _of_each(days, counts))
+
+
+@dataclass(frozen=True)
+class FromStore:
+    """Files that the engine has read from the object store."""
+
+    files: Mapping[datetime, Sequence[DirectFile]]
+
+    @property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        def joined(schemas: list[Schema]) -> Schema:
+            return schemas[0] if len(set(schemas)) == 1 else widen_schemas(schemas)
+
+        return {day: joined([file.schema for file in files]) for day, files in self.files.items()}
+
+    def stage(self, table: RawTable, days: Sequence[datetime]) -> StagedRows:
+        engine, now = table.engine, utc_now()
+        rows = union_all(_select(file, table.schema, day, now) for day in days for file in self.files[day])
+        counts = _counted(engine, table, rows) if engine.fills_scratch else {}
+        return StagedRows(table.replacing(dates(days), rows), _of_each(days, counts))
+
+
+def _counted(engine: Engine, table: RawTable, rows: Sql | TableName) -> dict[date, int]:
+    counting = sql("select :day, count(*) from :rows as r group by 1", day=internal(f"c{table.day_index}"), rows=rows)
+    return {day: int(count) for day, count in engine.fetch(counting)}
+
+
+def _of_each(days: Sequence[datetime], counts: Mapping[date, int]) -> Counts:
+    return {day: counts.get(day.date(), 0) for day in days}
+
+
+def _select(file: DirectFile, schema: Schema, day: datetime, now: datetime) -> Sql:
+    constants = {"_day": literal(day.date()), "_file": literal(file.name), "_loaded_at": literal(now)}
+
+    def value(column: Column) -> Sql:
+        if stored := file.stored.get(key := name_key(column.name)):
+            if stored.type.kind is not column.type.kind and not surely_fits(stored.type, column.type):
+                raise UnfitError(f"the values of {column.name} must be looked at before they are cast.")
+            return convert(name(stored.name), stored.type, column.type)
+        return constants.get(key, null(column.type))
+
+    # The local reader passes over a line of text that has no values.
+    filled = any_of(sql(":cell is not null", cell=name(column.name)) for column in file.texts)
+    template = "select :values from :file as dayfold_file" + (" where :filled" if file.texts else "")
+    return sql(template, values=numbered([value(column) for column in schema]), file=file.table, filled=filled)

@@ -1,6 +1,6 @@
-"""Which days a run wants."""
+"""Which days a run wants, and when the next run is due."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, tzinfo
 from functools import cache
@@ -26,7 +26,7 @@ class Calendar:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RunRequest:
     spans: Sequence[Span] = (Span(),)
     force: bool = False  # redo the days that are done
     rebuild: bool = False  # fold histories anew
@@ -67,3 +67,22 @@ def is_daily(days: Sequence[date]) -> bool:
     """By the usual step of late, which one extra delivery does not change. A single step tells only from a week on."""
     steps = sorted((later - earlier).days for earlier, later in pairwise(days[-8:]))
     return not steps or steps[(len(steps) - 1) // 2] < (3 if steps[1:] else 7)
+
+
+_NAMED = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_LONGEST_SLEEP = 30  # the clock is read again this often, since the machine may sleep too
+
+
+def next_time(schedule: str, zone: tzinfo, now: datetime) -> datetime:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        return next(CronSim(_NAMED.get(schedule.strip().lower(), schedule), now.astimezone(zone)))
+    except (CronSimError, StopIteration) as error:
+        why = f" ({error})" if str(error) else ""
+        raise UsageError(f"{schedule!r} is no schedule{why}. Write one as cron does, such as '30 6 * * *'.") from None
+
+
+def sleep_until(moment: datetime, clock: Callable[[], datetime], sleep: Callable[[float], object]) -> None:
+    while (left := moment.timestamp() - clock().timestamp()) > 0:
+        sleep(min(left, _LONGEST_SLEEP))

@@ -1,18 +1,19 @@
 """The nodes of a project and how they hang together, without a database."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from pathlib import Path
 
 from dayfold.model.errors import UsageError
-from dayfold.model.names import did_you_mean
+from dayfold.model.names import TableName, did_you_mean
 from dayfold.model.nodes import Node
 from dayfold.model.outcomes import Input
-from dayfold.runs.task import Task
-from dayfold.runs.tasks.drift import DriftTask
-from dayfold.runs.tasks.dumps import DumpTask
+from dayfold.schemas import SchemaChange, drift
+from dayfold.steps.spec import StepSpec
 
 
 @dataclass(frozen=True)
@@ -54,52 +55,71 @@ class Graph:
         return sorted({read.table for node in self.nodes for read in node.inputs if not read.node})
 
 
-def described(task: Task, retries: int) -> GraphNode:
-    node = task.node
-    facts = (node.path, node.tags, node.owner, node.description, node.depends_on, task.inputs(), task.is_per_day)
-    tries = retries if node.retries is None else node.retries
-    has_table = task.has_table and not isinstance(task, DriftTask)
-    return GraphNode(node.name, node.kind, str(node.table), *facts, tries, has_table, _files(task))
-
-
-def _files(task: Task) -> str | None:
-    if not isinstance(task, DumpTask) or task.source.kind != "files":
-        return None
-    return re.sub(r"://[^/@]*:[^/]*@", "://", task.source.address)
-
-
-def selected(tasks: Mapping[str, Task], selectors: Sequence[str], find: Callable[[str], Node]) -> list[str]:
+def selected(nodes: Mapping[str, Node], selectors: Sequence[str], find: Callable[[str], Node]) -> list[str]:
     """NAME or tag:X, with + before it for all upstream and after it for all downstream. None selects everything."""
     chosen: set[str] = set()
     for selector in selectors:
-        for word in [selector] if selector.strip("+") in tasks else re.findall(r"[^\s,]+", selector) or [selector]:
-            names = _named(tasks, word.strip("+"), find)
-            chosen |= upstream(tasks, names) if word.startswith("+") else names
-            chosen |= _downstream(tasks, names) if word.endswith("+") else names
-    return [name for name in tasks if name in chosen or not selectors]
+        for word in [selector] if selector.strip("+") in nodes else re.findall(r"[^\s,]+", selector) or [selector]:
+            names = _named(nodes, word.strip("+"), find)
+            chosen |= upstream(nodes, names) if word.startswith("+") else names
+            chosen |= _downstream(nodes, names) if word.endswith("+") else names
+    return [name for name in nodes if name in chosen or not selectors]
 
 
-def upstream(tasks: Mapping[str, Task], names: Iterable[str]) -> set[str]:
+def upstream(nodes: Mapping[str, Node], names: Iterable[str]) -> set[str]:
     """With the nodes themselves."""
     found = set(names)
-    for name in reversed(list(tasks)):
-        found.update(tasks[name].node.depends_on if name in found else ())
+    for name in reversed(list(nodes)):
+        found.update(nodes[name].depends_on if name in found else ())
     return found
 
 
-def _downstream(tasks: Mapping[str, Task], names: Iterable[str]) -> set[str]:
+def _downstream(nodes: Mapping[str, Node], names: Iterable[str]) -> set[str]:
     found = set(names)
-    for name, task in tasks.items():
-        if not found.isdisjoint(task.node.depends_on):
+    for name, node in nodes.items():
+        if not found.isdisjoint(node.depends_on):
             found.add(name)
     return found
 
 
-def _named(tasks: Mapping[str, Task], word: str, find: Callable[[str], Node]) -> set[str]:
+def _named(nodes: Mapping[str, Node], word: str, find: Callable[[str], Node]) -> set[str]:
     if not word.lower().startswith("tag:"):
         return {find(word).name}
     tag = word[len("tag:") :]
-    if tagged := {name for name, task in tasks.items() if tag.lower() in map(str.lower, task.node.tags)}:
+    if tagged := {name for name, node in nodes.items() if tag.lower() in map(str.lower, node.tags)}:
         return tagged
-    known = (each for task in tasks.values() for each in task.node.tags)
+    known = (each for node in nodes.values() for each in node.tags)
     raise UsageError(f"No node has the tag {tag}.{did_you_mean(tag, known)}")
+
+
+def impact(nodes: Iterable[Node], address: str) -> Callable[[SchemaChange], list[str]]:
+    """For a source's changes: the nodes that read the changed table, and all that follow them. `nodes` are in order."""
+
+    @cache
+    def downstream(place: str) -> list[str]:
+        reached: dict[str, Node] = {}
+        for node in (node for node in nodes if node.kind != drift.KIND):
+            if any(name in reached for name in node.depends_on) or any(_is_same(place, read) for read in _reads(node)):
+                reached[node.name] = node
+        return list(reached)
+
+    is_table = address.lower().startswith("table:")
+    return lambda change: downstream(change.table_name if is_table else address) if change.breaking else []
+
+
+def _reads(node: Node) -> Iterator[str]:
+    if isinstance(node.spec, StepSpec):
+        yield from (str(read.table) for read in node.spec.reads_on())
+    else:
+        yield node.spec.source.address.removeprefix("table:")
+
+
+def _is_same(first: str, second: str) -> bool:
+    """A step names shards without their star, and any table may be named without its schema."""
+    if "/" in first + second:
+        return first.rstrip("/") == second.rstrip("/")
+    with suppress(UsageError):
+        one, other = (TableName.parse(text.lower()) for text in (first, second))
+        in_one_schema = not one.schema or not other.schema or one.schema == other.schema
+        return in_one_schema and one.name.rstrip("_*") == other.name.rstrip("_*")
+    return False

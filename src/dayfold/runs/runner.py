@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,16 +11,43 @@ from graphlib import TopologicalSorter
 
 from dayfold.ledger import Change, Entry, Ledger, Status
 from dayfold.model.days import unbroken
-from dayfold.model.errors import BusyError, DayfoldError
+from dayfold.model.errors import BusyError, DayfoldError, NotYetError
 from dayfold.model.events import Event, NodeFinished, NodeStarted, Statement
 from dayfold.model.outcomes import Attempt, NodeResult, State
-from dayfold.runs.attempts import attempts_of
-from dayfold.runs.calendar import Wanted
-from dayfold.runs.copy import HEARTBEAT_SECONDS
-from dayfold.runs.results import RunResult, gravest
-from dayfold.runs.scene import Scene
-from dayfold.runs.site import Site, surveyed
-from dayfold.runs.task import Survey, Task, Work
+from dayfold.runs.calendar import RunRequest
+from dayfold.runs.state_cache import HEARTBEAT_SECONDS
+from dayfold.runs.task import BuildContext, NodePlan, PlanContext, RunContext, Task, attempts_of, plan_node
+
+_EXIT_STATUS = {State.FAILED: 1, State.BLOCKED: 1, State.WAITING: NotYetError.exit_status}
+
+
+@dataclass(frozen=True)
+class RunResult:
+    nodes: Sequence[NodeResult]  # each after those that it depends on
+    dry_run: bool = False
+
+    @property
+    def state(self) -> State:
+        return gravest(node.state for node in self.nodes)
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUS.get(self.state, 0)
+
+    def node(self, name: str) -> NodeResult:
+        return {node.name: node for node in self.nodes}[name]
+
+    def raise_for_status(self) -> None:
+        """Raise DayfoldError if a node failed or was blocked, or else NotYetError if one is waiting."""
+        if self.exit_status:
+            lines = [f"{n.name}, {p}: {p.reason}" for n in self.nodes for p in n.problems if p.state is self.state]
+            raise (NotYetError if self.state is State.WAITING else DayfoldError)("\n".join(lines))
+
+
+def gravest(states: Iterable[State]) -> State:
+    found = set(states)
+    return next((state for state in State if state in found), State.DONE)
+
 
 _PUBLISH_SECONDS = 10  # between copies of the state during a run
 _LONGEST_PAUSE = 3_600
@@ -28,132 +55,132 @@ _UNFINISHED = (State.FAILED, State.BLOCKED, State.WAITING)
 
 
 @dataclass(frozen=True)
-class Policy:
+class RunPolicy:
     threads: int = 4
     retries: Mapping[str, int] = field(default_factory=dict)  # by node
     retry_seconds: float = 5
 
 
 @dataclass
-class _Turn:
+class _NodeRun:
     """One node on its way through the run."""
 
     task: Task
-    wanted: Wanted
-    survey: Survey
+    wanted: RunRequest
+    plan: NodePlan
     started: float = field(default_factory=time.monotonic)
     tries: int = 0
     attempts: list[Attempt] = field(default_factory=list)
 
 
 class Runner:
-    def __init__(self, site: Site, wanted: Mapping[str, Wanted], policy: Policy) -> None:
+    def __init__(self, context: RunContext, wanted: Mapping[str, RunRequest], policy: RunPolicy) -> None:
         """`wanted` has the nodes to run."""
-        self._site, self._wanted, self._policy = site, wanted, policy
-        self._database, self._tell = site.database, site.database.session.listener
-        self._knowledge = replace(site.copy.load()[0], seen={})
-        self._scene = Scene(site.calendar, self._knowledge, lambda look: look(site.database.engine))
-        self._order = TopologicalSorter({name: task.node.depends_on for name, task in site.tasks.items()})
-        self._queued: list[_Turn] = []
-        self._building: dict[Future[None], _Turn] = {}
+        self._context, self._wanted, self._policy = context, wanted, policy
+        self._database, self._tell = context.database, context.database.session.listener
+        self._known = replace(context.cache.load()[0], seen={})
+        self._planning = PlanContext(context.calendar, self._known, lambda look: look(context.database.engine))
+        self._sorter = TopologicalSorter({name: task.node.depends_on for name, task in context.tasks.items()})
+        self._queued: list[_NodeRun] = []
+        self._building: dict[Future[None], _NodeRun] = {}
         self._results: dict[str, NodeResult] = {}
         self._stopping = threading.Event()
         self._published = time.monotonic()
 
     def run(self) -> RunResult:
-        before = dict(self._knowledge.summaries)
-        self._learn(*self._site.tasks.values())
-        self._order.prepare()
+        before = dict(self._known.summaries)
+        self._refresh(*self._context.tasks.values())
+        self._sorter.prepare()
         try:
             with ThreadPoolExecutor(self._policy.threads, "dayfold") as pool:
                 try:
-                    while self._order.is_active():
+                    while self._sorter.is_active():
                         self._advance(pool)
                 finally:
                     self._stopping.set()
         finally:
             with suppress(DayfoldError):
-                self._learn(*(turn.task for turn in self._building.values()))
-                if before != self._knowledge.summaries or not self._site.copy.has_ledger:
-                    self._site.copy.save_ledger(self._database.engine)
-                self._database.let_go()
-                self._site.copy.save(self._knowledge, self._site.copy.stamp())
-            self._site.copy.note_running({})
-        return RunResult([self._results[name] for name in self._site.tasks if name in self._results])
+                self._refresh(*(run.task for run in self._building.values()))
+                if before != self._known.summaries or not self._context.cache.has_ledger:
+                    self._context.cache.save_ledger(self._database.engine)
+                self._database.release()
+                self._context.cache.save(self._known, self._context.cache.stamp())
+            self._context.cache.note_running({})
+        return RunResult([self._results[name] for name in self._context.tasks if name in self._results])
 
-    def rehearse(self) -> RunResult:
-        """A dry run, in which each node is surveyed as if those before it had been built."""
-        self._learn(*self._site.tasks.values())
+    def dry_run(self) -> RunResult:
+        """A dry run, in which each node is planned as if those before it had been built."""
+        self._refresh(*self._context.tasks.values())
         results = []
         for name, wanted in self._wanted.items():
-            task = self._site.tasks[name]
-            survey = surveyed(task, self._scene, wanted)
-            hopeful = replace(survey, states={**survey.states, **dict.fromkeys(survey.todo, State.MISSING)})
-            self._scene.stocks[name] = task.stock_after(self._scene, hopeful, foreseen=True)
-            statements = task.preview(survey, self._database.engine) if survey.todo else ()
-            results.append(replace(_result(_Turn(task, wanted, hopeful)), built=sorted(survey.todo), sql=statements))
+            task = self._context.tasks[name]
+            plan = plan_node(task, self._planning, wanted)
+            expected = replace(plan, states={**plan.states, **dict.fromkeys(plan.todo, State.MISSING)})
+            self._planning.available[name] = task.available_after(self._planning, expected, as_if_built=True)
+            statements = task.preview(plan, self._database.engine) if plan.todo else ()
+            results.append(replace(_result(_NodeRun(task, wanted, expected)), built=sorted(plan.todo), sql=statements))
         return RunResult(results, dry_run=True)
 
     def _advance(self, pool: ThreadPoolExecutor) -> None:
-        while names := self._order.get_ready():
+        while names := self._sorter.get_ready():
             for name in names:
                 self._begin(name)
                 self._start_queued(pool)
-        self._start_queued(pool, may_lend=True)
-        running = {turn.task.node.name: unbroken(sorted(turn.survey.todo)) for turn in self._building.values()}
-        self._site.copy.note_running(running)
+        self._start_queued(pool, may_release=True)
+        running = {run.task.node.name: unbroken(sorted(run.plan.todo)) for run in self._building.values()}
+        self._context.cache.note_running(running)
         for future in wait(self._building, HEARTBEAT_SECONDS, FIRST_COMPLETED).done:
             failure = future.exception()
             if failure and not isinstance(failure, DayfoldError | OSError):
                 raise failure
-            self._settle(self._building.pop(future), failure)
-        if self._database.file and time.monotonic() - self._published > _PUBLISH_SECONDS and not self._is_lent:
-            self._site.copy.save_ledger(self._database.engine)
-            self._site.copy.save(self._knowledge, None)
+            self._after_build(self._building.pop(future), failure)
+        if self._database.file and time.monotonic() - self._published > _PUBLISH_SECONDS and not self._is_released:
+            self._context.cache.save_ledger(self._database.engine)
+            self._context.cache.save(self._known, None)
             self._published = time.monotonic()
 
     def _begin(self, name: str) -> None:
         if name not in self._wanted:
-            self._order.done(name)
+            self._sorter.done(name)
             return
-        task, wanted = self._site.tasks[name], self._wanted[name]
-        turn = _Turn(task, wanted, surveyed(task, self._scene, wanted))
-        if turn.survey.todo or turn.survey.insists:
-            self._queued.append(turn)
+        task, wanted = self._context.tasks[name], self._wanted[name]
+        run = _NodeRun(task, wanted, plan_node(task, self._planning, wanted))
+        if run.plan.todo or run.plan.always_build:
+            self._queued.append(run)
         else:
-            self._finish(turn)
+            self._finish(run)
 
-    def _needs_file(self, turn: _Turn) -> bool:
-        return turn.task.calls_out and self._database.file is not None
+    def _needs_file(self, run: _NodeRun) -> bool:
+        return run.task.runs_program and self._database.file is not None
 
     @property
-    def _is_lent(self) -> bool:
+    def _is_released(self) -> bool:
         return any(map(self._needs_file, self._building.values()))
 
-    def _start_queued(self, pool: ThreadPoolExecutor, may_lend: bool = False) -> None:
-        for turn in list(self._queued):
-            if len(self._building) >= self._policy.threads or self._is_lent:
+    def _start_queued(self, pool: ThreadPoolExecutor, may_release: bool = False) -> None:
+        for run in list(self._queued):
+            if len(self._building) >= self._policy.threads or self._is_released:
                 return
-            is_alone = self._needs_file(turn)
-            if is_alone and (self._building or not may_lend):
+            is_alone = self._needs_file(run)
+            if is_alone and (self._building or not may_release):
                 continue
-            self._queued.remove(turn)
+            self._queued.remove(run)
             try:
                 # Builders that start together would conflict in making these.
                 Ledger(engine := self._database.engine).prepare()
-                if turn.task.has_table:
-                    engine.create_schema_of(engine.resolve(turn.task.node.table))
+                if run.task.has_table:
+                    engine.create_schema_of(engine.resolve(run.task.node.table))
             except DayfoldError as error:
-                self._settle(turn, error)
+                self._after_build(run, error)
                 continue
             if is_alone:
-                self._database.let_go()
-            if not turn.tries:
-                turn.started = time.monotonic()
-                self._tell(NodeStarted(turn.task.node.name))
-            self._building[pool.submit(self._build, turn, is_alone)] = turn
+                self._database.release()
+            if not run.tries:
+                run.started = time.monotonic()
+                self._tell(NodeStarted(run.task.node.name))
+            self._building[pool.submit(self._build, run, is_alone)] = run
 
-    def _build(self, turn: _Turn, is_alone: bool) -> None:
+    def _build(self, run: _NodeRun, is_alone: bool) -> None:
         has_stopped = False
 
         def listen(event: Event) -> None:
@@ -161,86 +188,86 @@ class Runner:
             if self._stopping.is_set() and not has_stopped:  # once, so that it can clean up
                 has_stopped = True
                 raise KeyboardInterrupt
-            self._tell(Statement(turn.task.masked(event.text)) if isinstance(event, Statement) else event)
+            self._tell(Statement(run.task.masked(event.text)) if isinstance(event, Statement) else event)
 
-        pause = min(self._policy.retry_seconds * 2 ** (turn.tries - 1), _LONGEST_PAUSE) if turn.tries else 0
+        pause = min(self._policy.retry_seconds * 2 ** (run.tries - 1), _LONGEST_PAUSE) if run.tries else 0
         if not self._stopping.wait(pause):
-            turn.task.build(turn.survey, Work(turn.wanted, lambda: self._database.connect(listen), listen, is_alone))
+            run.task.build(run.plan, BuildContext(run.wanted, lambda: self._database.connect(listen), listen, is_alone))
 
-    def _settle(self, turn: _Turn, error: BaseException | None) -> None:
-        task, scene = turn.task, self._scene
-        before = self._knowledge.summary(task.node.table).last_seq
-        turn.tries, turn.wanted = turn.tries + 1, replace(turn.wanted, force=False, rebuild=False, accept=())
+    def _after_build(self, run: _NodeRun, error: BaseException | None) -> None:
+        task, planning = run.task, self._planning
+        before = self._known.summary(task.node.table).last_seq
+        run.tries, run.wanted = run.tries + 1, replace(run.wanted, force=False, rebuild=False, accept=())
         if not task.has_table:
-            self._knowledge.seen.clear()
-        self._learn(task)
-        survey = surveyed(task, scene, turn.wanted)
-        blamed = self._record_failure(task, survey, error) if error else {}
-        node = self._knowledge.keys[str(task.node.table)]
+            self._known.seen.clear()
+        self._refresh(task)
+        plan = plan_node(task, planning, run.wanted)
+        failed = self._record_failure(task, plan, error) if error else {}
+        node = self._known.keys[str(task.node.table)]
         attempts = attempts_of(task, Ledger(self._database.engine).entries([node], after=before).get(node, ()))
-        turn.attempts += attempts
+        run.attempts += attempts
         has_failed = error or any(attempt.status == Status.FAILED for attempt in attempts)
-        if has_failed and turn.tries <= self._policy.retries.get(task.node.name, 0) and (survey.todo or survey.insists):
-            turn.survey = survey
-            self._queued.append(turn)
+        if has_failed and run.tries <= self._policy.retries.get(task.node.name, 0) and (plan.todo or plan.always_build):
+            run.plan = plan
+            self._queued.append(run)
             return
-        turn.survey = _concluded(survey, blamed, bool(has_failed))
-        self._finish(turn)
+        run.plan = _concluded(plan, failed, bool(has_failed))
+        self._finish(run)
 
-    def _record_failure(self, task: Task, survey: Survey, error: BaseException) -> Mapping[date, str]:
-        blamed = task.blame(error, sorted(survey.todo) or list(survey.states) or [self._site.calendar.due])
+    def _record_failure(self, task: Task, plan: NodePlan, error: BaseException) -> Mapping[date, str]:
+        failed = task.failed_days(error, sorted(plan.todo) or list(plan.states) or [self._context.calendar.due])
         entries = [
-            Entry(datetime.combine(day, datetime.min.time()), Status.FAILED, survey.todo.get(day, ""), reason=reason)
-            for day, reason in blamed.items()
+            Entry(datetime.combine(day, datetime.min.time()), Status.FAILED, plan.todo.get(day, ""), reason=reason)
+            for day, reason in failed.items()
         ]
         if not isinstance(error, BusyError):  # the other writer's outcome is the one that counts
             with suppress(DayfoldError):
                 ledger = Ledger(self._database.engine)
                 with ledger.writing(ledger.node_of(task.node.table)) as record:
                     ledger.commit(record, Change(record.kind, record.settings, entries))
-                self._learn(task)
-        return blamed
+                self._refresh(task)
+        return failed
 
-    def _finish(self, turn: _Turn) -> None:
-        name = turn.task.node.name
-        self._scene.stocks[name] = turn.task.stock_after(self._scene, turn.survey, foreseen=False)
-        self._results[name] = _result(turn)
-        self._order.done(name)
+    def _finish(self, run: _NodeRun) -> None:
+        name = run.task.node.name
+        self._planning.available[name] = run.task.available_after(self._planning, run.plan, as_if_built=False)
+        self._results[name] = _result(run)
+        self._sorter.done(name)
         self._tell(NodeFinished(self._results[name]))
 
-    def _learn(self, *tasks: Task) -> None:
+    def _refresh(self, *tasks: Task) -> None:
         if tasks:
-            self._knowledge.learn(self._database.engine, [task.node.table for task in tasks])
+            self._known.refresh(self._database.engine, [task.node.table for task in tasks])
 
 
-def _concluded(survey: Survey, blamed: Mapping[date, str], has_failed: bool) -> Survey:
+def _concluded(plan: NodePlan, failed: Mapping[date, str], has_failed: bool) -> NodePlan:
     """After the last try, a day that is still to do was given up with the one that failed, or changed meanwhile."""
-    left = [day for day in survey.todo if survey.states[day] is not State.FAILED]
+    left = [day for day in plan.todo if plan.states[day] is not State.FAILED]
     state, reason = (
         (State.BLOCKED, "It was left when another day failed.")
         if has_failed
         else (State.WAITING, "Its input changed during the run.")
     )
-    states = {**survey.states, **dict.fromkeys(left, state), **dict.fromkeys(blamed, State.FAILED)}
-    reasons = {**survey.reasons, **dict.fromkeys(left, reason), **blamed}
-    return replace(survey, states=dict(sorted(states.items())), reasons=reasons)
+    states = {**plan.states, **dict.fromkeys(left, state), **dict.fromkeys(failed, State.FAILED)}
+    reasons = {**plan.reasons, **dict.fromkeys(left, reason), **failed}
+    return replace(plan, states=dict(sorted(states.items())), reasons=reasons)
 
 
-def _result(turn: _Turn) -> NodeResult:
-    survey = turn.survey
-    if turn.wanted.is_default and survey.excused:
-        survey = replace(survey, states={day: it for day, it in survey.states.items() if day not in survey.excused})
-    problems = [stretch for stretch in survey.stretches() if stretch.state in (*_UNFINISHED, State.HELD)]
-    done = [attempt for attempt in turn.attempts if attempt.status == Status.DONE]
+def _result(run: _NodeRun) -> NodeResult:
+    plan = run.plan
+    if run.wanted.is_default and plan.gaps:
+        plan = replace(plan, states={day: it for day, it in plan.states.items() if day not in plan.gaps})
+    problems = [stretch for stretch in plan.stretches() if stretch.state in (*_UNFINISHED, State.HELD)]
+    done = [attempt for attempt in run.attempts if attempt.status == Status.DONE]
     built = {attempt.day.date() for attempt in done}
     return NodeResult(
-        turn.task.node.name,
-        turn.task.node.kind,
+        run.task.node.name,
+        run.task.node.kind,
         gravest(stretch.state for stretch in problems if stretch.state in _UNFINISHED),
         sorted(built),
-        sum(state is State.DONE and day not in built for day, state in survey.states.items()),
+        sum(state is State.DONE and day not in built for day, state in plan.states.items()),
         problems,
         sum(attempt.rows for attempt in done),
-        time.monotonic() - turn.started,
-        turn.attempts,
+        time.monotonic() - run.started,
+        run.attempts,
     )

@@ -10,17 +10,14 @@ from dayfold.ledger import Ledger, Status
 from dayfold.model.days import Span
 from dayfold.model.errors import BusyError
 from dayfold.model.outcomes import Attempt, State, Stretch
-from dayfold.runs.attempts import attempts_of
-from dayfold.runs.calendar import Wanted
-from dayfold.runs.courtesy import briefly
+from dayfold.runs.calendar import RunRequest
 from dayfold.runs.graph import upstream
-from dayfold.runs.planner import Stock
-from dayfold.runs.results import gravest
-from dayfold.runs.scene import Knowledge, Scene
-from dayfold.runs.site import Site, surveyed
-from dayfold.runs.task import Survey, Task
+from dayfold.runs.runner import gravest
+from dayfold.runs.state_cache import LedgerCache, with_timeout
+from dayfold.runs.step_planner import AvailableDays
+from dayfold.runs.task import NodePlan, PlanContext, RunContext, Task, attempts_of, plan_node
 from dayfold.schemas import SchemaChange
-from dayfold.schemas.tables import SchemaTables
+from dayfold.schemas.log import SchemaTables
 
 
 @dataclass(frozen=True)
@@ -63,50 +60,50 @@ class _InUseError(Exception):
     """A run has the database's file."""
 
 
-class Onlooker:
+class StatusReader:
     """Opens a database file only if that has changed since the copy was made, is free, and for one look at a time."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._database = site, site.database
-        self._stamp = site.copy.stamp()
+    def __init__(self, context: RunContext) -> None:
+        self._context, self._database = context, context.database
+        self._stamp = context.cache.stamp()
         self._is_busy = False
 
     def nodes(self, names: Sequence[str], window: Span) -> list[NodeStatus]:
-        knowledge, running = self._knowledge(), self._site.copy.running()
-        scene, seen = Scene(self._site.calendar, knowledge, self._look), len(knowledge.seen)
-        needed = upstream(self._site.tasks, names)
+        known, running = self._known(), self._context.cache.running()
+        planning, seen = PlanContext(self._context.calendar, known, self._look), len(known.seen)
+        needed = upstream(self._context.nodes, names)
         found = {}
-        for name, task in self._site.tasks.items():
+        for name, task in self._context.tasks.items():
             if name in needed:
                 try:
-                    survey = surveyed(task, scene, Wanted())
+                    plan = plan_node(task, planning, RunRequest())
                 except _InUseError:
-                    survey = _as_recorded(task, scene)
-                scene.stocks[name] = task.stock_after(scene, survey, foreseen=True)
-                found[name] = _status(task, _shown(task, scene, survey, running.get(name, ())), window)
-        if len(knowledge.seen) > seen and not self._is_busy:
-            self._site.copy.save(knowledge, self._stamp)
+                    plan = _as_recorded(task, planning)
+                planning.available[name] = task.available_after(planning, plan, as_if_built=True)
+                found[name] = _status(task, _shown(task, planning, plan, running.get(name, ())), window)
+        if len(known.seen) > seen and not self._is_busy:
+            self._context.cache.save(known, self._stamp)
         return [found[name] for name in names]
 
     def attempts(self, names: Sequence[str], days: Span) -> list[Attempt]:
-        tasks, keys = self._site.tasks, self._knowledge().keys
+        tasks, keys = self._context.tasks, self._known().keys
         nodes = {name: keys.get(str(tasks[name].node.table), "") for name in names}
         with self._records() as engine:
             entries = Ledger(engine).entries(nodes.values(), days)
         return [attempt for name, key in nodes.items() for attempt in attempts_of(tasks[name], entries.get(key, ()))]
 
     def schema_changes(self) -> dict[str, list[SchemaChange]]:
-        keys = self._knowledge().keys
-        nodes = {name: keys.get(str(task.node.table), "") for name, task in self._site.tasks.items()}
+        keys = self._known().keys
+        nodes = {name: keys.get(str(task.node.table), "") for name, task in self._context.tasks.items()}
         with self._records() as engine:
             logs = SchemaTables(engine).logs_of(list(nodes.values()))
         return {name: sorted((row.change for row in logs[key]), key=lambda c: c.day) for name, key in nodes.items()}
 
     @contextmanager
-    def glance(self) -> Iterator[Engine]:
+    def database(self) -> Iterator[Engine]:
         """The database itself, for what no copy holds."""
         try:
-            with briefly(self._engine()) if self._database.file else self._engine() as engine:
+            with with_timeout(self._engine()) if self._database.file else self._engine() as engine:
                 yield engine
         except _InUseError:
             raise BusyError(f"{self._database.file} is in use. Look again when the run has finished.") from None
@@ -114,37 +111,37 @@ class Onlooker:
     @contextmanager
     def _records(self) -> Iterator[Engine]:
         if self._database.file:
-            with self._site.copy.engine() as engine:
+            with self._context.cache.engine() as engine:
                 yield engine
         else:
             yield self._database.engine
 
-    def _knowledge(self) -> Knowledge:
-        copy, tables = self._site.copy, [task.node.table for task in self._site.tasks.values()]
-        knowledge, is_fresh = copy.load()
-        if is_fresh and all(str(table) in knowledge.keys for table in tables):
-            return knowledge
+    def _known(self) -> LedgerCache:
+        cache, tables = self._context.cache, [task.node.table for task in self._context.tasks.values()]
+        known, is_fresh = cache.load()
+        if is_fresh and all(str(table) in known.keys for table in tables):
+            return known
         with suppress(_InUseError), self._engine() as engine:
-            knowledge.seen.clear()
-            knowledge.learn(engine, tables)
+            known.seen.clear()
+            known.refresh(engine, tables)
             if self._stamp:
-                copy.save_ledger(engine)
-        if self._is_busy and not knowledge.keys and not copy.running():
+                cache.save_ledger(engine)
+        if self._is_busy and not known.keys and not cache.running():
             raise BusyError(
                 f"{self._database.file} is in use by another program, and no run has left a copy of its state."
             )
         if self._stamp and not self._is_busy:
-            copy.save(knowledge, self._stamp)
-        return knowledge
+            cache.save(known, self._stamp)
+        return known
 
-    def _look(self, observe: Callable[[Engine], Stock]) -> Stock:
+    def _look(self, observe: Callable[[Engine], AvailableDays]) -> AvailableDays:
         with self._engine() as engine:
             return observe(engine)
 
     @contextmanager
     def _engine(self) -> Iterator[Engine]:
         # A run may have let go of the file for dbt's sake, and dbt does not wait for it.
-        self._is_busy = self._is_busy or bool(self._database.file and self._site.copy.running())
+        self._is_busy = self._is_busy or bool(self._database.file and self._context.cache.running())
         if self._is_busy:
             raise _InUseError
         try:
@@ -154,33 +151,33 @@ class Onlooker:
             raise _InUseError from None
         finally:
             if self._database.file:
-                self._database.let_go()
+                self._database.release()
 
 
-def _as_recorded(task: Task, scene: Scene) -> Survey:
-    summary = task.summary(scene)
+def _as_recorded(task: Task, planning: PlanContext) -> NodePlan:
+    summary = task.summary(planning)
     states = dict.fromkeys(summary.fingerprints, State.DONE)
     states |= {d: State.FAILED if it.status == Status.FAILED else State.HELD for d, it in summary.setbacks.items()}
     reasons = {day: task.worded(it.reason) for day, it in summary.setbacks.items()}
-    return Survey(dict(sorted(states.items())), reasons=reasons)
+    return NodePlan(dict(sorted(states.items())), reasons=reasons)
 
 
-def _shown(task: Task, scene: Scene, survey: Survey, running: Sequence[tuple[date, date]]) -> Survey:
+def _shown(task: Task, planning: PlanContext, plan: NodePlan, running: Sequence[tuple[date, date]]) -> NodePlan:
     """With the days that a whole table was built on before, and those that are being built now."""
     if task.is_per_day and not running:
-        return survey
-    earlier = {} if task.is_per_day else dict.fromkeys(task.summary(scene).fingerprints, State.DONE)
+        return plan
+    earlier = {} if task.is_per_day else dict.fromkeys(task.summary(planning).fingerprints, State.DONE)
     busy = [first + timedelta(n) for first, last in running for n in range((last - first).days + 1)]
-    states = {**earlier, **survey.states, **dict.fromkeys(busy, State.RUNNING)}
-    reasons = {**survey.reasons, **dict.fromkeys(busy, "A run is building it.")}
-    return replace(survey, states=dict(sorted(states.items())), reasons=reasons)
+    states = {**earlier, **plan.states, **dict.fromkeys(busy, State.RUNNING)}
+    reasons = {**plan.reasons, **dict.fromkeys(busy, "A run is building it.")}
+    return replace(plan, states=dict(sorted(states.items())), reasons=reasons)
 
 
-def _status(task: Task, survey: Survey, window: Span) -> NodeStatus:
+def _status(task: Task, plan: NodePlan, window: Span) -> NodeStatus:
     first, last = window.first.date(), window.last.date()
     if window != Span():
-        survey = replace(survey, states={day: state for day, state in survey.states.items() if first <= day <= last})
-    stretches, node = survey.stretches(), task.node
-    counting = [stretch for stretch in stretches if stretch.first not in survey.excused]
+        plan = replace(plan, states={day: state for day, state in plan.states.items() if first <= day <= last})
+    stretches, node = plan.stretches(), task.node
+    counting = [stretch for stretch in stretches if stretch.first not in plan.gaps]
     unfinished = next((stretch.first for stretch in counting if stretch.state not in (State.DONE, State.HELD)), None)
     return NodeStatus(node.name, node.kind, str(node.table), gravest(s.state for s in counting), stretches, unfinished)

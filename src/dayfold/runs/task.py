@@ -1,31 +1,67 @@
-"""What every kind of node can do in a run."""
+"""What every kind of node can do in a run, and what it is given to do that with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from itertools import compress, groupby
 
 from dayfold.engines import Engine
-from dayfold.ledger import Summary
+from dayfold.ledger import Entry, Status, Summary
+from dayfold.model.days import ANY_DAY
+from dayfold.model.errors import DayfoldError
 from dayfold.model.events import Listener
 from dayfold.model.nodes import Node
-from dayfold.model.outcomes import Input, State, Stretch
-from dayfold.runs.calendar import Wanted
-from dayfold.runs.planner import COMING, Stock
-from dayfold.runs.scene import Scene
+from dayfold.model.outcomes import Attempt, Input, State, Stretch
+from dayfold.runs.calendar import Calendar, RunRequest
+from dayfold.runs.graph import GraphNode
+from dayfold.runs.state_cache import Database, LedgerCache, StateCache
+from dayfold.runs.step_planner import COMING, AvailableDays
+from dayfold.steps.inputs import RecordedInput, narrowed, open_input
+from dayfold.steps.reads import Operation, Read
+
+
+@dataclass
+class PlanContext:
+    calendar: Calendar
+    known: LedgerCache
+    look: Callable[[Callable[[Engine], AvailableDays]], AvailableDays]  # calls a function with an engine
+    available: dict[str, AvailableDays] = field(default_factory=dict)  # of the nodes planned so far, by name
+    listed: dict[str, Mapping[date, Sequence[str]]] = field(default_factory=dict)  # their files, listed once
+
+    def observed(self, key: str, observe: Callable[[Engine], AvailableDays]) -> AvailableDays:
+        if key not in self.known.seen:
+            self.known.seen[key] = self.look(observe)
+        return self.known.seen[key]
+
+    def external(self, read: Read, days: Sequence[date] = (), also: Collection[date] = ()) -> AvailableDays:
+        """Telling whether rows have changed may take reading them, so with `days` only what those need is looked at."""
+        key = (
+            f"{read.table} {read.layout} {read.partition_column} {self.calendar.zone} {read.operation is Operation.ALL}"
+        )
+        if days and key not in self.known.seen:
+            key += f" {read.operation} {read.span(days[0], days[-1])} {days[0]} {min(also, default='')}"
+
+        def observe(engine: Engine) -> AvailableDays:
+            source = open_input(engine, read, self.calendar.zone)
+            within = narrowed(source, read, days, also) if days else ANY_DAY
+            versions = source.versions(within) if within else {}
+            absence = "" if versions else source.absence()
+            return AvailableDays(versions, is_recorded=isinstance(source, RecordedInput), absence=absence)
+
+        return self.observed(key, observe)
 
 
 @dataclass(frozen=True)
-class Survey:
+class NodePlan:
     """How one node's wanted days stand."""
 
     states: Mapping[date, State]  # oldest first
     todo: Mapping[date, str] = field(default_factory=dict)  # those that can be built now, each with its fingerprint
     reasons: Mapping[date, str] = field(default_factory=dict)
     explain: Callable[[Sequence[date], State], str] = lambda *_: ""  # for consecutive days without a reason
-    excused: Collection[date] = ()  # waited for, but not by a run that did not name them
-    insists: bool = False  # on being built, even with no day to do
+    gaps: Collection[date] = ()  # waited for, but not by a run that did not name them
+    always_build: bool = False  # on being built, even with no day to do
     checked: Mapping[date, str] = field(default_factory=dict)  # the inputs that the ledger notes as dealt with
 
     def stretches(self) -> list[Stretch]:
@@ -44,10 +80,10 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Work:
+class BuildContext:
     """What a task is given to build with, in a thread of its own."""
 
-    wanted: Wanted
+    wanted: RunRequest
     connect: Callable[[], Engine]
     listener: Listener
     is_alone: bool = False  # no engine is open on the database, and none may be while another program needs it
@@ -56,7 +92,7 @@ class Work:
 class Task(ABC):
     is_per_day = True  # False if only its newest outcome counts
     has_table = True  # False if it writes elsewhere, so that any table may have changed after it
-    calls_out = False  # to another program that opens the database
+    runs_program = False  # to another program that opens the database
 
     def __init__(self, node: Node, tasks: Mapping[str, "Task"]) -> None:
         """`tasks` has those that it depends on."""
@@ -67,19 +103,26 @@ class Task(ABC):
         """The tables or files that it reads, as far as is known without a database."""
 
     @abstractmethod
-    def survey(self, scene: Scene, wanted: Wanted) -> Survey:
-        """The nodes that it depends on have been surveyed, if they are to be."""
+    def plan(self, planning: PlanContext, wanted: RunRequest) -> NodePlan:
+        """The nodes that it depends on have been planned, if they are to be."""
 
     @abstractmethod
-    def build(self, survey: Survey, work: Work) -> None:
-        """Record each day's outcome in the ledger. A DayfoldError is recorded for the days that `blame` names."""
+    def build(self, plan: NodePlan, work: BuildContext) -> None:
+        """Record each day's outcome in the ledger. A DayfoldError is recorded for the days that `failed_days` names."""
 
-    def preview(self, survey: Survey, engine: Engine) -> list[str]:
+    def preview(self, plan: NodePlan, engine: Engine) -> list[str]:
         """The SQL that a build would run, where that can be told before the nodes upstream are built."""
         return []
 
-    def blame(self, error: BaseException, days: Sequence[date]) -> Mapping[date, str]:
+    def failed_days(self, error: BaseException, days: Sequence[date]) -> Mapping[date, str]:
         return {days[-1]: self.worded(self.masked(str(error)))}
+
+    def graph_node(self, retries: int) -> GraphNode:
+        """`retries` is the project's, for a node that sets none."""
+        node = self.node
+        facts = (node.path, node.tags, node.owner, node.description, node.depends_on, self.inputs(), self.is_per_day)
+        tries = retries if node.retries is None else node.retries
+        return GraphNode(node.name, node.kind, str(node.table), *facts, tries, self.has_table, files=None)
 
     def worded(self, message: str) -> str:
         """For someone who gives its options in a file."""
@@ -88,25 +131,80 @@ class Task(ABC):
     def masked(self, text: str) -> str:
         return text
 
-    def summary(self, scene: Scene) -> Summary:
+    def summary(self, planning: PlanContext) -> Summary:
         """A table that was dropped holds no days, whatever the ledger says."""
-        recorded = scene.knowledge.summary(self.node.table)
-        is_gone = self.has_table and str(self.node.table) in scene.knowledge.absent and recorded.versions
+        recorded = planning.known.summary(self.node.table)
+        is_gone = self.has_table and str(self.node.table) in planning.known.absent and recorded.versions
         return replace(recorded, fingerprints={}, versions={}, checked={}) if is_gone else recorded
 
-    def stock(self, versions: Mapping[date, str], failed: Collection[date]) -> Stock:
-        return Stock(versions, failed, is_recorded=True)
+    def available(self, versions: Mapping[date, str], failed: Collection[date]) -> AvailableDays:
+        return AvailableDays(versions, failed, is_recorded=True)
 
-    def stock_after(self, scene: Scene, survey: Survey, *, foreseen: bool) -> Stock:
-        """With `foreseen`, as it will be once the days to do are built."""
-        versions, states = self.summary(scene).versions, survey.states
+    def available_after(self, planning: PlanContext, plan: NodePlan, *, as_if_built: bool) -> AvailableDays:
+        """With `as_if_built`, as it will be once the days to do are built."""
+        versions, states = self.summary(planning).versions, plan.states
         failed = set(compress(states, map((State.FAILED, State.BLOCKED).__contains__, states.values())))
-        if foreseen and survey.todo:
-            versions = dict(sorted({**versions, **dict.fromkeys(survey.todo.keys() - failed, COMING)}.items()))
-        return self.stock(versions, failed)
+        if as_if_built and plan.todo:
+            versions = dict(sorted({**versions, **dict.fromkeys(plan.todo.keys() - failed, COMING)}.items()))
+        return self.available(versions, failed)
 
-    def stock_of(self, scene: Scene, name: str) -> Stock:
+    def available_in(self, planning: PlanContext, name: str) -> AvailableDays:
         """A node that is not part of the run holds what the ledger says."""
-        if name not in scene.stocks:
-            scene.stocks[name] = self.tasks[name].stock_after(scene, Survey({}), foreseen=False)
-        return scene.stocks[name]
+        if name not in planning.available:
+            planning.available[name] = self.tasks[name].available_after(planning, NodePlan({}), as_if_built=False)
+        return planning.available[name]
+
+
+@dataclass(frozen=True)
+class RunContext:
+    tasks: Mapping[str, Task]  # each after those that it depends on
+    calendar: Calendar
+    database: Database
+    cache: StateCache
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return {name: task.node for name, task in self.tasks.items()}
+
+
+def plan_node(task: Task, planning: PlanContext, wanted: RunRequest) -> NodePlan:
+    """A node that cannot even be planned has failed, and the others go on."""
+    try:
+        return task.plan(planning, wanted)
+    except (DayfoldError, OSError) as error:
+        due = planning.calendar.due
+        days = wanted.days(due, due)[0 if task.is_per_day else -1 :]
+        reason = task.worded(task.masked(str(error)))
+        return NodePlan(dict.fromkeys(days, State.FAILED), reasons=dict.fromkeys(days, reason))
+
+
+def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
+    sources = task.inputs()
+
+    def attempt(entry: Entry) -> Attempt:
+        day, detail = entry.day.date(), entry.detail
+        if "inputs" in detail:
+            inputs = [Input(**{**read, "days": [_days(*run) for run in read["days"]]}) for read in detail["inputs"]]
+        else:
+            inputs = [replace(source, days=[(day, day)]) for source in sources if source.operation == "source"]
+        return Attempt(
+            task.node.name,
+            entry.day,
+            entry.status.value,
+            task.worded(entry.reason),
+            entry.rows,
+            entry.size,
+            entry.seconds or 0,
+            entry.recorded_at,
+            entry.commit,
+            detail.get("sql", ""),
+            () if inputs else list(detail.get("parts", ())),
+            inputs,
+            {column.name: str(column.type) for column in entry.columns},
+        )
+
+    return [attempt(entry) for entry in entries if entry.status is not Status.CHECKED]
+
+
+def _days(first: str, last: str) -> tuple[date, date]:
+    return date.fromisoformat(first), date.fromisoformat(last)

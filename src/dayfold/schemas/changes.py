@@ -1,4 +1,4 @@
-"""One change of a schema, and what it means to those who read the table."""
+"""One change of a schema, and what a node does about it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from dayfold.model.days import label
+from dayfold.model.errors import DayfoldError, counted
 
 
 class ChangeType(StrEnum):
@@ -15,7 +16,7 @@ class ChangeType(StrEnum):
     MODIFIED = "MODIFIED"
 
 
-Sighting = tuple[str, str]  # a change's `signature` and its day's label
+ChangeKey = tuple[str, str]  # a change's `signature` and its day's label
 
 
 @dataclass(frozen=True)
@@ -50,17 +51,46 @@ class SchemaChange:
         return f"{self.change_type} {self.table_name} {self.column_name}{outcome}".lower()
 
     @property
-    def sighting(self) -> Sighting:
+    def key(self) -> ChangeKey:
         return self.signature, label(self.day)
 
 
-def unseen(changes: Sequence[SchemaChange], seen: Iterable[Sighting]) -> list[SchemaChange]:
+def unseen(changes: Sequence[SchemaChange], seen: Iterable[ChangeKey]) -> list[SchemaChange]:
     """The changes that are none of those seen, on the same day or moved from another."""
     known = set(seen)
-    moved = Counter(signature for signature, _ in known - {change.sighting for change in changes})
+    moved = Counter(signature for signature, _ in known - {change.key for change in changes})
     found = []
-    for change in (change for change in changes if change.sighting not in known):
+    for change in (change for change in changes if change.key not in known):
         moved[change.signature] -= 1
         if moved[change.signature] < 0:
             found.append(change)
     return found
+
+
+_MOST_LISTED = 20
+
+
+class OnDrift(StrEnum):
+    LOG = "log"
+    STOP_ON_BREAKING = "stop_on_breaking"
+    STOP_ON_ANY = "stop_on_any"
+
+    def stops_at(self, change: SchemaChange) -> bool:
+        return self is OnDrift.STOP_ON_ANY or (self is OnDrift.STOP_ON_BREAKING and change.breaking)
+
+
+class DriftError(DayfoldError):
+    """The schema changed in a way that the policy stops at, and nobody has accepted it yet."""
+
+    def __init__(self, node: str, changes: Sequence[SchemaChange], renames: Sequence[str], written: str) -> None:
+        self.changes = changes
+        lines = [f"  {change}{' (breaking)' if change.breaking else ''}" for change in changes[:_MOST_LISTED]]
+        if len(changes) > _MOST_LISTED:
+            lines.append(f"  and {len(changes) - _MOST_LISTED:,} more")
+        days = dict.fromkeys(label(change.day).replace(" ", "T") for change in changes)
+        accept = " ".join(f"--accept {day}" for day in days)
+        rename = f"If columns were only renamed, add {' '.join(renames)}. Otherwise go" if renames else "Go"
+        super().__init__(
+            "\n".join([f"{node}: {counted(len(changes), 'schema change')} to be accepted:", *lines, ""])
+            + f"{written} {rename} on with {accept}."
+        )

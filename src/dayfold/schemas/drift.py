@@ -1,27 +1,32 @@
 """A node that does nothing but log a source's drift."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from dayfold.engines import Access, Engine
-from dayfold.ledger import Change, Ledger, Record, Status
+from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.ledger.rows import to_json
-from dayfold.model.days import Span
+from dayfold.model.days import Span, utc_now
 from dayfold.model.errors import DayfoldError, UsageError, some_of
+from dayfold.model.events import Progress
 from dayfold.model.names import TableName, did_you_mean, merged, name_key
-from dayfold.schemas.changes import SchemaChange, Sighting, unseen
-from dayfold.schemas.observe import Observation, observe
-from dayfold.schemas.policy import DriftError, OnDrift
-from dayfold.schemas.tables import Logged, SchemaTables, as_arrow
-from dayfold.schemas.watch import Review, Watch
-from dayfold.sources import ReadOptions, SourceSpec, open_source
+from dayfold.model.types import Column, Kind, Schema, Type
+from dayfold.schemas.changes import ChangeKey, DriftError, OnDrift, SchemaChange, unseen
+from dayfold.schemas.log import Logged, Review, SchemaTables, Watch, as_arrow
+from dayfold.sources import CHUNK, DatedSource, Dump, ReadOptions, SourceSpec, open_source
+from dayfold.sources.shards import Shards
+from dayfold.sources.tables import Live
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 KIND = "drift"
+SEEN = "described"  # the fingerprint of a table, whose columns are looked at in each run whatever its rows do
+
+_DATED = re.compile(r"(.*?[^0-9])(?:19|2[01])[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9]")
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,13 @@ class DriftResult:
         return self
 
 
+@dataclass(frozen=True)
+class Observation:
+    table: str | None  # as the log names it; None where each top-level column stands for a table
+    entries: list[Entry]  # what the ledger does not know yet
+    dumps: list[Dump] = field(default_factory=list)  # those that are there and can be read again
+
+
 class LoggedDriftError(DriftError):
     """The log is written, and has changes that the policy stops at."""
 
@@ -91,12 +103,12 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
         review = Watch.over(engine, seen.table, source, seen.dumps, reading).review(engine, record, seen.entries)
         accepted, name = _accepted(review.changes, record, job.accept), seen.table or address.removeprefix("table:")
         # What the node's own policy makes of the whole log is recorded, so that `status` can tell it too.
-        whole = _result(replace(job, fail_on=None, span=Span()), record, name, review.foreseen, accepted, review)
+        whole = _result(replace(job, fail_on=None, span=Span()), record, name, review.log_after, accepted, review)
         stopped = [whole.unaccepted[0].day.date(), str(LoggedDriftError(whole))] if whole.unaccepted else None
         settings = {"source": asdict(spec), "rename": rename, "accepted": accepted, "stopped": stopped}
         record = review.commit(ledger, Change(KIND, settings, seen.entries), recheck=True)
         is_numbered = review.unlogged and engine.session.access is not Access.DRY_RUN
-        log = review.tables.log_of(record.node) if is_numbered else review.foreseen
+        log = review.tables.log_of(record.node) if is_numbered else review.log_after
     there = {dump.moment for dump in seen.dumps}
     held = [UnreadDump(day, e.reason) for day, e in record.latest.items() if e.status is Status.HELD and day in there]
     return replace(_result(job, record, name, log, accepted, review), held=held)
@@ -118,7 +130,7 @@ def _result(
     record: Record,
     name: str,
     log: Sequence[Logged],
-    accepted: Collection[Sighting],
+    accepted: Collection[ChangeKey],
     review: Review | None = None,
 ) -> DriftResult:
     rows = sorted((row for row in log if row.change.day in job.span), key=lambda row: row.change.day)
@@ -128,7 +140,7 @@ def _result(
         source=name,
         rows=rows,
         new=[change for change in review.unlogged if change.day in job.span] if review else (),
-        unaccepted=[change for change in changes if policy.stops_at(change) and change.sighting not in accepted],
+        unaccepted=[change for change in changes if policy.stops_at(change) and change.key not in accepted],
         renames=review.rename_options(changes, to_latest=True) if review else (),
         downstream=list(dict.fromkeys(node for change in changes for node in job.reach(change))),
         dumps=list(record.standing),
@@ -165,7 +177,72 @@ def _check(address: str, seen: Observation, record: Record, rename: Mapping[str,
             raise DayfoldError(f"--rename: no dump of {address} has a column {old}. Nothing was written.{hint}")
 
 
-def _accepted(changes: Sequence[SchemaChange], record: Record, accept: Sequence[Span]) -> list[Sighting]:
+def _accepted(changes: Sequence[SchemaChange], record: Record, accept: Sequence[Span]) -> list[ChangeKey]:
     """An accepted change stays so when a late dump moves it."""
     pending = set(unseen(changes, map(tuple, record.settings.get("accepted", ()))))
-    return [c.sighting for c in changes if c not in pending or any(c.day in span for span in accept)]
+    return [c.key for c in changes if c not in pending or any(c.day in span for span in accept)]
+
+
+def observe(engine: Engine, source: DatedSource, record: Record, *, afresh: bool) -> Observation:
+    """`afresh` describes even the files that have not changed."""
+    name = source.address.removeprefix("table:")
+    if isinstance(source, Live):
+        schema = next(iter(source.describe(source.dumps()).values()), None)
+        table = name if source.address.startswith("table:") else source.name
+        return _now(record, {table: schema} if isinstance(schema, tuple) else {})
+    if not isinstance(source, Shards):
+        return _files(engine, source, record, afresh=afresh)
+    if (prefix := TableName.parse(name)).name == "*" and not source.entries:
+        return _now(record, _tables_of(engine, replace(prefix, name="")))
+    # `source.dumps()` may read every shard's rows to fingerprint them.
+    dumps = [Dump(moment, (), str(entry.table)) for moment, entry in source.entries.items()]
+    return Observation(name, _differing(record, source.describe(dumps)), dumps)
+
+
+def _differing(record: Record, schemas: Mapping[datetime, Schema]) -> list[Entry]:
+    same: dict[tuple[int, int], bool] = {}
+
+    def is_known(day: datetime, schema: Schema) -> bool:
+        known = record.standing[day].columns if day in record.standing else None
+        if (pair := (id(known), id(schema))) not in same:
+            same[pair] = known == schema
+        return same[pair]
+
+    return [Entry(day, Status.DONE, SEEN, columns=it) for day, it in schemas.items() if not is_known(day, it)]
+
+
+def _files(engine: Engine, source: DatedSource, record: Record, *, afresh: bool) -> Observation:
+    dumps, entries = source.dumps(), []
+    known = {} if afresh else {day: entry.fingerprint for day, entry in record.latest.items()}
+    changed = [dump for dump in dumps if known.get(dump.moment) != dump.fingerprint]
+    for start in range(0, len(changed), CHUNK):
+        engine.session.listener(Progress(source.name, "describing dumps", start, len(changed)))
+        described = source.describe(some := changed[start : start + CHUNK])
+        for dump in some:
+            entry = Entry(dump.moment, Status.DONE, dump.fingerprint, size=dump.size)
+            # An empty file is a failed export, not the removal of every column.
+            found = described[dump.moment] or f"{dump.place}: it has no columns."
+            if isinstance(found, str):
+                entries.append(replace(entry, status=Status.HELD, reason=found))
+            else:
+                entries.append(replace(entry, columns=found))
+    return Observation(source.name, entries, dumps)
+
+
+def _now(record: Record, tables: Mapping[str, Schema]) -> Observation:
+    """Tables as the records of one schema, so that one that comes or goes is a single change."""
+    schema = tuple(Column(name, Type(Kind.STRUCT, fields=columns)) for name, columns in sorted(tables.items()))
+    last, now = next(reversed(record.standing.values()), None), utc_now()
+    is_known = last.columns == schema and last.day.date() == now.date() if last else not schema
+    return Observation(None, [] if is_known else [Entry(now, Status.DONE, SEEN, columns=schema)])
+
+
+def _tables_of(engine: Engine, schema: TableName) -> dict[str, Schema]:
+    """Of dated shards the newest stands for all, or each day would add a table."""
+    newest: dict[str, TableName] = {}
+    for table in sorted((entry.table for entry in engine.tables(schema)), key=str):
+        dated = _DATED.fullmatch(table.name)
+        if not (dated and dated[1].lower().endswith("_intraday_")):
+            newest[str(replace(table, name=f"{dated[1]}*") if dated else table)] = table
+    described = engine.describe_all(list(newest.values()))
+    return {name: described[table] for name, table in newest.items() if table in described}

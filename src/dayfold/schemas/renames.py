@@ -10,8 +10,7 @@ from dayfold.engines import Engine
 from dayfold.model.errors import DayfoldError
 from dayfold.model.types import INSTANTS, NESTED, NUMBERS, TEXT, Column, Kind
 from dayfold.schemas.changes import SchemaChange
-from dayfold.schemas.compare import Turn
-from dayfold.schemas.fields import Field, Path
+from dayfold.schemas.compare import Field, Path, Transition
 from dayfold.sources import DatedSource, Dump, ReadOptions
 from dayfold.sql import func, internal, sql, union_all
 
@@ -23,20 +22,22 @@ Samples = Mapping[str, frozenset[str]]
 Sampler = Callable[[tuple[datetime, datetime], Sequence[str]], Samples]
 
 
-def renames_at(turn: Turn, sampler: Sampler) -> dict[SchemaChange, str]:
+def renames_at(transition: Transition, sampler: Sampler) -> dict[SchemaChange, str]:
     """Each addition that looks like a rename, with the old name."""
-    if len(turn.removed) + len(turn.added) > _MOST_CANDIDATES:
+    if len(transition.removed) + len(transition.added) > _MOST_CANDIDATES:
         return {}
     pairs = [
         (old, new)
-        for old in turn.removed
-        for new in turn.added
-        if old[:-1] == new[:-1] and turn.added[new].column_name and _may_be(turn.before[old], turn.after[new])
+        for old in transition.removed
+        for new in transition.added
+        if old[:-1] == new[:-1]
+        and transition.added[new].column_name
+        and _may_be(transition.before[old], transition.after[new])
     ]
-    fields = {**turn.before, **turn.after}
+    fields = {**transition.before, **transition.after}
     plain = {key for pair in pairs for key in pair if len(key) == 1 and fields[key].type.kind not in NESTED}
-    samples = sampler(turn.days, [fields[key].path[0] for key in sorted(plain)]) if plain else {}
-    places_before, places_after = _places(turn.before), _places(turn.after)
+    samples = sampler(transition.days, [fields[key].path[0] for key in sorted(plain)]) if plain else {}
+    places_before, places_after = _places(transition.before), _places(transition.after)
 
     def score(old: Path, new: Path) -> float:
         same_place = any(a == b for a, b in zip(places_before[old], places_after[new], strict=True))
@@ -45,9 +46,9 @@ def renames_at(turn: Turn, sampler: Sampler) -> dict[SchemaChange, str]:
 
     found: dict[SchemaChange, str] = {}
     for points, old, new in sorted(((score(*pair), *pair) for pair in pairs), key=lambda each: -each[0]):
-        was = turn.removed[old].column_name or ""
-        if points >= 2 and turn.added[new] not in found and was not in found.values():
-            found[turn.added[new]] = was
+        was = transition.removed[old].column_name or ""
+        if points >= 2 and transition.added[new] not in found and was not in found.values():
+            found[transition.added[new]] = was
     return found
 
 
@@ -81,8 +82,8 @@ def _value_points(old: frozenset[str] | None, new: frozenset[str] | None) -> flo
     """Without values to go by, the same place or a like name is enough. Values that differ outweigh both."""
     if not old or not new:
         return 1
-    reach = min(max(sample) if len(sample) == _SAMPLE else "g" for sample in (old, new))
-    sizes = [sum(digest <= reach for digest in sample) for sample in (old, new)]
+    cutoff = min(max(sample) if len(sample) == _SAMPLE else "g" for sample in (old, new))
+    sizes = [sum(digest <= cutoff for digest in sample) for sample in (old, new)]
     shared = len(old & new) / max(min(sizes), 1)
     if shared >= 0.5 and min(len(old), len(new)) >= _FEW_VALUES:
         return 2 + shared

@@ -22,7 +22,7 @@ class Operation(StrEnum):
     UP_TO = "up_to"  # what a plain `ref` rests on: the run's day and all before it
 
 
-class Layout(StrEnum):
+class TableLayout(StrEnum):
     SHARDED = "sharded"
     PARTITIONED = "partitioned"
 
@@ -31,7 +31,7 @@ class Layout(StrEnum):
 class Read:
     table: TableName
     operation: Operation
-    layout: Layout | None = None  # None: partitioned if the ledger knows the table, else sharded
+    layout: TableLayout | None = None  # None: partitioned if the ledger knows the table, else sharded
     partition_column: str | None = None
     partitions: tuple[date, ...] = ()
     days_back: int = 1
@@ -52,9 +52,9 @@ class Read:
     ) -> "Read":
         """From the arguments of get_external_table."""
         which = Operation(_one_of("operation", operation, [each for each in Operation if each is not Operation.UP_TO]))
-        layout = layout or (Layout.PARTITIONED if partition_column else None)
-        kept = Layout(_one_of("layout", layout, list(Layout))) if layout else None
-        if kept is Layout.SHARDED and partition_column:
+        layout = layout or (TableLayout.PARTITIONED if partition_column else None)
+        kept = TableLayout(_one_of("layout", layout, list(TableLayout))) if layout else None
+        if kept is TableLayout.SHARDED and partition_column:
             raise UsageError("partition_column is for layout='partitioned'. Shards are dated by their names.")
         if which is Operation.LIST and (partitions is None) == (days_back is None):
             raise UsageError("partition_list takes either partitions=[...] or days_back=N.")
@@ -99,7 +99,7 @@ class Read:
     def named_days(self, day: date) -> Sequence[date]:
         return self.partitions or [day - timedelta(back) for back in reversed(range(self.days_back))]
 
-    def reach(self, first: date, last: date) -> Span:
+    def span(self, first: date, last: date) -> Span:
         """Where the days lie that runs from `first` to `last` can choose."""
         if self.is_exact:
             return days_span(self.named_days(first)[0], self.named_days(last)[-1])

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 
 from dayfold.engines import Engine
-from dayfold.feeds.load import load
-from dayfold.feeds.plan import Choice, arrivals, plan
-from dayfold.feeds.results import FeedResult, LoadResult
+from dayfold.feeds.load import FeedResult, LoadResult, load
+from dayfold.feeds.plan import Choice, list_feed, plan
 from dayfold.feeds.spec import FeedSpec
 from dayfold.feeds.table import KIND
 from dayfold.ledger import Ledger, Summary
@@ -18,46 +17,46 @@ from dayfold.model.names import TableName
 
 
 @dataclass(frozen=True)
-class Job:
+class FeedJob:
     spec: FeedSpec
     choice: Choice
 
 
-def script_all(engine: Engine, jobs: Sequence[Job]) -> LoadResult:
+def script_all(engine: Engine, jobs: Sequence[FeedJob]) -> LoadResult:
     """A dry run, in order."""
     return LoadResult([_loaded(engine, job) for job in jobs], engine.script)
 
 
-def load_all(engine: Engine, jobs: Sequence[Job], connect: Callable[[], Engine], threads: int) -> LoadResult:
+def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engine], threads: int) -> LoadResult:
     """Most feeds have nothing new on most runs, which one look at the ledger tells for them all."""
     ledger = Ledger(engine)
     tables = [engine.resolve(job.spec.table) for job in jobs]
     nodes = [ledger.node_of(table) for table in tables]
     summaries, present = ledger.summaries(nodes), engine.present(tables)
 
-    def settled(job: Job, table: TableName, node: str) -> FeedResult | None:
-        return _if_settled(job, table, summaries[node] if table in present else Summary())
+    def current(job: FeedJob, table: TableName, node: str) -> FeedResult | None:
+        return _result_if_current(job, table, summaries[node] if table in present else Summary())
 
     # Threads only slow the listing of a disk.
     with ThreadPoolExecutor(threads if any("://" in job.spec.source.address for job in jobs) else 1) as pool:
-        results = list(pool.map(settled, jobs, tables, nodes))
+        results = list(pool.map(current, jobs, tables, nodes))
     busy = [index for index, result in enumerate(results) if result is None]
     if len(busy) > 1 and threads > 1:
         ledger.prepare()
         for table in {tables[index].schema: tables[index] for index in busy}.values():
             with suppress(DayfoldError):  # the feeds concerned will say what is wrong
                 engine.create_schema_of(table)
-        loaded = _side_by_side([jobs[index] for index in busy], connect, threads)
+        loaded = _load_in_parallel([jobs[index] for index in busy], connect, threads)
     else:
         loaded = [_loaded(engine, jobs[index]) for index in busy]
     return LoadResult([result or loaded.pop(0) for result in results])
 
 
-def _if_settled(job: Job, table: TableName, summary: Summary) -> FeedResult | None:
+def _result_if_current(job: FeedJob, table: TableName, summary: Summary) -> FeedResult | None:
     if summary.kind != KIND:
         return None
     try:
-        todo = plan(job.spec, arrivals(job.spec), summary.fingerprints, summary.setbacks, job.choice)
+        todo = plan(job.spec, list_feed(job.spec), summary.fingerprints, summary.setbacks, job.choice)
     except DayfoldError as error:
         return FeedResult(job.spec.name, str(table), errors=[str(error)])
     return (
@@ -65,10 +64,10 @@ def _if_settled(job: Job, table: TableName, summary: Summary) -> FeedResult | No
     )
 
 
-def _side_by_side(jobs: Sequence[Job], connect: Callable[[], Engine], threads: int) -> list[FeedResult]:
+def _load_in_parallel(jobs: Sequence[FeedJob], connect: Callable[[], Engine], threads: int) -> list[FeedResult]:
     idle: SimpleQueue[Engine] = SimpleQueue()
 
-    def run(job: Job) -> FeedResult:
+    def run(job: FeedJob) -> FeedResult:
         engine = idle.get()
         try:
             return _loaded(engine, job)
@@ -83,7 +82,7 @@ def _side_by_side(jobs: Sequence[Job], connect: Callable[[], Engine], threads: i
         return list(pool.map(run, jobs))
 
 
-def _loaded(engine: Engine, job: Job) -> FeedResult:
+def _loaded(engine: Engine, job: FeedJob) -> FeedResult:
     try:
         return load(engine, job.spec, job.choice)
     except (DayfoldError, OSError) as error:

@@ -1,4 +1,7 @@
-"""The copy of a project's state that is kept in files, so that looking at it never locks a run out."""
+"""Sharing a DuckDB file between runs and readers, since only one process can have it open.
+
+A run holds the file only while it works, and leaves a cache of its state beside it. `status` reads that cache.
+"""
 
 import hashlib
 import json
@@ -6,22 +9,55 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import date
 from glob import escape
 from pathlib import Path
-from typing import Any
+from threading import Event, Thread
+from typing import Any, Self
 from urllib.parse import quote
 
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.ledger import Ledger, Summary
 from dayfold.ledger.rows import FORMAT_VERSION, to_json
-from dayfold.model.errors import EngineError
-from dayfold.runs.planner import Stock
-from dayfold.runs.scene import Knowledge
-from dayfold.schemas.tables import SchemaTables
+from dayfold.model.errors import BusyError, EngineError
+from dayfold.model.events import Listener
+from dayfold.model.names import TableName
+from dayfold.runs.step_planner import AvailableDays
+from dayfold.schemas.log import SchemaTables
 from dayfold.sql import sql
+
+
+class Database:
+    def __init__(self, address: str, session: Session) -> None:
+        self.session = session
+        self.file = None if "://" in address else Path(address)  # which one process alone can have open
+        self._address = address
+        self._held = ExitStack()
+        self._engine: Engine | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    @property
+    def engine(self) -> Engine:
+        """For the thread that plans. It is opened again after `release`."""
+        self._engine = self._engine or self._held.enter_context(connect(self._address, self.session))
+        return self._engine
+
+    def connect(self, listener: Listener) -> Engine:
+        """Another engine, for one thread that builds."""
+        return connect(self._address, replace(self.session, listener=listener))
+
+    def release(self) -> None:
+        self._engine = None
+        self._held.close()
+
 
 HEARTBEAT_SECONDS = 2
 _DEAD_SECONDS = 60  # without a heartbeat, after which a run is taken to have been killed
@@ -29,7 +65,29 @@ _DEAD_SECONDS = 60  # without a heartbeat, after which a run is taken to have be
 Running = Mapping[str, Sequence[tuple[date, date]]]
 
 
-class StateCopy:
+@dataclass
+class LedgerCache:
+    """All that was learnt from the database, so that `status` can do without it."""
+
+    keys: dict[str, str] = field(default_factory=dict)  # the ledger's name for each node's table
+    summaries: dict[str, Summary] = field(default_factory=dict)  # by that name
+    absent: set[str] = field(default_factory=set)  # the tables that are not there
+    seen: dict[str, AvailableDays] = field(default_factory=dict)  # the days of tables that the project does not build
+
+    def refresh(self, engine: Engine, tables: Collection[TableName]) -> None:
+        ledger, resolved = Ledger(engine), {table: engine.resolve(table) for table in tables}
+        keys = {str(table): str(exact).lower() for table, exact in resolved.items()}
+        self.keys |= keys
+        self.summaries |= ledger.summaries(keys.values(), self.summaries)
+        there = engine.present(exact for table, exact in resolved.items() if self.summary(table).versions)
+        self.absent -= keys.keys()
+        self.absent |= {str(table) for table, exact in resolved.items() if exact not in there}
+
+    def summary(self, table: TableName) -> Summary:
+        return self.summaries.get(self.keys.get(str(table), ""), Summary())
+
+
+class StateCache:
     """It can be deleted at any time, and failing to write it fails nothing."""
 
     def __init__(self, database: Path | None, project: str, elsewhere: Path) -> None:
@@ -49,34 +107,34 @@ class StateCopy:
                 found.append([facts.st_mtime_ns, facts.st_size, facts.st_ino])
         return found
 
-    def load(self) -> tuple[Knowledge, bool]:
+    def load(self) -> tuple[LedgerCache, bool]:
         """What was known, and whether the database is still as it was then."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = json.loads((self._folder / "days.json").read_bytes())
             if self._database and stored["version"] == FORMAT_VERSION:
                 summaries = {node: Summary.from_json(facts) for node, facts in stored["summaries"].items()}
                 seen = {
-                    key: Stock(dict(zip(map(date.fromordinal, days), versions, strict=True)), **facts)
+                    key: AvailableDays(dict(zip(map(date.fromordinal, days), versions, strict=True)), **facts)
                     for key, (days, versions, facts) in stored["seen"].items()
                 }
-                return Knowledge(stored["keys"], summaries, set(stored["absent"]), seen), stored[
+                return LedgerCache(stored["keys"], summaries, set(stored["absent"]), seen), stored[
                     "stamp"
                 ] == self.stamp()
-        return Knowledge(), False
+        return LedgerCache(), False
 
-    def save(self, knowledge: Knowledge, stamp: list[list[int]] | None) -> None:
+    def save(self, known: LedgerCache, stamp: list[list[int]] | None) -> None:
         if not self._database:
             return
         seen = {
             key: (
-                [day.toordinal() for day in stock.days],
-                list(stock.versions.values()),
-                {"is_recorded": stock.is_recorded, "absence": stock.absence},
+                [day.toordinal() for day in available.days],
+                list(available.versions.values()),
+                {"is_recorded": available.is_recorded, "absence": available.absence},
             )
-            for key, stock in knowledge.seen.items()
+            for key, available in known.seen.items()
         }
-        summaries = {node: summary.to_json() for node, summary in knowledge.summaries.items()}
-        facts = {"keys": knowledge.keys, "summaries": summaries, "absent": sorted(knowledge.absent), "seen": seen}
+        summaries = {node: summary.to_json() for node, summary in known.summaries.items()}
+        facts = {"keys": known.keys, "summaries": summaries, "absent": sorted(known.absent), "seen": seen}
         text = to_json({"version": FORMAT_VERSION, "stamp": stamp, **facts})
         self._replace("days.json", lambda path: path.write_text(text, encoding="utf-8"))
 
@@ -163,3 +221,36 @@ def _has_died(note: Path) -> bool:
 
 def _file_of(question: str) -> str:
     return f"answer-{hashlib.sha256(question.encode()).hexdigest()[:32]}.json"
+
+
+LONGEST_SECONDS = Session().patience / 2
+_PAUSE_SECONDS = 0.1  # in which a waiting run is sure to try the file
+
+
+@contextmanager
+def with_timeout(opening: AbstractContextManager[Engine]) -> Iterator[Engine]:
+    """Queries are cut short once the file has been held too long, and a long look is followed by a pause."""
+    started, is_over = time.monotonic(), Event()
+
+    def watch(engine: Engine) -> None:
+        is_over.wait(LONGEST_SECONDS)
+        while not is_over.is_set():
+            engine.local.interrupt()
+            is_over.wait(_PAUSE_SECONDS)
+
+    try:
+        with opening as engine:
+            watcher = Thread(target=watch, args=[engine], daemon=True)
+            watcher.start()
+            try:
+                yield engine
+            finally:
+                is_over.set()
+                watcher.join()
+    except EngineError:
+        if time.monotonic() - started < LONGEST_SECONDS:
+            raise
+        raise BusyError(f"This was given up after {LONGEST_SECONDS:g} s, so as to keep no run waiting.") from None
+    finally:
+        if time.monotonic() - started > _PAUSE_SECONDS:
+            time.sleep(_PAUSE_SECONDS)

@@ -22,7 +22,7 @@ _LONGEST = 64  # of a fingerprint's versions, beyond which they are hashed
 
 
 @dataclass(frozen=True)
-class Stock:
+class AvailableDays:
     """What one table holds for its readers."""
 
     versions: Mapping[date, str] = field(default_factory=dict)  # oldest first
@@ -46,55 +46,58 @@ class Stock:
 
 
 @dataclass(frozen=True)
-class Need:
+class StepInput:
     read: Read
-    stock: Stock
+    available: AvailableDays
     counts: bool = True  # False if it need only be there
 
     @property
     def first_day(self) -> date | None:
         """The first day that a run can be made for, if that depends on this."""
-        read, known = self.read, [*self.stock.days[:1], *self.stock.failed]
+        read, known = self.read, [*self.available.days[:1], *self.available.failed]
         if read.is_open_ended or read.partitions or not known or min(known) == date.min:
             return None
         return min(known) + timedelta(read.days_back - 1)
 
     def refusal(self, days: Sequence[date]) -> DayfoldError:
-        return self.read.refusal(days, self.stock.days, self.stock.absence)
+        return self.read.refusal(days, self.available.days, self.available.absence)
 
     def is_blocked(self, day: date) -> bool:
-        read, failed = self.read, self.stock.failed
+        read, failed = self.read, self.available.failed
         if read.is_exact:
             return any(each in failed for each in read.named_days(day))
         if read.operation is Operation.MOST_RECENT:
-            return bool(failed) and max(failed) >= max(self.stock.days[-1:], default=date.min)
+            return bool(failed) and max(failed) >= max(self.available.days[-1:], default=date.min)
         return bool(failed) if read.operation is Operation.ALL else day in failed
 
     def tokens(self, days: Sequence[date]) -> Sequence[str | None]:
         """For each day, text that changes with the rows that it would read, or None if they are not there."""
-        read, stock = self.read, self.stock
+        read, available = self.read, self.available
         if read.is_exact:
             return self._exact(days)
         if read.operation is Operation.UP_TO:
-            ends = [bisect_right(stock.days, d) if d <= stock.gaps_until or d in stock.versions else 0 for d in days]
-            running = [None, *stock.running]
+            ends = [
+                bisect_right(available.days, d) if d <= available.gaps_until or d in available.versions else 0
+                for d in days
+            ]
+            running = [None, *available.running]
             return [running[end] for end in ends]
         if read.operation is Operation.ALL:
             return [self.token_at(date.max)] * len(days)
-        return [self.token_at(chosen[0]) if (chosen := read.choose(day, stock.days)) else None for day in days]
+        return [self.token_at(chosen[0]) if (chosen := read.choose(day, available.days)) else None for day in days]
 
     def token_at(self, newest: date) -> str | None:
         """As it would be had no later day arrived."""
         if not self.counts:
-            return "" if self.stock.days else None
+            return "" if self.available.days else None
         if self.read.operation is Operation.ALL:
-            end = bisect_right(self.stock.days, newest)
-            return self.stock.running[end - 1] if end else None
-        version = self.stock.versions.get(newest)
+            end = bisect_right(self.available.days, newest)
+            return self.available.running[end - 1] if end else None
+        version = self.available.versions.get(newest)
         return version and f"{newest.toordinal()}.{version}"
 
     def _exact(self, days: Sequence[date]) -> Sequence[str | None]:
-        read, version_of = self.read, self.stock.versions.get
+        read, version_of = self.read, self.available.versions.get
         if read.partitions:
             return [_joined(list(map(version_of, read.partitions)))] * len(days)
         if read.days_back == 1:
@@ -105,27 +108,27 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class StepRecipe:
     definition: str
-    needs: Sequence[Need]
-    keeps_pace: bool = False  # a new day of a table that it reads to the end makes it stale
+    needs: Sequence[StepInput]
+    follows_newest: bool = False  # a new day of a table that it reads to the end makes it stale
     reads_itself: bool = False
 
 
 @dataclass
-class Plan:
+class StepPlan:
     states: dict[date, State] = field(default_factory=dict)
     todo: dict[date, str] = field(default_factory=dict)  # with the fingerprint that each will have
 
 
-def plan(recipe: Recipe, days: Sequence[date], summary: Summary, *, force: bool = False) -> Plan:
+def plan_step(recipe: StepRecipe, days: Sequence[date], summary: Summary, *, force: bool = False) -> StepPlan:
     """`days` are oldest first."""
     wanted = _fingerprints(recipe, days, [need.tokens(days) for need in recipe.needs])
     recorded = list(map(summary.fingerprints.get, days))
-    result = Plan(dict.fromkeys(days, State.DONE))
+    result = StepPlan(dict.fromkeys(days, State.DONE))
     if wanted == recorded and None not in wanted and not (force or summary.setbacks or recipe.reads_itself):
         return result
-    failing = [need for need in recipe.needs if need.stock.failed]
+    failing = [need for need in recipe.needs if need.available.failed]
     for day, fresh, old in zip(days, wanted, recorded, strict=True):
         if recipe.reads_itself:
             fresh = _chained(fresh, day, summary, result)
@@ -149,12 +152,12 @@ def anchors_of(fingerprint: str) -> list[date]:
     return [date.fromordinal(int(number)) for number in fingerprint.split("@")[1:]]
 
 
-def _stands(recipe: Recipe, day: date, old: str, fresh: str | None, summary: Summary, so_far: Plan) -> bool:
+def _stands(recipe: StepRecipe, day: date, old: str, fresh: str | None, summary: Summary, so_far: StepPlan) -> bool:
     """A day stays done when its inputs are deleted, and when days that it could not have read arrive."""
     if not old.startswith(recipe.definition):
         return False
     anchors = anchors_of(old)
-    if fresh and anchors and not recipe.keeps_pace:
+    if fresh and anchors and not recipe.follows_newest:
         left = iter(anchors)
         tokens = [
             n.token_at(next(left, date.max)) if n.read.is_open_ended else n.tokens([day])[0] for n in recipe.needs
@@ -164,14 +167,16 @@ def _stands(recipe: Recipe, day: date, old: str, fresh: str | None, summary: Sum
     return fresh is None or fresh.partition("@")[0] == old.partition("@")[0]
 
 
-def _fingerprints(recipe: Recipe, days: Sequence[date], columns: Sequence[Sequence[str | None]]) -> list[str | None]:
+def _fingerprints(
+    recipe: StepRecipe, days: Sequence[date], columns: Sequence[Sequence[str | None]]
+) -> list[str | None]:
     bodies = columns[0] if len(columns) == 1 else list(map(_joined, zip(*columns, strict=True))) or [""] * len(days)
-    open_ended = (need.stock.days for need in recipe.needs if need.read.is_open_ended)
+    open_ended = (need.available.days for need in recipe.needs if need.read.is_open_ended)
     head, tail = recipe.definition + ":", "".join(f"@{there[-1].toordinal()}" for there in open_ended if there)
     return [None if body is None else head + (body if len(body) <= _LONGEST else _hash(body)) + tail for body in bodies]
 
 
-def _chained(fresh: str | None, day: date, summary: Summary, so_far: Plan) -> str | None:
+def _chained(fresh: str | None, day: date, summary: Summary, so_far: StepPlan) -> str | None:
     """A step that reads its own table rests on its day before, unless this is its first."""
     before = day - timedelta(1)
     earlier = so_far.todo.get(before) or summary.fingerprints.get(before)
@@ -182,7 +187,7 @@ def _chained(fresh: str | None, day: date, summary: Summary, so_far: Plan) -> st
     return f"{body.partition(':')[0]}:{_hash(body + (earlier or ''))}{at}{anchors}"
 
 
-def _follows_failure(day: date, so_far: Plan) -> bool:
+def _follows_failure(day: date, so_far: StepPlan) -> bool:
     return so_far.states.get(day - timedelta(1)) is State.BLOCKED
 
 

@@ -1,24 +1,177 @@
-"""Logging a node's drift along with whatever else it commits."""
+"""The drift log: two tables that all nodes share, and the update that goes with a node's commit.
+
+Each node's rows in those tables follow from its ledger record.
+"""
 
 import hashlib
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import astuple, dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from dayfold.engines import Access, Engine, Transactional
-from dayfold.ledger import Change, Entry, Ledger, Record, Status
+from dayfold.engines import Access, Engine, Publication, ReplaceRows, Transactional
+from dayfold.engines.base import OWN_SCHEMA, Row
+from dayfold.ledger import INTERNAL, Change, Entry, Ledger, Record, Status
 from dayfold.model.days import Span, utc_now
-from dayfold.model.types import Schema
-from dayfold.schemas.changes import SchemaChange, unseen
-from dayfold.schemas.compare import Timeline
-from dayfold.schemas.policy import DriftError, OnDrift
+from dayfold.model.errors import BusyError
+from dayfold.model.names import TableName
+from dayfold.model.types import BOOLEAN, DATE, INTEGER, TEXT, TIMESTAMP, Column, Schema, Type
+from dayfold.schemas.changes import ChangeType, DriftError, OnDrift, SchemaChange, unseen
+from dayfold.schemas.compare import Period, Timeline
 from dayfold.schemas.renames import Sampler, no_samples, renames_at, sampler_of
-from dayfold.schemas.tables import Cells, Logged, SchemaTables, history_cells
 from dayfold.sources import DatedSource, Dump, ReadOptions
 from dayfold.sources.partitions import Partitions
+from dayfold.sql import Sql, internal, sql, values
 from dayfold.sql.build import Value
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Cells = tuple[Value, ...]
+
+_MOST_LITERAL_ROWS = 500
+_WAITS = 30  # for the log, whose holder may be committing a large table together with its changes
+
+
+def _columns(**types: Type) -> Schema:
+    return tuple(Column(name, type_) for name, type_ in types.items())
+
+
+# The first column of each is unique.
+CHANGES = _columns(
+    log_id=INTEGER,
+    day=DATE,
+    change_type=TEXT,
+    table_name=TEXT,
+    column_name=TEXT,
+    old_type=TEXT,
+    new_type=TEXT,
+    old_nullable=BOOLEAN,
+    new_nullable=BOOLEAN,
+    breaking=BOOLEAN,
+    renamed_from=TEXT,
+    dump_at=TIMESTAMP,
+    logged_at=TIMESTAMP,
+    node=TEXT,
+)
+HISTORY = _columns(
+    row_id=TEXT,
+    table_name=TEXT,
+    column_name=TEXT,
+    data_type=TEXT,
+    exact_type=TEXT,
+    is_nullable=BOOLEAN,
+    valid_from=TIMESTAMP,
+    valid_to=TIMESTAMP,
+    node=TEXT,
+)
+
+
+@dataclass(frozen=True)
+class Logged:
+    change: SchemaChange
+    log_id: int | None = None  # None in a dry run
+    logged_at: datetime | None = None
+
+    def cells(self, node: str) -> Cells:
+        day, change_type, *facts = astuple(self.change)
+        return (self.log_id, day.date(), change_type.value, *facts, day, self.logged_at, node)
+
+
+def as_arrow(changes: Sequence[Cells]) -> "pa.Table":
+    import pyarrow as pa
+
+    types = {INTEGER: pa.int64(), DATE: pa.date32(), TIMESTAMP: pa.timestamp("us"), BOOLEAN: pa.bool_()}
+    schema = pa.schema([(column.name, types.get(column.type, pa.string())) for column in CHANGES])
+    return pa.table([[row[index] for row in changes] for index in range(len(CHANGES))], schema=schema)
+
+
+def history_cells(node: str, period: Period) -> Cells:
+    field = period.field
+    types = (field.type_name, field.exact_type_name, field.nullable)
+    facts = (period.table_name, period.column_name, *types, period.valid_from, period.valid_to, node)
+    return (hashlib.sha256(repr((field.path, facts)).encode()).hexdigest()[:32], *facts)
+
+
+class LogTable:
+    def __init__(self, engine: Engine, name: str, columns: Schema) -> None:
+        self._engine, self._columns = engine, columns
+        self.name = engine.resolve(TableName(name, OWN_SCHEMA))
+        self._is_there = False
+
+    @property
+    def exists(self) -> bool:
+        self._is_there = self._is_there or self._engine.describe(self.name) is not None
+        return self._is_there
+
+    def create(self) -> None:
+        if not self.exists:
+            self._engine.create(self.name, self._engine.dialect.stored(self._columns))
+
+    def rows_of(self, nodes: Sequence[str], columns: int | None = None) -> list[Row]:
+        wanted = [internal(column.name) for column in self._columns[:columns]]
+        query = sql("select :wanted from :table where node in (:nodes)", wanted=wanted, table=self.name, nodes=nodes)
+        return self._engine.fetch(query) if nodes and self.exists else []
+
+    def change(self, added: Sequence[Cells], removed: Sequence[Value]) -> None:
+        """In one step. Rows that are only added conflict with no other writer's."""
+        engine, key = self._engine, self._columns[:1]
+        if removed:
+            among = engine.scratch(self._query(key, [*((id_,) for id_ in removed), *(row[:1] for row in added)]))
+            stored = engine.dialect.stored(self._columns)
+            rows = self._query(self._columns, added)
+            engine.publish(Publication(self.name, stored, rows, ReplaceRows(stored[0].name, among)))
+        elif added:
+            engine.append(self.name, self._columns, added)
+
+    def _query(self, columns: Schema, rows: Sequence[Cells]) -> Sql:
+        engine = self._engine
+        literals: Sql | TableName = values(columns, rows or [[None] * len(columns)])
+        if isinstance(literals, Sql) and len(rows) > _MOST_LITERAL_ROWS:
+            literals = engine.upload(engine.local.scratch(literals), columns)
+        return sql("select * from :literals as r where :any", literals=literals, any=bool(rows))
+
+
+class SchemaTables:
+    def __init__(self, engine: Engine) -> None:
+        self._ledger = Ledger(engine)
+        self.changes = LogTable(engine, "schema_changes", CHANGES)
+        self.history = LogTable(engine, "schema_history", HISTORY)
+
+    def log_of(self, node: str) -> list[Logged]:
+        return self.logs_of([node])[node]
+
+    def logs_of(self, nodes: Sequence[str]) -> dict[str, list[Logged]]:
+        logs: dict[str, list[Logged]] = {node: [] for node in nodes}
+        for log_id, _, change_type, *facts, dump_at, logged_at, node in sorted(self.changes.rows_of(nodes)):
+            logs[node].append(Logged(SchemaChange(dump_at, ChangeType(change_type), *facts), log_id, logged_at))
+        return logs
+
+    @contextmanager
+    def locked(self) -> Iterator[Record]:
+        """Be the only one to create the tables, number changes or remove rows. The record holds the last `log_id`."""
+        node = str(self.changes.name).lower()
+        with ExitStack() as held:
+            record = None
+            for _ in range(_WAITS):
+                with suppress(BusyError):
+                    record = held.enter_context(self._ledger.writing(node))
+                    break
+            record = record or held.enter_context(self._ledger.writing(node))
+            self._ledger.prepare()
+            self.changes.create()
+            self.history.create()
+            yield record
+
+    def reserve(self, counter: Record, count: int) -> range:
+        """Ids above all that were ever given, even to rows that have since moved or gone."""
+        last = counter.settings.get("last_log_id", 0)
+        self._ledger.commit(counter, Change(INTERNAL, {"last_log_id": last + count}))
+        return range(last + 1, last + count + 1)
+
 
 # The setting that says what the shared tables hold of a node, so that a run without changes never looks at them.
 _LOGGED = "schemas_logged"
@@ -48,7 +201,7 @@ class Watch:
         """Compare the node's dumps as they will stand with these entries. Raises DriftError where the policy says."""
         review = Review(self, engine, record, self.timeline(record.with_entries(entries)))
         if self.on_drift is not OnDrift.LOG and any(entry.status is Status.DONE for entry in entries):
-            new = unseen(review.timeline.changes, (change.sighting for change in self.timeline(record).changes))
+            new = unseen(review.timeline.changes, (change.key for change in self.timeline(record).changes))
             if stops := [c for c in new if self.on_drift.stops_at(c) and not any(c.day in s for s in self.accept)]:
                 days = {stop.day for stop in stops}
                 changes = review.with_renames([change for change in new if change.day in days])
@@ -83,14 +236,19 @@ class Review:
     def with_renames(self, changes: Sequence[SchemaChange]) -> list[SchemaChange]:
         """May read some columns of the dumps on either side of each."""
         days, found = {change.day for change in changes}, {}
-        for turn in self.timeline.turns:
-            if turn.days[1] in days:
-                found.update(renames_at(turn, self.watch.sampler))
+        for transition in self.timeline.transitions:
+            if transition.days[1] in days:
+                found.update(renames_at(transition, self.watch.sampler))
         return [replace(change, renamed_from=found.get(change)) for change in changes]
 
     def rename_options(self, changes: Sequence[SchemaChange], *, to_latest: bool) -> list[str]:
         """The options that would make each renamed column one, under its latest name or its earliest."""
-        columns = {c.column_name for turn in self.timeline.turns for key, c in turn.added.items() if len(key) == 1}
+        columns = {
+            c.column_name
+            for transition in self.timeline.transitions
+            for key, c in transition.added.items()
+            if len(key) == 1
+        }
         pairs = [(c.renamed_from, c.column_name) for c in changes if c.renamed_from and c.column_name in columns]
         final: dict[str | None, str | None] = {}
         for old, new in pairs if to_latest else [(new, old) for old, new in reversed(pairs)]:
@@ -108,22 +266,22 @@ class Review:
             return ledger.commit(self.record, replace(change, settings=marked(self._digest)))
         if engine.session.access is Access.DRY_RUN:
             return ledger.commit(self.record, replace(change, settings=marked(None)))
-        amendment = self._amendment()
+        diff = self._diff()
         if isinstance(engine, Transactional):
             with ExitStack() as held:
-                counter = held.enter_context(self.tables.locked()) if amendment.needs_lock else None
+                counter = held.enter_context(self.tables.locked()) if diff.needs_lock else None
                 ledger.prepare()
                 with engine.transaction():
                     record = ledger.commit(self.record, replace(change, settings=marked(self._digest)))
-                    amendment.apply(counter)
+                    diff.apply(counter)
             return record
         # Here the data goes first, with a mark that has the next run finish the log if this one cannot.
         record = self.record
-        if not amendment.is_empty:
+        if not diff.is_empty:
             record = ledger.commit(record, replace(change, settings=marked(None)))
             change = Change(change.kind, change.settings)
             with ExitStack() as held:
-                amendment.apply(held.enter_context(self.tables.locked()) if amendment.needs_lock else None)
+                diff.apply(held.enter_context(self.tables.locked()) if diff.needs_lock else None)
         return ledger.commit(record, replace(change, settings=marked(self._digest)))
 
     @cached_property
@@ -141,7 +299,7 @@ class Review:
         return self.with_renames([change for change in dict.fromkeys(self.changes) if change not in known])
 
     @cached_property
-    def foreseen(self) -> list[Logged]:
+    def log_after(self) -> list[Logged]:
         """Its rows after this run, the new ones still without an id."""
         changes = set(self.changes)
         kept = [row for row in self.logged if replace(row.change, renamed_from=None) in changes]
@@ -151,13 +309,13 @@ class Review:
     def _digest(self) -> str:
         return _digest(self.changes, [history_cells("", period)[0] for period in self.timeline.periods])
 
-    def _amendment(self) -> "_Amendment":
+    def _diff(self) -> "_LogDiff":
         """Only the node's one writer touches its rows, so they can be read before the tables are locked."""
         node, changes = self.record.node, set(self.changes)
         periods = {row[0]: row for row in (history_cells(node, period) for period in self.timeline.periods)}
         stored = {row_id for (row_id,) in self.tables.history.rows_of([node], columns=1)}
         logged = self.logged if self.record.kind or stored else []
-        return _Amendment(
+        return _LogDiff(
             self.tables,
             node,
             [row for row_id, row in periods.items() if row_id not in stored],
@@ -168,7 +326,7 @@ class Review:
 
 
 @dataclass(frozen=True)
-class _Amendment:
+class _LogDiff:
     tables: SchemaTables
     node: str
     new_periods: Sequence[Cells]

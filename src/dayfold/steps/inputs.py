@@ -18,12 +18,12 @@ from dayfold.sources.partitions import DayColumn, Partitions, keeps_days, record
 from dayfold.sources.shards import Shards
 from dayfold.sources.tables import stamp
 from dayfold.sql import Sql, any_of, func, literal, name, sql, verbatim
-from dayfold.steps.reads import Layout, Operation, Read
+from dayfold.steps.reads import Operation, Read, TableLayout
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Holdings(Protocol):
+class InputTable(Protocol):
     def days(self, within: Span) -> list[date]:
         """Oldest first, from metadata or the day column alone."""
 
@@ -37,28 +37,28 @@ class Holdings(Protocol):
         """A sentence if there is no such table at all."""
 
 
-def holdings_of(engine: Engine, read: Read, zone: tzinfo) -> Holdings:
-    if read.layout is Layout.SHARDED or read.table.name.endswith("*"):
-        return Sharded(engine, read.table)
+def open_input(engine: Engine, read: Read, zone: tzinfo) -> InputTable:
+    if read.layout is TableLayout.SHARDED or read.table.name.endswith("*"):
+        return ShardedInput(engine, read.table)
     table, column = engine.resolve(read.table), read.partition_column or DAY
     summary = (read.is_by_own_day and recorded(engine, table, _summary)) or Summary()
     if keeps_days(summary) or (summary.kind and read.operation is Operation.ALL):
-        return Recorded(engine, table, zone, summary)
+        return RecordedInput(engine, table, zone, summary)
     is_partitioned = read.layout or read.node or summary.kind
-    return Partitioned(engine, table, column, zone) if is_partitioned else Sharded(engine, read.table)
+    return PartitionedInput(engine, table, column, zone) if is_partitioned else ShardedInput(engine, read.table)
 
 
-def relation(engine: Engine, holdings: Holdings, read: Read, days: Sequence[date], number: int = 1) -> str:
+def relation(engine: Engine, source: InputTable, read: Read, days: Sequence[date], number: int = 1) -> str:
     """Text to put after FROM, with or without an alias. `number` tells it from the query's other ones."""
-    if read.operation is Operation.ALL and isinstance(holdings, Partitioned):
-        return engine.dialect.table(holdings.table)
-    rows = holdings.rows(days)
+    if read.operation is Operation.ALL and isinstance(source, PartitionedInput):
+        return engine.dialect.table(source.table)
+    rows = source.rows(days)
     if isinstance(rows, TableName):
         return engine.dialect.table(rows)
     return engine.dialect.say("relation", engine.dialect.render(rows), f"dayfold_read_{number}")
 
 
-class Sharded:
+class ShardedInput:
     def __init__(self, engine: Engine, table: TableName) -> None:
         self._engine, self._table = engine, replace(table, name=table.name.rstrip("*"))
         self._shards = Shards(engine, replace(table, name=self._table.name + "*"))
@@ -92,7 +92,7 @@ class Sharded:
         return _no_such(self._engine, self._table, "table or shard of")
 
 
-class Partitioned:
+class PartitionedInput:
     """An instant falls on its day in `zone`. A timestamp without a zone, like a date, is taken as written."""
 
     def __init__(self, engine: Engine, table: TableName, column: str, zone: tzinfo) -> None:
@@ -170,7 +170,7 @@ class Partitioned:
         return {day: stamp(schema, *figures) for day, figures in sums.items()}
 
 
-class Recorded(Partitioned):
+class RecordedInput(PartitionedInput):
     """A table that dayfold builds, in any project. A day is there once it is done, even with no rows."""
 
     def __init__(self, engine: Engine, table: TableName, zone: tzinfo, summary: Summary) -> None:
@@ -190,12 +190,12 @@ class Recorded(Partitioned):
         return ""
 
 
-def narrowed(holdings: Holdings, read: Read, days: Sequence[date], also: Iterable[date] = ()) -> Span | None:
+def narrowed(source: InputTable, read: Read, days: Sequence[date], also: Iterable[date] = ()) -> Span | None:
     """The least span that has every day which runs on `days` choose, or that tells why they cannot."""
-    reach = read.reach(days[0], days[-1])
+    span = read.span(days[0], days[-1])
     if read.is_exact:
-        return reach
-    there = holdings.days(reach)
+        return span
+    there = source.days(span)
     ageless = replace(read, max_age_days=None)
     ends = [*(ageless.choose(days[0], there) or there[:1]), *ageless.choose(days[-1], there), *also]
     return days_span(min(ends), max(ends)) if ends else None

@@ -11,13 +11,13 @@ from dayfold.ledger import Entry, Status
 from dayfold.model.days import unbroken
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName
-from dayfold.steps.holdings import Holdings, holdings_of, relation
+from dayfold.steps.inputs import InputTable, open_input, relation
 from dayfold.steps.reads import Read
 from dayfold.steps.spec import StepSpec
 
 
 @dataclass(frozen=True)
-class Order:
+class StepDay:
     """A day to build, whose inputs were found to be there."""
 
     day: date
@@ -39,29 +39,29 @@ class Step:
     inlined: Mapping[str, StepSpec] = field(default_factory=dict)
 
 
-class Writer:
+class StepRenderer:
     def __init__(self, engine: Engine, step: Step) -> None:
         self._engine, self._step = engine, step
         self.table = engine.resolve(step.table)
-        self._holdings: dict[Read, Holdings] = {}
+        self._inputs: dict[Read, InputTable] = {}
         self._names: dict[TableName, str] = {}
 
-    def sql(self, order: Order, *, is_incremental: bool) -> str:
+    def sql(self, todo: StepDay, *, is_incremental: bool) -> str:
         engine, step, numbers = self._engine, self._step, count(1)
 
         def text_for(read: Read) -> str:
             if read.whole and (inner := step.inlined.get(read.node or "")):
-                query = self.query(inner.sql(order.day, text_for, self._name(read.table), False))
+                query = self.query(inner.sql(todo.day, text_for, self._name(read.table), False))
                 return engine.dialect.say("relation", query, f"dayfold_read_{next(numbers)}")
             if read.whole:
                 return self._name(read.table)
-            if read not in order.inputs:
+            if read not in todo.inputs:
                 raise DayfoldError(f"It reads {read.table} only now and then, so that could not be checked beforehand.")
-            if read.place not in self._holdings:
-                self._holdings[read.place] = holdings_of(engine, read, step.zone)
-            return relation(engine, self._holdings[read.place], read, order.inputs[read], next(numbers))
+            if read.place not in self._inputs:
+                self._inputs[read.place] = open_input(engine, read, step.zone)
+            return relation(engine, self._inputs[read.place], read, todo.inputs[read], next(numbers))
 
-        return step.spec.sql(order.day, text_for, self._name(step.table), is_incremental)
+        return step.spec.sql(todo.day, text_for, self._name(step.table), is_incremental)
 
     def query(self, text: str) -> str:
         statements = self._engine.dialect.statements(text)
@@ -70,7 +70,7 @@ class Writer:
         # The line break ends any comment that closes the query.
         return statements[0] + "\n"
 
-    def entry(self, order: Order, text: str, seconds: float, failure: Exception | None = None, **facts: Any) -> Entry:
+    def entry(self, todo: StepDay, text: str, seconds: float, failure: Exception | None = None, **facts: Any) -> Entry:
         masked = self._step.spec.library.secrets.masked
         inputs = [
             {
@@ -80,11 +80,11 @@ class Writer:
                 "layout": None if read.whole else read.layout,
                 "days": unbroken([day for day in days if day != date.min]),
             }
-            for read, days in order.inputs.items()
+            for read, days in todo.inputs.items()
         ]
         status, reason = (Status.FAILED, masked(str(failure)).strip()) if failure else (Status.DONE, "")
         detail = {"sql": masked(text), "inputs": inputs}
-        return Entry(order.moment, status, order.fingerprint, reason=reason, detail=detail, seconds=seconds, **facts)
+        return Entry(todo.moment, status, todo.fingerprint, reason=reason, detail=detail, seconds=seconds, **facts)
 
     def _name(self, table: TableName) -> str:
         if table not in self._names:
