@@ -15,7 +15,6 @@ from dayfold.model.outcomes import Input, State
 from dayfold.runs.calendar import RunRequest
 from dayfold.runs.step_planner import COMING, AvailableDays, StepInput, StepPlan, StepRecipe, anchors_of, plan_step
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task
-from dayfold.runs.tasks import DumpTask
 from dayfold.steps.build import StepJob, build, preview
 from dayfold.steps.reads import Operation, Read
 from dayfold.steps.render import Step, StepDay
@@ -108,7 +107,7 @@ class StepTask(Task):
     def _operation(self, reader: "StepTask", upstream: Task, read: Read) -> Operation:
         if not (upstream.is_per_day and (reader.is_per_day or reader._holds_one_day)):
             return Operation.ALL
-        is_one_day = read.whole == "depends_on" and not (isinstance(upstream, DumpTask) and upstream.skips_gaps)
+        is_one_day = read.whole == "depends_on" and not upstream.skips_gaps
         return Operation.RUN_DAY if is_one_day else Operation.UP_TO
 
     def _need(

@@ -92,6 +92,7 @@ class BuildContext:
 class Task(ABC):
     is_per_day = True  # False if only its newest outcome counts
     has_table = True  # False if it writes elsewhere, so that any table may have changed after it
+    skips_gaps = False  # True if its readers do not wait for a day once a later one is there
     runs_program = False  # to another program that opens the database
 
     def __init__(self, node: Node, tasks: Mapping[str, "Task"]) -> None:

@@ -39,7 +39,7 @@ _UNSETTLED = (State.FAILED, State.STALE, State.MISSING)
 
 
 class DumpTask(Task):
-    skips_gaps = True  # readers do not wait for a day once a later one is there
+    skips_gaps = True
 
     @property
     @abstractmethod
