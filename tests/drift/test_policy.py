@@ -3,6 +3,7 @@
 import pytest
 
 import dayfold
+from dayfold.ledger import store
 from dayfold.model.events import Statement
 from dayfold.schemas import log
 
@@ -62,7 +63,7 @@ def test_a_fold_that_fails_while_logging_loses_no_change(series, monkeypatch, to
         raise dayfold.EngineError("refused")
 
     if not together:  # as on an engine whose transactions cover one table
-        monkeypatch.setattr(log, "Transactional", type(None))
+        monkeypatch.setattr(store, "Transactional", type(None))
     series.write(1, "id,v / 1,a")
     series.fold()
     series.write(2, "id,v,w / 1,b,1")

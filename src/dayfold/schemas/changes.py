@@ -1,13 +1,13 @@
 """One change of a schema, and what a node does about it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
 from dayfold.model.days import label
-from dayfold.model.errors import DayfoldError, counted
+from dayfold.model.errors import DayfoldError, Message, Option, counted
 
 
 class ChangeType(StrEnum):
@@ -82,15 +82,14 @@ class OnDrift(StrEnum):
 class DriftError(DayfoldError):
     """The schema changed in a way that the policy stops at, and nobody has accepted it yet."""
 
-    def __init__(self, node: str, changes: Sequence[SchemaChange], renames: Sequence[str], written: str) -> None:
+    def __init__(self, node: str, changes: Sequence[SchemaChange], renamed: Mapping[str, str], written: str) -> None:
         self.changes = changes
         lines = [f"  {change}{' (breaking)' if change.breaking else ''}" for change in changes[:_MOST_LISTED]]
         if len(changes) > _MOST_LISTED:
             lines.append(f"  and {len(changes) - _MOST_LISTED:,} more")
-        days = dict.fromkeys(label(change.day).replace(" ", "T") for change in changes)
-        accept = " ".join(f"--accept {day}" for day in days)
-        rename = f"If columns were only renamed, add {' '.join(renames)}. Otherwise go" if renames else "Go"
+        accept = Option("accept", list(dict.fromkeys(label(change.day).replace(" ", "T") for change in changes)))
+        rename = Message("If columns were only renamed, add ", Option("rename", renamed), ". Otherwise go")
+        heading = f"{node}: {counted(len(changes), 'schema change')} to be accepted:"
         super().__init__(
-            "\n".join([f"{node}: {counted(len(changes), 'schema change')} to be accepted:", *lines, ""])
-            + f"{written} {rename} on with {accept}."
+            "\n".join([heading, *lines, f"{written} "]), rename if renamed else "Go", " on with ", accept, "."
         )

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from dayfold.engines import Access, Engine
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.ledger.rows import to_json
-from dayfold.model.days import Span, utc_now
-from dayfold.model.errors import DayfoldError, UsageError, some_of
+from dayfold.model.days import DaySelection, Span, utc_now
+from dayfold.model.errors import DayfoldError, Message, Option, Spelling, UsageError, some_of
 from dayfold.model.events import Progress
 from dayfold.model.names import TableName, did_you_mean, merged, name_key
 from dayfold.model.types import Column, Kind, Schema, Type
+from dayfold.planning import plan
 from dayfold.schemas.changes import ChangeKey, DriftError, OnDrift, SchemaChange, unseen
 from dayfold.schemas.log import Logged, Review, SchemaTables, Watch, as_arrow
 from dayfold.sources import CHUNK, DatedSource, Dump, ReadOptions, SourceSpec, open_source
@@ -54,7 +55,7 @@ class DriftResult:
     rows: Sequence[Logged]  # within the days asked for, in the order of the days
     new: Sequence[SchemaChange]  # those of them that this run logged
     unaccepted: Sequence[SchemaChange]  # those of them that the policy stops at
-    renames: Sequence[str]  # the options that would join the columns that look renamed
+    renamed: Mapping[str, str]  # the `rename` option that would join the columns that look renamed
     downstream: Sequence[str]  # the project's nodes that the breaking ones reach
     dumps: Sequence[datetime]
     held: Sequence[UnreadDump] = ()
@@ -62,6 +63,11 @@ class DriftResult:
     @property
     def changes(self) -> list[SchemaChange]:
         return [row.change for row in self.rows]
+
+    @property
+    def renames(self) -> list[str]:
+        """`renamed` as options, one for each column."""
+        return [Message(Option("rename", {old: new})) for old, new in self.renamed.items()]
 
     @property
     def log(self) -> "pa.Table":
@@ -87,7 +93,7 @@ class LoggedDriftError(DriftError):
     def __init__(self, result: DriftResult) -> None:
         self.result = result
         reached = f" Downstream: {some_of(result.downstream, 20)}." if result.downstream else ""
-        super().__init__(result.source, result.unaccepted, result.renames, f"The log is written.{reached}")
+        super().__init__(result.source, result.unaccepted, result.renamed, f"The log is written.{reached}")
 
 
 def drift(engine: Engine, job: DriftJob) -> DriftResult:
@@ -104,13 +110,14 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
         accepted, name = _accepted(review.changes, record, job.accept), seen.table or address.removeprefix("table:")
         # What the node's own policy makes of the whole log is recorded, so that `status` can tell it too.
         whole = _result(replace(job, fail_on=None, span=Span()), record, name, review.log_after, accepted, review)
-        stopped = [whole.unaccepted[0].day.date(), str(LoggedDriftError(whole))] if whole.unaccepted else None
+        why = LoggedDriftError(whole).message.spelled(Spelling.YAML)
+        stopped = [whole.unaccepted[0].day.date(), why] if whole.unaccepted else None
         settings = {"source": asdict(spec), "rename": rename, "accepted": accepted, "stopped": stopped}
-        record = review.commit(ledger, Change(KIND, settings, seen.entries), recheck=True)
+        record = ledger.commit(record, Change(KIND, settings, seen.entries, log=review.log_update(recheck=True)))
         is_numbered = review.unlogged and engine.session.access is not Access.DRY_RUN
         log = review.tables.log_of(record.node) if is_numbered else review.log_after
     there = {dump.moment for dump in seen.dumps}
-    held = [UnreadDump(day, e.reason) for day, e in record.latest.items() if e.status is Status.HELD and day in there]
+    held = [UnreadDump(day, e.reason) for day, e in record.held.items() if day in there]
     return replace(_result(job, record, name, log, accepted, review), held=held)
 
 
@@ -120,8 +127,9 @@ def log_of(engine: Engine, job: DriftJob) -> DriftResult:
     ledger = Ledger(engine)
     record = ledger.record(ledger.node_of(job.node))
     if job.accept or not any(entry.columns for entry in record.standing.values()):
-        why = "accept its changes with dayfold run --accept" if job.accept else "it has taken in no dump"
-        raise DayfoldError(f"{job.node}: {why}. To watch its table, give {job.source.address}.")
+        accept = Message("accept its changes with dayfold run ", Option("accept"))
+        why = accept if job.accept else "it has taken in no dump"
+        raise DayfoldError(f"{job.node}: ", why, f". To watch its table, give {job.source.address}.")
     return _result(job, record, str(job.node), SchemaTables(engine).log_of(record.node), ())
 
 
@@ -141,7 +149,7 @@ def _result(
         rows=rows,
         new=[change for change in review.unlogged if change.day in job.span] if review else (),
         unaccepted=[change for change in changes if policy.stops_at(change) and change.key not in accepted],
-        renames=review.rename_options(changes, to_latest=True) if review else (),
+        renamed=review.renamed(changes, to_latest=True) if review else {},
         downstream=list(dict.fromkeys(node for change in changes for node in job.reach(change))),
         dumps=list(record.standing),
     )
@@ -164,17 +172,22 @@ def _check(address: str, seen: Observation, record: Record, rename: Mapping[str,
     """An empty log would look like a steady schema."""
     standing = record.with_entries(seen.entries).standing
     if not standing:
-        reasons = "".join(f"\n  {entry.reason}" for entry in seen.entries[:5])
+        reasons = Message().join("\n  " + entry.reason for entry in seen.entries[:5])
         problem = "no dump can be read" if reasons else "no table or dated dump is there"
-        raise DayfoldError(f"{address}: {problem}.{reasons}\nNothing was written. Check SOURCE and --db.")
+        raise DayfoldError(
+            f"{address}: {problem}.", reasons, "\nNothing was written. Check SOURCE and ", Option("db"), "."
+        )
     schemas = {id(entry.columns): entry.columns for entry in standing.values()}.values()
     names = {column.name for schema in schemas for column in schema}
     if rename and not seen.table:
-        raise UsageError("--rename is for dated files and shards. For a plain table, accept the change with --accept.")
+        instead = Message("For a plain table, accept the change with ", Option("accept"), ".")
+        raise UsageError(Option("rename"), " is for dated files and shards. ", instead)
     for old in rename:
         if name_key(old) not in map(name_key, names):
             hint = did_you_mean(old, names)
-            raise DayfoldError(f"--rename: no dump of {address} has a column {old}. Nothing was written.{hint}")
+            raise DayfoldError(
+                Option("rename"), f": no dump of {address} has a column {old}. Nothing was written.{hint}"
+            )
 
 
 def _accepted(changes: Sequence[SchemaChange], record: Record, accept: Sequence[Span]) -> list[ChangeKey]:
@@ -200,10 +213,12 @@ def observe(engine: Engine, source: DatedSource, record: Record, *, afresh: bool
 
 
 def _differing(record: Record, schemas: Mapping[datetime, Schema]) -> list[Entry]:
-    same: dict[tuple[int, int], bool] = {}
+    """The entries for the shards that are to do, and for those whose columns have changed in place."""
+    todo = set(plan(dict.fromkeys(schemas, SEEN), record.days, DaySelection()).todo)
+    same: dict[tuple[int, int], bool] = {}  # Shards that are alike share one object, so each pair is compared once.
 
     def is_known(day: datetime, schema: Schema) -> bool:
-        known = record.standing[day].columns if day in record.standing else None
+        known = record.standing[day].columns if day in record.standing and day not in todo else None
         if (pair := (id(known), id(schema))) not in same:
             same[pair] = known == schema
         return same[pair]
@@ -213,8 +228,8 @@ def _differing(record: Record, schemas: Mapping[datetime, Schema]) -> list[Entry
 
 def _files(engine: Engine, source: DatedSource, record: Record, *, afresh: bool) -> Observation:
     dumps, entries = source.dumps(), []
-    known = {} if afresh else {day: entry.fingerprint for day, entry in record.latest.items()}
-    changed = [dump for dump in dumps if known.get(dump.moment) != dump.fingerprint]
+    todo = set(plan({dump.moment: dump.fingerprint for dump in dumps}, record.days, DaySelection(force=afresh)).todo)
+    changed = [dump for dump in dumps if dump.moment in todo]
     for start in range(0, len(changed), CHUNK):
         engine.session.listener(Progress(source.name, "describing dumps", start, len(changed)))
         described = source.describe(some := changed[start : start + CHUNK])

@@ -4,24 +4,23 @@ Each node's rows in those tables follow from its ledger record.
 """
 
 import hashlib
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import astuple, dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from dayfold.engines import Access, Engine, Publication, ReplaceRows, Transactional
+from dayfold.engines import Access, Engine, Publication, ReplaceRows
 from dayfold.engines.base import OWN_SCHEMA, Row
-from dayfold.ledger import INTERNAL, Change, Entry, Ledger, Record, Status
+from dayfold.ledger import INTERNAL, Change, Entry, Ledger, LogUpdate, Record, Status
 from dayfold.model.days import Span, utc_now
 from dayfold.model.errors import BusyError
 from dayfold.model.names import TableName
 from dayfold.model.types import BOOLEAN, DATE, INTEGER, TEXT, TIMESTAMP, Column, Schema, Type
 from dayfold.schemas.changes import ChangeType, DriftError, OnDrift, SchemaChange, unseen
 from dayfold.schemas.compare import Period, Timeline
-from dayfold.schemas.renames import Sampler, no_samples, renames_at, sampler_of
+from dayfold.schemas.renames import Sampler, renames_at, sample_values
 from dayfold.sources import DatedSource, Dump, ReadOptions
 from dayfold.sources.partitions import Partitions
 from dayfold.sql import Sql, internal, sql, values
@@ -89,7 +88,7 @@ def as_arrow(changes: Sequence[Cells]) -> "pa.Table":
     return pa.table([[row[index] for row in changes] for index in range(len(CHANGES))], schema=schema)
 
 
-def history_cells(node: str, period: Period) -> Cells:
+def _history_cells(node: str, period: Period) -> Cells:
     field = period.field
     types = (field.type_name, field.exact_type_name, field.nullable)
     facts = (period.table_name, period.column_name, *types, period.valid_from, period.valid_to, node)
@@ -135,6 +134,21 @@ class LogTable:
         return sql("select * from :literals as r where :any", literals=literals, any=bool(rows))
 
 
+@dataclass(frozen=True)
+class _LogDiff:
+    """The rows to add for one node, and the ids of those to remove."""
+
+    node: str
+    new_periods: Sequence[Cells]
+    old_periods: Sequence[Value]
+    new_changes: Sequence[SchemaChange]
+    old_changes: Sequence[Value]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.new_periods or self.old_periods or self.new_changes or self.old_changes)
+
+
 class SchemaTables:
     def __init__(self, engine: Engine) -> None:
         self._ledger = Ledger(engine)
@@ -151,7 +165,14 @@ class SchemaTables:
         return logs
 
     @contextmanager
-    def locked(self) -> Iterator[Record]:
+    def writing(self, diff: _LogDiff) -> Iterator[Callable[[], None]]:
+        """Give the function that writes the difference. A writer that only adds periods needs no lock."""
+        needs_lock = diff.old_periods or diff.new_changes or diff.old_changes or not self.history.exists
+        with self._locked() if needs_lock else nullcontext() as counter:
+            yield partial(self._write, diff, counter)
+
+    @contextmanager
+    def _locked(self) -> Iterator[Record]:
         """Be the only one to create the tables, number changes or remove rows. The record holds the last `log_id`."""
         node = str(self.changes.name).lower()
         with ExitStack() as held:
@@ -166,22 +187,24 @@ class SchemaTables:
             self.history.create()
             yield record
 
-    def reserve(self, counter: Record, count: int) -> range:
-        """Ids above all that were ever given, even to rows that have since moved or gone."""
-        last = counter.settings.get("last_log_id", 0)
-        self._ledger.commit(counter, Change(INTERNAL, {"last_log_id": last + count}))
-        return range(last + 1, last + count + 1)
-
-
-# The setting that says what the shared tables hold of a node, so that a run without changes never looks at them.
-_LOGGED = "schemas_logged"
+    def _write(self, diff: _LogDiff, counter: Record | None) -> None:
+        rows, now = [], utc_now()
+        if counter and diff.new_changes:
+            # The new ids are above all that were ever given, even to rows that have since moved or gone.
+            last = counter.settings.get("last_log_id", 0)
+            self._ledger.commit(counter, Change(INTERNAL, {"last_log_id": last + len(diff.new_changes)}))
+            rows = [Logged(change, n, now).cells(diff.node) for n, change in enumerate(diff.new_changes, last + 1)]
+        self.history.change(diff.new_periods, diff.old_periods)
+        self.changes.change(rows, diff.old_changes)
 
 
 @dataclass(frozen=True)
 class Watch:
+    """How one node's source is watched for changes of its schema."""
+
     table: str | None  # as the log names it; None where each top-level column stands for a table
-    reading: ReadOptions = field(default_factory=ReadOptions)
-    sampler: Sampler = no_samples
+    reading: ReadOptions
+    sampler: Sampler
     on_drift: OnDrift = OnDrift.LOG
     accept: Sequence[Span] = ()
     has_one_schema: bool = False  # as a table with a day column, whose old days show today's columns
@@ -190,8 +213,8 @@ class Watch:
     def over(
         cls, engine: Engine, table: str | None, source: DatedSource, dumps: Sequence[Dump], reading: ReadOptions
     ) -> "Watch":
-        """One that only logs, until it is given a policy."""
-        sampler = sampler_of(engine, source, dumps, reading)
+        """This one only logs changes, until `stopping` gives it a policy."""
+        sampler = partial(sample_values, engine, source, dumps, reading)
         return cls(table, reading, sampler, has_one_schema=isinstance(source, Partitions))
 
     def stopping(self, on_drift: OnDrift, accept: Sequence[Span]) -> "Watch":
@@ -205,8 +228,8 @@ class Watch:
             if stops := [c for c in new if self.on_drift.stops_at(c) and not any(c.day in s for s in self.accept)]:
                 days = {stop.day for stop in stops}
                 changes = review.with_renames([change for change in new if change.day in days])
-                options = review.rename_options(changes, to_latest=not record.standing)
-                raise DriftError(self.table or record.node, changes, options, "Nothing was written.")
+                renamed = review.renamed(changes, to_latest=not record.standing)
+                raise DriftError(self.table or record.node, changes, renamed, "Nothing was written.")
         return review
 
     def timeline(self, record: Record) -> Timeline:
@@ -224,6 +247,8 @@ class Watch:
 
 @dataclass(frozen=True)
 class Review:
+    """The changes that a node will have after a commit, beside those that its log has now."""
+
     watch: Watch
     engine: Engine
     record: Record
@@ -241,48 +266,27 @@ class Review:
                 found.update(renames_at(transition, self.watch.sampler))
         return [replace(change, renamed_from=found.get(change)) for change in changes]
 
-    def rename_options(self, changes: Sequence[SchemaChange], *, to_latest: bool) -> list[str]:
-        """The options that would make each renamed column one, under its latest name or its earliest."""
-        columns = {
-            c.column_name
-            for transition in self.timeline.transitions
-            for key, c in transition.added.items()
-            if len(key) == 1
-        }
-        pairs = [(c.renamed_from, c.column_name) for c in changes if c.renamed_from and c.column_name in columns]
-        final: dict[str | None, str | None] = {}
+    def renamed(self, changes: Sequence[SchemaChange], *, to_latest: bool) -> dict[str, str]:
+        """The `rename` option that would make each renamed column one, under its latest name or its earliest."""
+        columns = {c.column_name for each in self.timeline.transitions for k, c in each.added.items() if len(k) == 1}
+        pairs = [(c.renamed_from, c.column_name or "") for c in changes if c.renamed_from and c.column_name in columns]
+        final: dict[str, str] = {}
         for old, new in pairs if to_latest else [(new, old) for old, new in reversed(pairs)]:
             final = {name: new if target == old else target for name, target in final.items()} | {old: new}
-        return [f"--rename {shlex.quote(f'{old}={new}')}" for old, new in final.items() if old != new]
+        return {old: new for old, new in final.items() if old != new}
 
-    def commit(self, ledger: Ledger, change: Change, *, recheck: bool = False) -> Record:
-        """`Ledger.commit`, with the node's rows in the shared tables. `recheck` restores rows that were deleted."""
-        engine = self.engine
+    def log_update(self, *, recheck: bool = False) -> LogUpdate:
+        """What `Ledger.commit` writes to the log along with the data. `recheck` restores rows that were deleted."""
+        digest = _digest(self.changes, [_history_cells("", period)[0] for period in self.timeline.periods])
+        logged = LogUpdate.digest_in(self.record)
+        if not recheck and digest == (_digest([], []) if logged == "" else logged):
+            return LogUpdate(digest)
+        if self.engine.session.access is not Access.DRY_RUN and self._diff.is_empty:
+            return LogUpdate(digest)
+        return LogUpdate(digest, lambda: self.tables.writing(self._diff))
 
-        def marked(digest: str | None) -> Mapping[str, object]:
-            return {**change.settings, _LOGGED: digest}
-
-        if self.record.settings.get(_LOGGED, _digest([], [])) == self._digest and not recheck:
-            return ledger.commit(self.record, replace(change, settings=marked(self._digest)))
-        if engine.session.access is Access.DRY_RUN:
-            return ledger.commit(self.record, replace(change, settings=marked(None)))
-        diff = self._diff()
-        if isinstance(engine, Transactional):
-            with ExitStack() as held:
-                counter = held.enter_context(self.tables.locked()) if diff.needs_lock else None
-                ledger.prepare()
-                with engine.transaction():
-                    record = ledger.commit(self.record, replace(change, settings=marked(self._digest)))
-                    diff.apply(counter)
-            return record
-        # Here the data goes first, with a mark that has the next run finish the log if this one cannot.
-        record = self.record
-        if not diff.is_empty:
-            record = ledger.commit(record, replace(change, settings=marked(None)))
-            change = Change(change.kind, change.settings)
-            with ExitStack() as held:
-                diff.apply(held.enter_context(self.tables.locked()) if diff.needs_lock else None)
-        return ledger.commit(record, replace(change, settings=marked(self._digest)))
+    def commit(self, ledger: Ledger, change: Change) -> Record:
+        return ledger.commit(self.record, replace(change, log=self.log_update()))
 
     @cached_property
     def tables(self) -> SchemaTables:
@@ -306,50 +310,19 @@ class Review:
         return [*kept, *map(Logged, self.unlogged)]
 
     @cached_property
-    def _digest(self) -> str:
-        return _digest(self.changes, [history_cells("", period)[0] for period in self.timeline.periods])
-
-    def _diff(self) -> "_LogDiff":
+    def _diff(self) -> _LogDiff:
         """Only the node's one writer touches its rows, so they can be read before the tables are locked."""
         node, changes = self.record.node, set(self.changes)
-        periods = {row[0]: row for row in (history_cells(node, period) for period in self.timeline.periods)}
+        periods = {row[0]: row for row in (_history_cells(node, period) for period in self.timeline.periods)}
         stored = {row_id for (row_id,) in self.tables.history.rows_of([node], columns=1)}
         logged = self.logged if self.record.kind or stored else []
         return _LogDiff(
-            self.tables,
             node,
             [row for row_id, row in periods.items() if row_id not in stored],
             sorted(stored - periods.keys(), key=str),
             self.unlogged if changes else [],
             [row.log_id for row in logged if replace(row.change, renamed_from=None) not in changes],
         )
-
-
-@dataclass(frozen=True)
-class _LogDiff:
-    tables: SchemaTables
-    node: str
-    new_periods: Sequence[Cells]
-    old_periods: Sequence[Value]
-    new_changes: Sequence[SchemaChange]
-    old_changes: Sequence[Value]
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.new_periods or self.old_periods or self.new_changes or self.old_changes)
-
-    @property
-    def needs_lock(self) -> bool:
-        return bool(self.old_periods or self.new_changes or self.old_changes) or not self.tables.history.exists
-
-    def apply(self, counter: Record | None) -> None:
-        ids = self.tables.reserve(counter, len(self.new_changes)) if counter and self.new_changes else range(0)
-        now = utc_now()
-        rows = [
-            Logged(change, log_id, now).cells(self.node) for change, log_id in zip(self.new_changes, ids, strict=True)
-        ]
-        self.tables.history.change(self.new_periods, self.old_periods)
-        self.tables.changes.change(rows, self.old_changes)
 
 
 def _newest_when_read(record: Record) -> list[Entry]:

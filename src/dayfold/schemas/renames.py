@@ -8,11 +8,12 @@ from difflib import SequenceMatcher
 
 from dayfold.engines import Engine
 from dayfold.model.errors import DayfoldError
+from dayfold.model.names import TableName
 from dayfold.model.types import INSTANTS, NESTED, NUMBERS, TEXT, Column, Kind
 from dayfold.schemas.changes import SchemaChange
 from dayfold.schemas.compare import Field, Path, Transition
 from dayfold.sources import DatedSource, Dump, ReadOptions
-from dayfold.sql import func, internal, sql, union_all
+from dayfold.sql import Sql, func, internal, sql, union_all
 
 _SAMPLE = 200  # of a column's distinct values: those with the least digests, so that two samples can be compared
 _FEW_VALUES = 5  # under which two columns share them by chance
@@ -90,36 +91,39 @@ def _value_points(old: frozenset[str] | None, new: frozenset[str] | None) -> flo
     return 1 + shared / 2 if shared >= 0.2 else -1
 
 
-def sampler_of(engine: Engine, source: DatedSource, dumps: Sequence[Dump], reading: ReadOptions) -> Sampler:
-    """Reads the named columns of two dumps, if both are still there."""
-
-    def sample(days: tuple[datetime, datetime], columns: Sequence[str]) -> Samples:
-        both = [dump for dump in dumps if dump.moment in days]
-        if len(both) < len(days) or not engine.fills_scratch:
+def sample_values(
+    engine: Engine,
+    source: DatedSource,
+    dumps: Sequence[Dump],
+    reading: ReadOptions,
+    days: tuple[datetime, datetime],
+    columns: Sequence[str],
+) -> Samples:
+    """Read the named columns of two dumps, if both are still there."""
+    both = [dump for dump in dumps if dump.moment in days]
+    if len(both) < len(days) or not engine.fills_scratch:
+        return {}
+    try:
+        batch = source.read(both, reading)
+        if batch.problems:
             return {}
-        digests = "select distinct :digest as digest from :rows as r where :value is not null"
-        try:
-            batch = source.read(both, reading)
-            if batch.problems:
-                return {}
-            rows = batch.distinct_rows(tuple(Column(column, TEXT) for column in columns), days)
-            found = engine.fetch(
-                union_all(
-                    sql(
-                        "select :n as n, digest from (select digest from :digests as d order by 1 limit :most) as s",
-                        n=n,
-                        digests=sql(digests, digest=func("md5", internal(f"c{n}")), value=internal(f"c{n}"), rows=rows),
-                        most=_SAMPLE,
-                    )
-                    for n in range(len(columns))
-                )
-            )
-        except DayfoldError:  # as for a role that may see the tables' metadata and no more
-            return {}
-        return {column: frozenset(digest for n, digest in found if n == at) for at, column in enumerate(columns)}
-
-    return sample
+        rows = batch.distinct_rows(tuple(Column(column, TEXT) for column in columns), days)
+        found = engine.fetch(union_all(_least_digests(rows, n) for n in range(len(columns))))
+    except DayfoldError:  # A role may be allowed to see the tables' metadata and no more.
+        return {}
+    return {column: frozenset(digest for n, digest in found if n == at) for at, column in enumerate(columns)}
 
 
-def no_samples(days: tuple[datetime, datetime], columns: Sequence[str]) -> Samples:
-    return {}
+def _least_digests(rows: TableName, n: int) -> Sql:
+    value = internal(f"c{n}")
+    return sql(
+        """
+        select :n as n, digest
+        from (select distinct :digest as digest from :rows as r where :value is not null order by 1 limit :most) as s
+        """,
+        n=n,
+        digest=func("md5", value),
+        rows=rows,
+        value=value,
+        most=_SAMPLE,
+    )
