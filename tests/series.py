@@ -1,10 +1,14 @@
 """A folder of dumps and its history on DuckDB, small enough that a test is a few lines."""
 
 import csv
+import json
 import shutil
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import dayfold
 from tests import model
@@ -12,6 +16,10 @@ from tests import model
 
 def day(number):
     return datetime(2024, 1, 1) + timedelta(number - 1)
+
+
+def _as_json(value):
+    return json.loads(str(value)) if isinstance(value, Decimal) else str(value)
 
 
 class Series:
@@ -32,12 +40,19 @@ class Series:
             if text is not None:
                 self.write(number, text)
 
-    def write_rows(self, number, columns, rows):
-        self.path(number).parent.mkdir(parents=True, exist_ok=True)
-        with self.path(number).open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, columns)
-            writer.writeheader()
-            writer.writerows(rows)
+    def write_rows(self, number, columns, rows, name="part.csv"):
+        """The name's ending gives the format: csv, json or parquet."""
+        path = self.path(number, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".parquet":
+            pq.write_table(pa.table({column: [row[column] for row in rows] for column in columns}), path)
+        elif path.suffix == ".json":
+            path.write_text(json.dumps(rows, default=_as_json), encoding="utf-8")
+        else:
+            with path.open("w", newline="", encoding="utf-8") as file:
+                writer = csv.DictWriter(file, columns)
+                writer.writeheader()
+                writer.writerows(rows)
 
     def delete(self, number):
         shutil.rmtree(self.path(number).parent)

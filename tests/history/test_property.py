@@ -1,16 +1,27 @@
-"""Random series, arriving in random order and batches, held to the plain-Python model after every run."""
+"""A state machine delivers, corrects, retracts and deletes dumps. After each step the table must equal the model's.
 
+Each set of options gets one sequence. DAYFOLD_TEST_SEEDS=200 gives it 200 longer ones.
+"""
+
+import os
 import random
+import sys
+import tempfile
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 import dayfold
 from tests import model
-from tests.series import day
+from tests.series import Series, day
 
-SETTINGS = {
+OPTIONS = {
     "default": {},
     "new_record": {"hard_deletes": "new_record"},
     "ignore": {"hard_deletes": "ignore"},
@@ -22,120 +33,326 @@ SETTINGS = {
     "check_updated_at": {"updated_at": "at", "check_cols": ["state", "amount"]},
 }
 LOSSLESS = ("default", "new_record")
-KEYS = [(1, "a"), (1, ""), (2, "a"), (3, "x|y"), (4, "b"), (5, "a")]
+KEYS = [(1, "a"), (2, "a"), (3, "x|y"), (4, "b"), (5, "a")]
+AMOUNTS = ["", "1", "2", "1.0", "2.50", "-3"]
+FORMATS = ["csv", "json", "parquet"]
+FAULTS = ["duplicate key", "NULL key", "empty", "unparsable"]
+UNPARSABLE = {"csv": b'id,state\n1,"on\n2,off,off,off\n', "json": b'[{"id": 1, "state": ', "parquet": b"PAR1 cut short"}
+DAYS = 16
 
 
-class World:
-    """The dumps as their producer has them, on disk, and as dayfold should hold them."""
+@dataclass(frozen=True)
+class Delivery:
+    """How a dump arrives."""
 
-    def __init__(self, series, setting, seed, days):
-        self.series, self.chance, self.options = series, random.Random(f"{setting}{seed}"), SETTINGS[setting]
-        self.lossless = setting in LOSSLESS
-        self.deletes_dumps = self.lossless or seed % 2
-        # Only a lossless history promises anything of a column that becomes text while dumps are gone.
-        self.amounts = ["", "1", "2", "1.0", "2.50", "-3", *(["n/a"] * (self.lossless or not self.deletes_dumps))]
-        self.key = ["id", "part"] if seed % 3 == 0 else ["id"]
-        self.keys = [key for key in KEYS if len(self.key) == 2 or key != (1, "")]
-        self.state = {key: {"state": "on", "amount": "1", "note": "", "at": "2023-12-01 00:00:00"} for key in self.keys}
-        self.coming = {number: self.next_dump(number) for number in range(1, days) if self.chance.random() < 0.9}
-        self.on_disk, self.pending, self.folded, self.is_text = set(), {}, {}, False
+    format: str = "csv"
+    fault: str | None = None
+    renamed: bool = False  # the column `state` is called `status`
 
-    def next_dump(self, number):
+
+@dataclass(frozen=True)
+class Dump:
+    rows: list[dict[str, str]]  # one for each key, with cells as a CSV file has them
+    delivery: Delivery
+
+
+def shortest(amount):
+    return amount if amount in ("", "n/a") else f"{Decimal(amount).normalize():f}"
+
+
+def respelled(rows):
+    return [row | {"amount": shortest(row["amount"])} if "amount" in row else row for row in rows]
+
+
+def typed(rows, amount_is_text):
+    readers = {"id": int, "seq": int, "at": datetime.fromisoformat, "amount": str if amount_is_text else Decimal}
+    return [{name: readers.get(name, str)(text) if text else None for name, text in row.items()} for row in rows]
+
+
+def has_text_amount(rows):
+    return any(row.get("amount") == "n/a" for row in rows)
+
+
+def loses_data(old, new):
+    """Whether a replacement only takes rows away, empties a column, or takes a file away together with rows."""
+
+    def contents(dump):
+        return {frozenset(cell for cell in row.items() if cell[1]) for row in respelled(dump.rows)}
+
+    def filled(dump):
+        return {name for row in contents(dump) for name, _ in row}
+
+    lost_file = old.delivery.format != new.delivery.format and len(new.rows) < len(old.rows)
+    return contents(new) < contents(old) or bool(filled(old) - filled(new)) or lost_file
+
+
+class Producer:
+    """The source system, whose rows change a little from day to day."""
+
+    def __init__(self, chance, keys, text_amounts, numbers_rows):
+        self.chance, self.text_amounts, self.numbers_rows = chance, text_amounts, numbers_rows
+        self.table = {key: {"state": "on", "amount": "1", "note": "", "at": "2023-12-01 00:00:00"} for key in keys}
+
+    def next_rows(self, number):
         chance = self.chance
-        for values in self.state.values():
+        for values in self.table.values():
             if chance.random() < 0.3:
                 column = chance.choice(["state", "state", "amount", "note"])
-                values[column] = chance.choice(self.amounts[:6] if column == "amount" else ["", "on", "off"])
+                values[column] = chance.choice(AMOUNTS if column == "amount" else ["", "on", "off"])
             if chance.random() < 0.3:
                 moved = day(number) + timedelta(hours=chance.choice([-1, -1, -5, -24, -100, 5, 30]))
                 values["at"] = "" if chance.random() < 0.15 else str(moved)
         columns = ["id", "part", "state", "at", *(name for name in ("amount", "note") if chance.random() < 0.85)]
-        present = [key for key in self.keys if chance.random() < 0.8] or self.keys[:1]
-        rows = [{"id": str(key[0]), "part": key[1], **self.state[key]} for key in present]
-        if chance.random() < 0.08:
-            rows[0]["amount"] = self.amounts[-1]
+        columns += ["seq"] if self.numbers_rows else []
+        present = [key for key in self.table if chance.random() < 0.8] or KEYS[:1]
+        rows = [{"id": str(key[0]), "part": key[1], "seq": "2", **self.table[key]} for key in present]
+        if self.text_amounts and chance.random() < 0.08:
+            rows[0]["amount"] = "n/a"
         return [{column: row[column] for column in columns} for row in rows]
 
-    def deliver(self, number, rows):
-        columns = self.chance.sample(list(rows[0]), len(rows[0]))
-        self.series.write_rows(number, columns, [*rows, *rows[: self.chance.randrange(2)]])
-        self.on_disk.add(number)
-        self.pending[number] = rows
+    def export(self, series, number, dump):
+        """Write the dump's file, with the repeated and outdated rows that dayfold has to leave out."""
+        chance, delivery = self.chance, dump.delivery
+        name, some = f"part.{delivery.format}", chance.choice(dump.rows)
+        rows = [*dump.rows, *dump.rows[: chance.randrange(2)]]
+        if self.numbers_rows and chance.random() < 0.5:
+            rows.append(some | {"state": "outdated", "seq": chance.choice(["1", ""])})
+        if delivery.fault == "duplicate key":
+            rows.append(some | {chance.choice([column for column in ("state", "note") if column in some]): "other"})
+        elif delivery.fault == "NULL key":
+            rows.append(some | {"id": "", "part": ""})
+        elif delivery.fault == "empty":
+            rows = []
+        if delivery.format != "csv":
+            rows = typed(rows, has_text_amount(rows))
+        headers = {"status" if delivery.renamed and c == "state" else c: c for c in chance.sample([*some], len(some))}
+        rows = [{header: row[column] for header, column in headers.items()} for row in chance.sample(rows, len(rows))]
+        series.write_rows(number, list(headers), rows, name)
+        if delivery.fault == "unparsable":
+            series.path(number, name).write_bytes(UNPARSABLE[delivery.format])
 
-    def step(self, most):
-        chance, roll = self.chance, self.chance.random()
-        if roll < 0.15 and len(self.folded) > 1:
-            number = chance.choice(sorted(self.folded))
-            return self.run(lambda: self.series.call(dayfold.retract, day(number).date()), removed=number)
-        if roll < 0.35 and self.folded:
-            number = chance.choice(sorted(self.folded))
-            self.deliver(number, self.next_dump(number))
-        order = sorted(self.coming) if chance.random() < 0.6 else chance.sample(sorted(self.coming), len(self.coming))
-        for number in order[: chance.randint(1, most)]:
-            self.deliver(number, self.coming.pop(number))
-        return self.run(lambda: self.series.fold(self.key, **self.options))
 
-    def run(self, action, removed=None):
-        arrived, self.pending = self.pending, {}
+good_deliveries = st.builds(Delivery, st.sampled_from(FORMATS), st.none(), st.booleans())
+bad_deliveries = st.builds(Delivery, st.sampled_from(FORMATS), st.sampled_from(FAULTS), st.booleans())
+batches = st.lists(good_deliveries, min_size=1, max_size=4)
+picks = st.integers(0, DAYS)
+
+
+def picked(numbers, pick):
+    return sorted(numbers)[pick % len(numbers)]
+
+
+class HistoryMachine(RuleBasedStateMachine):
+    def __init__(self, setting, days=DAYS):
+        super().__init__()
+        self.directory = tempfile.TemporaryDirectory()
+        self.series, self.days = Series(Path(self.directory.name)), days
+        self.options, self.lossless = dict(OPTIONS[setting]), setting in LOSSLESS
+        self.on_disk, self.folded = {}, {}  # dumps by the number of their day
+        self.pending = set()  # days whose file no fold has dealt with yet
+        self.rereadable = set()  # folded days whose file is still the one that was folded
+        self.held = set()
+        self.retracted = {}  # the bytes that stay out, by day
+        self.amount_is_text = False
+
+    @initialize(
+        seed=st.integers(0, 2**32),
+        composite_key=st.booleans(),
+        keep_latest=st.booleans(),
+        loses_dumps=st.booleans(),
+        backlog=st.lists(good_deliveries, min_size=2, max_size=5),
+    )
+    def start(self, seed, composite_key, keep_latest, loses_dumps, backlog):
+        hypothesis.assume(seed)  # this passes over the simplest sequence, which Hypothesis always tries first
+        self.key = ["id", "part"] if composite_key else ["id"]
+        if keep_latest:
+            self.options["keep_latest_by"] = "seq"
+        self.loses_dumps = self.lossless or loses_dumps
+        # Only a lossless history promises anything of a column that becomes text while dumps are gone.
+        text_amounts = self.lossless or not self.loses_dumps
+        keys = [*KEYS, (1, "")] if composite_key else KEYS
+        self.producer = Producer(random.Random(seed), keys, text_amounts, numbers_rows=keep_latest)
+        self.coming = {number: self.producer.next_rows(number) for number in range(1, self.days + 1)}
+        for number, delivery in zip(range(2, self.days, 2), backlog, strict=False):
+            self.deliver(number, delivery)
+
+    def new_days(self):
+        return [number for number in self.coming if number > max({*self.on_disk, *self.folded}, default=0)]
+
+    @precondition(new_days)
+    @rule(batch=batches)
+    def next_dumps_arrive(self, batch):
+        for number, delivery in zip(self.new_days(), batch, strict=False):
+            self.deliver(number, delivery)
+        self.fold()
+
+    @rule(batch=st.dictionaries(st.integers(1, DAYS), good_deliveries, min_size=1, max_size=4))
+    def dumps_arrive_in_any_order(self, batch):
+        for number, delivery in batch.items():
+            self.deliver(number, delivery)
+        self.fold()
+
+    @rule(pick=picks, delivery=good_deliveries)
+    def a_dump_is_corrected(self, pick, delivery):
+        self.deliver(picked({*self.on_disk, *self.folded, *self.retracted} or {1}, pick), delivery)
+        self.fold()
+
+    @rule(pick=picks, delivery=bad_deliveries, skip_bad=st.booleans())
+    def a_bad_dump_arrives(self, pick, delivery, skip_bad):
+        """A bad dump in the place of a folded one is one more way to lose that."""
+        spared = () if self.loses_dumps else self.folded
+        self.deliver(picked({*range(1, self.days + 2)}.difference(spared), pick), delivery)
+        self.fold(skip_bad)
+
+    @precondition(lambda self: len(self.folded) > 1 and (self.loses_dumps or not self.pending))
+    @rule(pick=picks)
+    def a_day_is_retracted(self, pick):
+        number = picked(self.folded, pick)
         try:
-            action()
+            self.series.call(dayfold.retract, day(number).date())
         except dayfold.DayfoldError as error:
-            if "which no dump has" in str(error):
-                self.pending = arrived
-                return
-            assert not self.lossless and self.folded.keys() - self.on_disk and "dumps that are gone" in str(error)
-            for number in arrived:
-                self.delete(number)
+            self.check_refused_repair(error)
         else:
-            self.accept(arrived, removed)
-        assert self.series.stored() == self.expected()
-        if self.deletes_dumps and self.chance.random() < 0.4:
-            for number in sorted(self.on_disk)[: self.chance.randint(1, 3)]:
-                self.delete(number)
+            self.retracted[number] = None if number in self.pending else self.content(number)
+            self.held.discard(number)
+            self.rereadable.discard(number)
+            del self.folded[number]
+            self.settle_amounts(replaces=True)
+        self.check_table()
+
+    @precondition(lambda self: self.loses_dumps and self.rereadable)
+    @rule(count=st.integers(1, 3), pick=picks, delivery=good_deliveries)
+    def old_dumps_are_deleted(self, count, pick, delivery):
+        """A deletion shows only in a later fold, so another dump arrives."""
+        for number in sorted(self.on_disk)[:count]:
+            self.delete(number)
+        self.deliver(pick + 1, delivery)
+        self.fold()
+
+    def teardown(self):
+        with self.directory:
+            if self.folded and not sys.exception():
+                assert self.series.call(dayfold.verify).problems == []
+
+    def deliver(self, number, delivery):
+        rows = self.coming.pop(number, None) or self.producer.next_rows(number)
+        if number in self.on_disk:
+            self.delete(number)
+        # JSON and Parquet hold a number, and not the way in which it was written.
+        self.on_disk[number] = Dump(rows if delivery.format == "csv" else respelled(rows), delivery)
+        self.producer.export(self.series, number, self.on_disk[number])
+        if self.content(number) != self.retracted.get(number):
+            self.pending.add(number)
+
+    def content(self, number):
+        return b"".join(path.read_bytes() for path in self.series.path(number).parent.glob("*"))
 
     def delete(self, number):
         self.series.delete(number)
-        self.on_disk.remove(number)
+        del self.on_disk[number]
+        self.pending.discard(number)
+        self.rereadable.discard(number)
 
-    def accept(self, arrived, removed):
-        replaces = removed or arrived.keys() & self.folded.keys()
-        self.folded = {number: rows for number, rows in (self.folded | arrived).items() if number != removed}
-        gone = [row for number in self.folded.keys() - self.on_disk for row in self.folded[number] if row.get("amount")]
-        if any(row.get("amount") == "n/a" for rows in self.folded.values() for row in rows):
-            for row in [] if self.is_text else gone:
-                row["amount"] = f"{Decimal(row['amount']).normalize():f}"
-            self.is_text = True
-        elif replaces and not gone:
-            self.is_text = False
+    def fold(self, skip_bad=None):
+        """By default, bad dumps that stopped the last fold are skipped."""
+        bad = {number for number in self.pending if self.on_disk[number].delivery.fault}
+        good = {number: self.on_disk[number] for number in self.pending - bad}
+        skip_bad = bool(bad) if skip_bad is None else skip_bad
+        accept = [day(n).date() for n, dump in good.items() if n in self.folded and loses_data(self.folded[n], dump)]
+        rename = {"status": "state"} if any(dump.delivery.renamed for dump in good.values()) else None
+        try:
+            self.series.fold(self.key, skip_bad=skip_bad, accept=accept, rename=rename, **self.options)
+        except dayfold.BadDumpsError as error:
+            assert not skip_bad and bad - self.held
+            assert {day(n) for n in bad} <= {dump.day for dump in error.bad} <= {day(n) for n in bad | self.held}
+        except dayfold.NewestHeldError:
+            self.commit(good, bad, skip_bad)
+            assert self.is_behind()
+        except dayfold.UsageError as error:
+            assert "amount" in str(error) and "check_cols" in self.options and not self.folded
+            assert not any("amount" in dump.rows[0] for dump in good.values())
+        except dayfold.DayfoldError as error:
+            self.check_refused_repair(error)
+            for number in good:
+                self.delete(number)
+        else:
+            self.commit(good, bad, skip_bad)
+            assert not self.is_behind()
+        self.check_table()
 
-    def expected(self):
-        readers = {"id": int, "at": datetime.fromisoformat, "amount": str if self.is_text else Decimal}
-        dumps = {
-            day(number): [{name: readers.get(name, str)(text) for name, text in row.items() if text} for row in rows]
-            for number, rows in self.folded.items()
-        }
-        tracked = ["part", "state", "amount", "note"] if "ignore_cols" in self.options else None
-        return model.expected(
-            dumps,
+    def commit(self, good, bad, skip_bad):
+        assert skip_bad or bad <= self.held
+        replaces = bool(good.keys() & self.folded.keys())
+        self.folded |= good
+        self.rereadable |= good.keys()
+        self.held = (self.held - good.keys()) | bad
+        self.retracted = {number: kept for number, kept in self.retracted.items() if number not in self.pending}
+        self.pending = set()
+        self.settle_amounts(replaces)
+
+    def is_behind(self):
+        newest = max(self.on_disk)
+        return newest in self.held and newest >= max(self.folded, default=0)
+
+    def settle_amounts(self, replaces):
+        """When `amount` turns to text, numbers that cannot be reread take their shortest spelling.
+
+        It turns back when the text has left and every dump with an amount can be reread.
+        """
+        gone = {number: dump for number, dump in self.folded.items() if number not in self.rereadable}
+        if any(has_text_amount(dump.rows) for dump in self.folded.values()):
+            if not self.amount_is_text:
+                self.folded |= {number: replace(dump, rows=respelled(dump.rows)) for number, dump in gone.items()}
+            self.amount_is_text = True
+        elif replaces and not any(row.get("amount") for dump in gone.values() for row in dump.rows):
+            self.amount_is_text = False
+
+    def check_refused_repair(self, error):
+        if self.lossless or self.folded.keys() <= self.rereadable or "dumps that are gone" not in str(error):
+            raise error
+
+    def check_table(self):
+        options = self.options
+        tracked = ["part", "state", "amount", "note"] if "ignore_cols" in options else options.get("check_cols")
+        expected = model.expected(
+            {day(number): typed(dump.rows, self.amount_is_text) for number, dump in self.folded.items()},
             self.key,
-            tracked=self.options.get("check_cols", tracked),
-            hard_deletes=self.options.get("hard_deletes", "invalidate"),
-            updated_at=self.options.get("updated_at"),
-            by_timestamp="updated_at" in self.options and "check_cols" not in self.options,
+            tracked=tracked,
+            hard_deletes=options.get("hard_deletes", "invalidate"),
+            updated_at=options.get("updated_at"),
+            by_timestamp="updated_at" in options and "check_cols" not in options,
         )
+        has_table = self.folded or "members_history" in self.series.tables()
+        assert (self.series.stored() if has_table else []) == expected
 
 
-def play(world, most):
-    while world.coming:
-        world.step(most)
-    assert world.series.call(dayfold.verify).problems == []
+@pytest.mark.parametrize("setting", OPTIONS)
+def test_any_sequence_of_dumps_gives_the_models_history(setting):
+    @hypothesis.seed(setting)  # `derandomize` would give every set of options the same sequences
+    def machine():
+        return HistoryMachine(setting)
 
-
-@pytest.mark.parametrize("setting", SETTINGS)
-def test_any_order_and_batching_gives_the_models_history(series, setting, seed):
-    play(World(series, setting, seed, days=16), most=4)
+    settings = hypothesis.settings(
+        max_examples=int(os.environ.get("DAYFOLD_TEST_SEEDS", "1")),
+        stateful_step_count=12 if "DAYFOLD_TEST_SEEDS" in os.environ else 8,
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    run_state_machine_as_test(machine, settings=settings)
 
 
 @pytest.mark.parametrize("setting", ["default", "new_record", "check_cols", "timestamp"])
-def test_more_dumps_than_one_chunk(series, setting, seed):
-    play(World(series, setting, seed, days=220), most=140)
+def test_more_dumps_than_one_chunk(setting):
+    """A chunk has 62 dumps. Here 64 are folded, then 64 more arrive between them, and then one is retracted."""
+    machine, chance = HistoryMachine(setting, days=128), random.Random(setting)
+    machine.start(setting, composite_key=setting == "new_record", keep_latest=False, loses_dumps=False, backlog=[])
+    for first in (1, 2):
+        for number in range(first, 129, 2):
+            fault = "duplicate key" if number == 126 else None
+            machine.deliver(number, Delivery(chance.choices(FORMATS, [4, 1, 12])[0], fault))
+        machine.fold()
+    machine.a_day_is_retracted(pick=61)
+    assert len(machine.folded) == 126
+    machine.teardown()
