@@ -22,6 +22,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "engines(*names): of the chosen engines, the test runs only on these")
     os.environ.update(servers.NO_CALL_OUTS)
     for variable in ("DB", "PROJECT", "TARGET", "WEBHOOK"):  # a developer's own would be written to
         os.environ.pop(f"DAYFOLD_{variable}", None)
@@ -44,7 +45,10 @@ def pytest_generate_tests(metafunc):
     if "engine_name" not in metafunc.fixturenames:
         return
     test, cases = metafunc.function.__name__, []
+    only = metafunc.definition.get_closest_marker("engines")
     for name in chosen(metafunc.config):
+        if only and name not in only.args:
+            continue
         server = None if name == ACCOUNT else servers.module(name)
         if not any(fnmatchcase(test, pattern) for pattern in getattr(server, "ONLY", ["*"])):
             continue
