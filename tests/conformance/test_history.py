@@ -1,4 +1,7 @@
-"""Every history command, against the model. Each test tells one long story, since some engines are slow."""
+"""Every history command, against the model.
+
+Some engines are slow, so one history serves several checks. Each is a subtest, whose failure does not hide the others.
+"""
 
 import csv
 import io
@@ -52,42 +55,52 @@ def records(arrow):
     return arrow.rename_columns([column.lower() for column in arrow.column_names]).to_pylist()
 
 
-def test_shards_through_a_late_day_a_correction_and_a_retraction(db, lake):
+def test_shards_through_a_late_day_a_correction_and_a_retraction(db, lake, subtests):
     def fold(**options):
         return dayfold.fold(f"table:{lake['m_*']}", "id", db=db, into=lake["h"], **options)
 
     columns = {"id": "integer", "plan": "text"}
     dumps = make_shards(lake, columns, {1: [(1, "a"), (2, None), (3, "c")], 4: [(1, "a"), (2, "b"), (3, "c")]})
     lake.make(columns, m_intraday_20240102=[(9, "x")])
-    assert fold().folded == [day(1), day(4)]
-    assert lake.history("h") == expected(dumps, ["id"])
+    with subtests.test("a first fold"):
+        assert fold().folded == [day(1), day(4)]
+        assert lake.history("h") == expected(dumps, ["id"])
 
     # One day comes late with its columns in another order, and another is corrected in place.
     dumps |= make_shards(lake, {"PLAN": "text", "id": "integer"}, {2: [("b", 1), (None, 2), (None, 2)]})
     lake.run("update :table set plan = null where id = 3", "m_20240104")
     dumps[day(2)] = dumps_of(columns, {2: [(1, "b"), (2, None)]})[day(2)]
     dumps[day(4)][2]["plan"] = None
-    assert fold().folded == [day(2), day(4)]
-    assert lake.history("h") == expected(dumps, ["id"])
+    with subtests.test("a late day and a correction"):
+        assert fold().folded == [day(2), day(4)]
+        assert lake.history("h") == expected(dumps, ["id"])
 
-    assert records(dayfold.asof(lake["h"], day(3).date(), db=db)) == dumps[day(2)]
-    changes = dayfold.diff(lake["h"], "2024-01-01", "2024-01-02", db=db)
-    assert [tuple(cell.lower() if isinstance(cell, str) else cell for cell in row) for row in bag(changes)] == [
-        ("changed", 1, "b", "plan", "plan=a"),
-        ("removed", 3, "c", None, None),
-    ]
-    assert [row["plan"] for row in records(dayfold.trace(lake["h"], 1, db=db))] == ["a", "b", "a"]
+    with subtests.test("asof"):
+        assert records(dayfold.asof(lake["h"], day(3).date(), db=db)) == dumps[day(2)]
+    with subtests.test("diff"):
+        changes = dayfold.diff(lake["h"], "2024-01-01", "2024-01-02", db=db)
+        assert [tuple(cell.lower() if isinstance(cell, str) else cell for cell in row) for row in bag(changes)] == [
+            ("changed", 1, "b", "plan", "plan=a"),
+            ("removed", 3, "c", None, None),
+        ]
+    with subtests.test("trace"):
+        assert [row["plan"] for row in records(dayfold.trace(lake["h"], 1, db=db))] == ["a", "b", "a"]
 
-    before = lake.history("h")
-    backup = dayfold.retract(lake["h"], "2024-01-02", db=db).backup
-    del dumps[day(2)]
-    assert lake.history(TableName.parse(backup).name) == before
-    assert fold().folded == []
-    assert lake.history("h") == expected(dumps, ["id"])
+    with subtests.test("retract"):
+        before = lake.history("h")
+        backup = dayfold.retract(lake["h"], "2024-01-02", db=db).backup
+        del dumps[day(2)]
+        assert lake.history(TableName.parse(backup).name) == before
+        assert fold().folded == []
+        assert lake.history("h") == expected(dumps, ["id"])
 
-    lake.run("update :table set plan = 'tampered' where id = 1", "h")
-    problems = dayfold.verify(lake["h"], db=db).problems
-    assert [problem.count for problem in problems] == [1, 1]
+    with subtests.test("verify"):
+        lake.run("update :table set plan = 'tampered' where id = 1", "h")
+        problems = dayfold.verify(lake["h"], db=db).problems
+        assert {problem.check: problem.count for problem in problems} == {
+            "keys that differ from the dump of 2024-01-01": 1,
+            "keys that differ from the dump of 2024-01-04": 1,
+        }
 
 
 def test_columns_arrive_and_widen_across_shards(db, lake):
@@ -134,7 +147,7 @@ def test_a_day_column_with_a_composite_key(db, lake, options, meaning):
     assert lake.history("h") == expected(dumps, ["a", "b"], **meaning)
 
 
-def test_files_with_awkward_names_and_values(db, lake, tmp_path):
+def test_files_with_awkward_names_and_values(db, lake, tmp_path, subtests):
     columns = ["Select", "unit price", "c0", "seen", '名前 {{ 1 }}; -- it\'s "q"', "when"]
     odd = 'it\'s "q", \\N\n:table %s ? {0} $1 -- 😀'
     rows = {
@@ -151,31 +164,37 @@ def test_files_with_awkward_names_and_values(db, lake, tmp_path):
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows([columns, *dump])
         shop.write(f"data/group/{day(n):%Y%m%d}/{name}", text.getvalue())
     result = dayfold.fold(tmp_path / "data/group", "select", db=db, into=lake["order"], skip_bad=True)
-    [held] = result.held
-    assert (held.day, "007" in held.reason) == (day(3), True)
-    assert result.versions == 3
-    assert dayfold.asof(lake["order"], "2024-01-03", db=db).to_pylist() == dumps_of(columns, rows)[day(2)]
-    assert dayfold.verify(lake["order"], db=db).ok
+    with subtests.test("fold"):
+        [held] = result.held
+        assert (held.day, "007" in held.reason) == (day(3), True)
+        assert result.versions == 3
+    with subtests.test("asof"):
+        assert dayfold.asof(lake["order"], "2024-01-03", db=db).to_pylist() == dumps_of(columns, rows)[day(2)]
+    with subtests.test("verify"):
+        assert dayfold.verify(lake["order"], db=db).ok
 
     def printed(format_):
         arguments = ["asof", lake["order"], "2024-01-02", "--db", db, "--format", format_]
         return CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
 
-    for found in json.loads(printed("json")), list(csv.DictReader(io.StringIO(printed("csv")))):
-        assert [(row["c0"], row[columns[4]]) for row in found if row["Select"] == "007"] == [(odd, "日本")]
-    assert odd.replace("\n", "\\n") in (table := printed("table")) and columns[4] in table
+    with subtests.test("printing"):
+        for found in json.loads(printed("json")), list(csv.DictReader(io.StringIO(printed("csv")))):
+            assert [(row["c0"], row[columns[4]]) for row in found if row["Select"] == "007"] == [(odd, "日本")]
+        assert odd.replace("\n", "\\n") in (table := printed("table")) and columns[4] in table
 
     shop.write(f"data/group/20240104/{name}", 'Select,"\'); drop table x; --"\nNA,{0}\n')
     shop.write("feeds/group.yml", "{}")
     shop.step("where", f"select * from {{{{ get_external_table('{lake['group']}') }}}} as g")
-    shop.ran()
-    for table in ("group", "where"):
-        assert lake.rows(table, "c0", "_file")[odd, f"20240102/{name}"] == 1
-    changes = dayfold.drift(tmp_path / "data/group", db=db, from_=day(4)).changes
-    assert {"'); drop table x; --", columns[4]} <= {change.column_name for change in changes}
+    with subtests.test("a feed and a step"):
+        shop.ran()
+        for table in ("group", "where"):
+            assert lake.rows(table, "c0", "_file")[odd, f"20240102/{name}"] == 1
+    with subtests.test("drift"):
+        changes = dayfold.drift(tmp_path / "data/group", db=db, from_=day(4)).changes
+        assert {"'); drop table x; --", columns[4]} <= {change.column_name for change in changes}
 
 
-def test_statements_follow_chunks_and_leave_nothing_behind(db, lake):
+def test_statements_follow_chunks_and_leave_nothing_behind(db, lake, subtests):
     def fold(**options):
         statements = []
         source, listener = f"table:{lake['m']}", hearing(statements)
@@ -185,21 +204,25 @@ def test_statements_follow_chunks_and_leave_nothing_behind(db, lake):
 
     rows = {n: [(1, n // 40), *([(2, 0)] if n % 62 else [])] for n in range(1, 125)}
     dumps = make_dated(lake, {"id": "integer", "n": "integer"}, rows)
-    planned, _ = fold(dry_run=True)
-    assert len(planned.folded) == 124
-    assert lake.schema in "".join(planned.sql).lower()
-    assert lake.tables() == ["m"]
+    with subtests.test("a dry run"):
+        planned, _ = fold(dry_run=True)
+        assert len(planned.folded) == 124
+        assert lake.schema in "".join(planned.sql).lower()
+        assert lake.tables() == ["m"]
 
     result, statements = fold()
     assert result.folded == list(dumps)
-    assert len(statements) < 45
-    assert lake.history("h") == expected(dumps, ["id"])
-    assert lake.tables() == ["h", "m"]
-    made = set(re.findall(r"dayfold_scratch_\w+", " ".join(statements).lower()))
-    with lake.engine(access=Access.READ) as engine:
-        left = engine.tables(engine.resolve(TableName("dayfold_scratch_", OWN_SCHEMA)))
-    assert made
-    assert not made & {entry.table.name.lower() for entry in left}
+    with subtests.test("few statements"):
+        assert len(statements) < 45
+    with subtests.test("the history"):
+        assert lake.history("h") == expected(dumps, ["id"])
+    with subtests.test("no scratch tables"):
+        assert lake.tables() == ["h", "m"]
+        made = set(re.findall(r"dayfold_scratch_\w+", " ".join(statements).lower()))
+        with lake.engine(access=Access.READ) as engine:
+            left = engine.tables(engine.resolve(TableName("dayfold_scratch_", OWN_SCHEMA)))
+        assert made
+        assert not made & {entry.table.name.lower() for entry in left}
 
 
 def test_a_live_table_is_one_dump_and_a_second_writer_is_refused(db, lake):
