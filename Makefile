@@ -5,13 +5,21 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requiremen
 unexport PYTHONDONTWRITEBYTECODE
 EXTRAS := postgres,spark,bigquery,snowflake,s3,airflow,openlineage
 
-.PHONY: bench demo docs test test-install test-engines test-faults system-packages lint lock
+.PHONY: bench coverage demo docs test test-install test-engines test-faults system-packages lint lock
 
 demo: .venv/.ready
 	.venv/bin/dayfold demo .cache/demo
 
 test: .venv/.ready
 	.venv/bin/pytest -q -n auto
+
+# The same tests, then their coverage of src/ by package. ARGS=tests/history picks some.
+coverage: .venv/.ready
+	.venv/bin/coverage erase
+	.venv/bin/coverage run -m pytest -q -n auto $(ARGS)
+	.venv/bin/coverage combine --quiet
+	.venv/bin/coverage json --quiet -o .cache/coverage/report.json
+	.ci/coverage-summary .cache/coverage/report.json
 
 # `make test` has a short run of these. SEED=7 picks other inputs and moments.
 test-faults: .venv/.ready
@@ -27,7 +35,7 @@ test-install: .venv/.ready
 ENGINES ?= all
 test-engines: .venv-engines/.ready system-packages .cache/spark-jars/.ready .cache/bigquery/.ready
 	.venv-engines/bin/pytest -q -n 2 --dist loadgroup --engines $(ENGINES) $(if $(DB),--db "$$DB") \
-		tests/conformance $(if $(DB)$(filter-out all,$(ENGINES)),,tests/peers)
+		tests/conformance tests/fixtures/test_released.py $(if $(DB)$(filter-out all,$(ENGINES)),,tests/peers)
 
 system-packages:
 	.ci/system-packages
