@@ -20,7 +20,7 @@ from pathlib import Path
 import duckdb
 from timing import ROOT, timed
 
-KEYS, DAYS = 100_000, 30  # of the dumps, at --size 1
+KEYS, DAYS = 200_000, 30  # of the dumps, at --size 1
 GROUPS, PROJECT_DAYS = 4, 120  # of the project, at --size 1; a group has five nodes
 FIRST = date(2024, 1, 1)
 DAILY = "{{ config(materialized='daily') }}\n"
