@@ -1,6 +1,7 @@
 """A state machine delivers, corrects, retracts and deletes dumps. After each step the table must equal the model's.
 
-Each set of options gets one sequence. DAYFOLD_TEST_SEEDS=200 gives it 200 longer ones.
+Each set of options gets one sequence. DAYFOLD_TEST_SEEDS=200 gives it 200 longer ones, and also shrinks a sequence
+that fails, which takes minutes.
 """
 
 import os
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from hypothesis import Phase
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
@@ -156,14 +158,14 @@ class HistoryMachine(RuleBasedStateMachine):
         self.amount_is_text = False
 
     @initialize(
-        seed=st.integers(0, 2**32),
+        # The filter passes over the simplest sequence, which Hypothesis always tries first.
+        seed=st.integers(0, 2**32).filter(bool),
         composite_key=st.booleans(),
         keep_latest=st.booleans(),
         loses_dumps=st.booleans(),
         backlog=st.lists(good_deliveries, min_size=2, max_size=5),
     )
     def start(self, seed, composite_key, keep_latest, loses_dumps, backlog):
-        hypothesis.assume(seed)  # this passes over the simplest sequence, which Hypothesis always tries first
         self.key = ["id", "part"] if composite_key else ["id"]
         if keep_latest:
             self.options["keep_latest_by"] = "seq"
@@ -332,9 +334,11 @@ def test_any_sequence_of_dumps_gives_the_models_history(setting):
     def machine():
         return HistoryMachine(setting)
 
+    long_run = os.environ.get("DAYFOLD_TEST_SEEDS")
     settings = hypothesis.settings(
-        max_examples=int(os.environ.get("DAYFOLD_TEST_SEEDS", "1")),
-        stateful_step_count=12 if "DAYFOLD_TEST_SEEDS" in os.environ else 8,
+        max_examples=int(long_run or 1),
+        stateful_step_count=12 if long_run else 8,
+        phases=[Phase.generate, Phase.shrink] if long_run else [Phase.generate],
         deadline=None,
         database=None,
         report_multiple_bugs=False,
