@@ -234,6 +234,8 @@ class HistoryMachine(RuleBasedStateMachine):
     def teardown(self):
         with self.directory:
             if self.folded and not sys.exception():
+                for number in sorted(self.pending):  # `verify` would report these as different from the history
+                    self.delete(number)
                 assert self.series.call(dayfold.verify).problems == []
 
     def deliver(self, number, delivery):
