@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dayfold.model.events import Statement
-from dayfold.readers import rows
+from dayfold.readers import sampled
 
 JHU = Path(__file__).parents[3] / "shared/data/jhu-daily"
 
@@ -23,8 +23,8 @@ def parquet(**columns):
 @pytest.fixture
 def guessing(monkeypatch):
     """Every file is large, and is typed by its first two rows."""
-    monkeypatch.setattr(rows, "SMALL_BYTES", 0)
-    monkeypatch.setattr(rows, "FIRST_ROWS", 2)
+    monkeypatch.setattr(sampled, "SMALL_BYTES", 0)
+    monkeypatch.setattr(sampled, "FIRST_ROWS", 2)
 
 
 def test_a_shared_format_and_columns_by_position(shop):

@@ -62,5 +62,5 @@ def local():
 
 
 @pytest.fixture
-def folder(tmp_path, workbench):
-    return Folder(tmp_path, workbench)
+def folder(tmp_path, local):
+    return Folder(tmp_path, local)

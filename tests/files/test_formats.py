@@ -16,7 +16,7 @@ from click.testing import CliRunner
 
 from dayfold.cli import main
 from dayfold.model.types import widen_schemas
-from dayfold.readers import limits
+from dayfold.readers import base as limits
 from dayfold.sources import ReadOptions
 from dayfold.sql import sql
 

@@ -98,14 +98,14 @@ def test_a_wrong_pattern_is_a_usage_error(folder, below):
 @pytest.mark.parametrize(
     "address", ["data/members", "data/members/20240101", "members/dt=*/*.csv", "a/members_{date:%Y/%m}.csv.gz"]
 )
-def test_a_source_is_named_without_its_dates(workbench, address):
-    assert open_source(SourceSpec(address), workbench).name == "members"
+def test_a_source_is_named_without_its_dates(local, address):
+    assert open_source(SourceSpec(address), local).name == "members"
 
 
 @pytest.mark.parametrize("url", ["s3://me:hunter2@bucket/x", "az://bucket/x?sig=hunter2", "ftp://me:hunter2@host/x"])
-def test_a_url_with_a_secret_is_refused_without_repeating_it(workbench, url):
+def test_a_url_with_a_secret_is_refused_without_repeating_it(local, url):
     with pytest.raises(UsageError) as raised:
-        open_source(SourceSpec(url), workbench)
+        open_source(SourceSpec(url), local)
     assert "hunter2" not in str(raised.value)
 
 

@@ -12,8 +12,8 @@ from dayfold.model.errors import DayfoldError, UsageError, some_of
 from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.types import parse_type
 from dayfold.readers import csv as delimited
+from dayfold.readers.base import UnreadableError
 from dayfold.readers.encoding import as_utf8, head_of, in_utf8, is_utf8
-from dayfold.readers.limits import UnreadableError
 
 MOST_BYTES = 64 * 2**20
 _TITLE_ROWS = 50
@@ -86,9 +86,9 @@ def _tables(path: Path, sheet: str | None, encoding: str | None) -> Iterator[tup
     if path.stat().st_size > MOST_BYTES:
         raise UnreadableError(f"it is larger than the limit of {MOST_BYTES:,} bytes.")
     with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
-        spare = Path(folder, "sheet")
+        temp = Path(folder, "sheet")
         if head_of(path, 4) != b"PK\x03\x04":
-            text = in_utf8(path, spare, encoding) if encoding or is_utf8(path) else as_utf8(path, spare)
+            text = in_utf8(path, temp, encoding) if encoding or is_utf8(path) else as_utf8(path, temp)
             readings = [delimited.rows_in(text, separator) for separator in delimited.SEPARATORS]
             yield path.stem, f"{path}, line", max(readings, key=lambda lines: len(_heading(lines)[1]))
             return
@@ -96,7 +96,7 @@ def _tables(path: Path, sheet: str | None, encoding: str | None) -> Iterator[tup
 
         names = [sheet] if sheet else visible_sheets(path)
         for name in names:
-            rows = [row for _, row in delimited.rows_in(as_csv(path, spare, name), ",")]
+            rows = [row for _, row in delimited.rows_in(as_csv(path, temp, name), ",")]
             title = path.stem if re.fullmatch("(?i)(sheet|シート) ?[0-9]*", name) else name
             yield title, f"{path}, sheet {name}, row", list(enumerate(rows, 1))
 

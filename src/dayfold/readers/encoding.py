@@ -9,7 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from dayfold.readers.limits import UnreadableError, check_unpacked
+from dayfold.model.errors import Option
+from dayfold.readers.base import UnreadableError, check_unpacked
 
 HEAD = 2**16
 TAIL = 2**15
@@ -46,7 +47,7 @@ def line_at(path: Path, place: int) -> int:
     return line
 
 
-def unpacked(path: Path, spare: Path) -> Path:
+def unpacked(path: Path, temp: Path) -> Path:
     """DuckDB could read packed files itself, but takes a damaged one for a shorter one."""
     magic = head_of(path, 4)
     packed: Any
@@ -60,14 +61,14 @@ def unpacked(path: Path, spare: Path) -> Path:
         return path
     size = path.stat().st_size
     try:
-        with packed, spare.open("wb") as plain:
+        with packed, temp.open("wb") as plain:
             while block := _next_block(packed):
                 plain.write(block)
                 check_unpacked(plain.tell(), size)
     except UnreadableError:
-        spare.unlink()
+        temp.unlink()
         raise
-    return spare
+    return temp
 
 
 def _next_block(packed: IO[bytes]) -> bytes:
@@ -85,31 +86,31 @@ def looks_utf8(head: bytes) -> bool:
     return b"\0" not in head[:256]
 
 
-def in_utf8(path: Path, spare: Path, given: str | None) -> Path:
-    """The file itself if it starts and ends as UTF-8. Should the rest not be, its scan fails and it is mended."""
+def in_utf8(path: Path, temp: Path, given: str | None) -> Path:
+    """The file itself if it starts and ends as UTF-8. Should the rest not be, its scan fails and it is repaired."""
     head = head_of(path)
     # A mark, or sound UTF-8 beyond ASCII, is surer than an option that may be meant for the series' other files.
     if head.startswith(_WIDE_MARKS) or (looks_utf8(head) and not head.isascii()):
         given = None
     if given or not looks_utf8(head):
-        return as_utf8(path, spare, given)
-    return path if len(head) < HEAD or looks_utf8(tail_of(path).partition(b"\n")[2]) else wholly_utf8(path, spare)
+        return as_utf8(path, temp, given)
+    return path if len(head) < HEAD or looks_utf8(tail_of(path).partition(b"\n")[2]) else wholly_utf8(path, temp)
 
 
-def wholly_utf8(path: Path, spare: Path) -> Path:
+def wholly_utf8(path: Path, temp: Path) -> Path:
     """The file itself if it is UTF-8 to its end."""
-    return path if is_utf8(path) else as_utf8(path, spare.with_suffix(".utf8"))
+    return path if is_utf8(path) else as_utf8(path, temp.with_suffix(".utf8"))
 
 
-def as_utf8(path: Path, spare: Path, encoding: str | None = None) -> Path:
+def as_utf8(path: Path, temp: Path, encoding: str | None = None) -> Path:
     encoding = encoding or _encoding_of(path)
     try:
-        with path.open(encoding=encoding, newline="") as old, spare.open("w", encoding="utf-8", newline="") as new:
+        with path.open(encoding=encoding, newline="") as old, temp.open("w", encoding="utf-8", newline="") as new:
             new.write(old.read(1).removeprefix("\ufeff"))
             shutil.copyfileobj(old, new, BLOCK)
     except UnicodeError:
         raise _not_all(encoding) from None
-    return spare
+    return temp
 
 
 def _encoding_of(path: Path) -> str:
@@ -121,15 +122,17 @@ def _encoding_of(path: Path) -> str:
     )
     scores = {_READ_AS.get(name, name): each["confidence"] for each in found if (name := each["encoding"])}
     if not scores:
-        raise UnreadableError("it is neither text in a usual encoding, Parquet nor xlsx. For text, give --encoding.")
+        why = "it is neither text in a usual encoding, Parquet nor xlsx."
+        raise UnreadableError(f"{why} For text, give ", Option("encoding"), ".")
     likeliest = max(scores, key=scores.__getitem__)
     text = sample.decode(likeliest, "replace")
     alike = [name for name in scores if sample.decode(name, "replace") == text]
     usual = [name for name in alike if name not in _UNUSUAL]
     if not usual or any(_LEAD * scores[name] >= scores[likeliest] for name in scores.keys() - alike):
         raise UnreadableError(
-            "it is not UTF-8, and its text does not show which encoding it has. Name that with --encoding, "
-            "such as cp1252 for Western Windows or cp932 for Japanese."
+            "it is not UTF-8, and its text does not show which encoding it has. Name that with ",
+            Option("encoding"),
+            ", such as cp1252 for Western Windows or cp932 for Japanese.",
         )
     return usual[0]
 
@@ -149,7 +152,7 @@ def _sample(path: Path) -> bytes:
 
 
 def _not_all(encoding: str) -> UnreadableError:
-    return UnreadableError(f"it is not all {encoding} text. Name its encoding with --encoding.")
+    return UnreadableError(f"it is not all {encoding} text. Name its encoding with ", Option("encoding"), ".")
 
 
 def is_utf8(path: Path) -> bool:

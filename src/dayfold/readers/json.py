@@ -4,71 +4,62 @@ import codecs
 import json
 import re
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from dayfold.engines.duckdb import DuckDB
+from dayfold.engines import Engine
 from dayfold.model import types
 from dayfold.model.errors import some_of
 from dayfold.model.types import Column, Kind, Type
-from dayfold.readers.brackets import check_array, wrapped_lists
-from dayfold.readers.encoding import BLOCK, HEAD, as_utf8, head_of, line_at, wholly_utf8
-from dayfold.readers.forms import NESTED_SAMPLE
-from dayfold.readers.layouts import DIALECT, ColumnExpr, FileFormat, Projection, listed, quoted
-from dayfold.readers.limits import (
+from dayfold.readers.base import (
     MOST_COLUMNS,
     MOST_NESTING,
     MOST_ROW_BYTES,
+    ColumnExpr,
+    FileFormat,
+    Projection,
+    SourceSpec,
     UnreadableError,
     check_columns,
-    check_lines,
     check_nesting,
+    listed,
+    quoted,
     row_too_long,
 )
+from dayfold.readers.casts import DIALECT, JSON_STRING, NESTED_SAMPLE, SHIELD_OPEN, normalized, shielded, unshielded
+from dayfold.readers.encoding import BLOCK, HEAD, as_utf8, head_of, line_at, wholly_utf8
 from dayfold.sql import verbatim
 
 _MOST_FIELDS = 500
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_LONG_NUMBER = r"-?[0-9.]{16,}(?:[eE][-+]?[0-9]+)?|-?[0-9.]+[eE][-+]?[0-9]{3,}"
 _DATE_LIKE = r"[0-9][-/:年]|[0-9],? [A-Za-z]|[0-9], [0-9]|[0-9][.][0-9]+[.][0-9]{4}|^[0-9]{4}[.][0-9]+[.]"
-# Unicode keeps these two for a program's own use.
-_OPEN, _CLOSE = '"\ufdd0', '\ufdd1"'
+_STRING_BYTES = rb'"(?:[^"\\]++|\\.)*+"'
+_UP_TO_BRACKET = re.compile(rb'(?:[^][{}"]++|%b)*+[][{}]' % _STRING_BYTES, re.S)
 _BETWEEN = re.compile(r"[\s,]*")
-
-
-def _shielded(text: str) -> str:
-    """JSON with its long numbers made marked strings, as the parser would round them."""
-    marked = f"regexp_replace({text}, '({_STRING})|({_LONG_NUMBER})', '\\1{_OPEN}\\2{_CLOSE}', 'g')"
-    return f"if(regexp_matches({text}, '{_LONG_NUMBER}'), replace({marked}, '{_OPEN}{_CLOSE}', ''), {text})"
-
-
-def _unshielded(text: str) -> str:
-    return f"replace(replace({text}, '{_OPEN}', ''), '{_CLOSE}', '')"
-
-
-def _ordered(text: str) -> str:
-    return _unshielded(f"regexp_replace(json_normalize({text}), '({_STRING})|[.]0\\b', '\\1', 'g')")
-
-
-def canonical(value: str) -> str:
-    """SQL for JSON text with sorted keys, no spaces, and 1 for 1.0."""
-    return _ordered(_shielded(f"cast({value} as varchar)"))
 
 
 @dataclass(frozen=True)
 class Records(FileFormat):
     form: str  # DuckDB's word: `array`, or `unstructured` for one record after another
+
+    suffixes = ("json", "jsonl", "ndjson")
+    signature = rb'(\[\s*)?\{\s*"'
+    name_pattern = r"\.(nd)?jsonl?(\.|$)"
     has_fixed_columns = False
 
-    @property
-    def width(self) -> int:
-        return 1
+    @classmethod
+    def open(cls, name: str, path: Path, temp: Path, spec: SourceSpec) -> "tuple[Path, Records]":
+        return _opened(path, temp.with_suffix(".rows"), by_line=bool(re.search(r"\.(ndjson|jsonl)(\.|$)", name, re.I)))
 
-    def relation(self, paths: Sequence[Path]) -> str:
+    @property
+    def names(self) -> Sequence[str]:
+        return ["record"]
+
+    def relation(self, paths: Sequence[Path], *, quick: bool = False) -> str:
         return (
             f"read_json_objects({listed(paths)}, format = '{self.form}', compression = 'uncompressed', "
             f"hive_partitioning = false, maximum_object_size = {MOST_ROW_BYTES}) as file(c0)"
@@ -77,36 +68,40 @@ class Records(FileFormat):
     def kept(self, index: int) -> str:
         return "cast(c0 as varchar)"
 
-    def spread(self, bench: DuckDB, rows: str) -> Projection:
-        places, faulty = _keys(bench, rows)
+    def project(self, local: Engine, rows: str) -> Projection:
+        places, faulty = _keys(local, rows)
         if not places:
             return Projection(rows, [], faulty)
         pointers = ", ".join(map(_pointer, places))
-        parsed = (
-            f"select * exclude (c0), json_extract({_shielded('c0')}, [{pointers}])::varchar[] as members "
-            f"from {rows} where dump_mask & ~({faulty}::bigint) <> 0"
-        )
         columns = ", ".join(f"nullif(members[{index + 1}], 'null') as c{index}" for index in range(len(places)))
-        table = bench.scratch(verbatim(f"select * exclude (members), {columns} from ({parsed})"))
+        query = f"""
+            with parsed as (
+                select * exclude (c0), json_extract({shielded("c0")}, [{pointers}])::varchar[] as members
+                from {rows} where dump_mask & ~({faulty}::bigint) <> 0
+            ) select * exclude (members), {columns} from parsed"""
+        table = local.scratch(verbatim(query), "json_members")
         # A key has a cell for each place that it takes, so that a dump's order of columns is its own.
         placed = [(place, key, index, bits) for index, key in enumerate(places) for place, bits in places[key].items()]
         cells = [_cell(key, f"c{index}", bits) for _, key, index, bits in sorted(placed)]
         return Projection(DIALECT.table(table), cells, faulty, [table])
 
-    def mended(self, path: Path, spare: Path) -> Path:
-        path = wholly_utf8(path, spare)
-        check_sizes = check_array if self.form == "array" else check_lines
-        check_sizes(path)  # parsed, a record takes many times its size
+    def repaired(self, path: Path, temp: Path) -> Path:
+        path = wholly_utf8(path, temp)
+        # A parsed record takes many times its size, so sizes are checked first.
+        if self.form == "array":
+            deque(_brackets(path, depth=1), maxlen=0)
+        else:
+            _check_lines(path)
         keys: set[str] = set()
         texts = []
         for _, text, record in _records(path.read_text(encoding="utf-8-sig")):
             keys.update(record)
             check_columns(len(keys))
             texts.append(text)
-        spare.write_text("[" + ",".join(texts) + "]" if self.form == "array" else "\n".join(texts), encoding="utf-8")
-        return spare
+        temp.write_text("[" + ",".join(texts) + "]" if self.form == "array" else "\n".join(texts), encoding="utf-8")
+        return temp
 
-    def line_of(self, bench: DuckDB, path: Path, name: str, value: str) -> int | None:
+    def line_of(self, local: Engine, path: Path, name: str, value: str) -> int | None:
         def spellings(member: object) -> tuple[str, ...]:
             nested = json.dumps(member, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
             return str(member).replace('"', ""), nested.replace('"', "")  # whole numbers were parsed as text
@@ -118,10 +113,10 @@ class Records(FileFormat):
         return next((whole.count("\n", 0, start) + 1 for start in starts), None)
 
 
-def _keys(bench: DuckDB, rows: str) -> tuple[dict[str, dict[int, int]], int]:
+def _keys(local: Engine, rows: str) -> tuple[dict[str, dict[int, int]], int]:
     """For each key, the dumps in which each place is its earliest. Then the dumps with a record that is amiss."""
     deep = f"strlen(c0) - strlen(replace(replace(c0, '[', ''), '{{', '')) > {MOST_NESTING}"
-    brackets = f"regexp_extract_all(regexp_replace(c0, '{_STRING}', '', 'g'), '[][{{}}]')"
+    brackets = f"regexp_extract_all(regexp_replace(c0, '{JSON_STRING}', '', 'g'), '[][{{}}]')"
     steps = f"list_transform({brackets}, lambda bracket: if(bracket in ('[', '{{'), 1, -1))"
     depth = f"list_reduce({steps}, lambda depth, step: if(depth > {MOST_NESTING}, depth, depth + step))"
     # DuckDB lets a record have up to twice the size that it is told.
@@ -130,7 +125,7 @@ def _keys(bench: DuckDB, rows: str) -> tuple[dict[str, dict[int, int]], int]:
     query = f"select if({sound}, json_keys(c0), null), bit_or(dump_mask) from {rows} group by all"
     found: dict[str, dict[int, int]] = defaultdict(lambda: defaultdict(int))
     faulty = 0
-    for keys, bits in bench.fetch(verbatim(query)):
+    for keys, bits in local.fetch(verbatim(query)):
         if keys is None or len(set(keys)) < len(keys):
             faulty |= bits
         for place, key in enumerate(keys or ()):
@@ -152,12 +147,12 @@ def _keys(bench: DuckDB, rows: str) -> tuple[dict[str, dict[int, int]], int]:
 def _cell(key: str, member: str, bits: int) -> ColumnExpr:
     is_nested = f"prefix({member}, '{{') or prefix({member}, '[')"
     string = f"if(contains({member}, '\\'), {member} ->> '$', {member}[2:-2])"
-    start = f"case when prefix({member}, '{_OPEN}') then {_unshielded(member)} when prefix({member}, '\"') then"
+    start = f"case when prefix({member}, '{SHIELD_OPEN}') then {unshielded(member)} when prefix({member}, '\"') then"
     # A string is never a number or a boolean, but JSON has no other way to write a date.
     sample = f"if(regexp_matches({member}, '{_DATE_LIKE.replace('^', '^.')}'), {string}, 'text')"
     return ColumnExpr(
         key,
-        f"{start} {string} when {is_nested} then {_ordered(member)} else {member} end",
+        f"{start} {string} when {is_nested} then {normalized(member)} else {member} end",
         sample=f"{start} {sample} when {is_nested} then '{NESTED_SAMPLE}' else {member} end",
         bits=bits,
     )
@@ -173,7 +168,7 @@ def member_at(cell: ColumnExpr, steps: Sequence[str | int], kept: Callable[[str]
     sound = kept(
         f"case when json_valid({text}) then {text} when regexp_matches({text}, '^ *[\\[{{]') then {broken} end"
     )
-    member = kept(f"nullif(cast(json_extract({_shielded(sound)}, {_pointer(*steps)}) as varchar), 'null')")
+    member = kept(f"nullif(cast(json_extract({shielded(sound)}, {_pointer(*steps)}) as varchar), 'null')")
     return _cell(cell.name, member, cell.bits), f"json_exists({sound}, {_pointer(*steps)})"
 
 
@@ -192,9 +187,9 @@ def _value_at(text: str, start: int) -> tuple[Any, int]:
     try:
         return json.JSONDecoder(object_pairs_hook=_unrepeated, parse_int=str).raw_decode(text, start)
     except json.JSONDecodeError as error:
-        raise UnreadableError(f"it is not JSON here ({error.msg}). Correct the file.", error.lineno) from None
+        raise UnreadableError(f"it is not JSON here ({error.msg}). Correct the file.", line=error.lineno) from None
     except UnreadableError as error:
-        raise UnreadableError(str(error), text.count("\n", 0, start) + 1) from None
+        raise UnreadableError(error.message, line=text.count("\n", 0, start) + 1) from None
     except RecursionError:
         check_nesting(MOST_NESTING + 1, text.count("\n", 0, start) + 1)
         raise
@@ -218,7 +213,7 @@ def _records(text: str) -> Iterator[tuple[int, str, dict[str, Any]]]:
         try:
             _check(text[start:end], record)
         except UnreadableError as error:
-            raise UnreadableError(str(error), text.count("\n", 0, start) + 1) from None
+            raise UnreadableError(error.message, line=text.count("\n", 0, start) + 1) from None
         yield start, text[start:end], record
         start = skip(end)
 
@@ -229,41 +224,41 @@ def _check(text: str, record: object) -> None:
     if len(text.encode()) > MOST_ROW_BYTES:
         raise row_too_long(None)
     if text.count("[") + text.count("{") > MOST_NESTING:
-        brackets = re.findall(r"[][{}]", re.sub(_STRING, "", text))
+        brackets = re.findall(r"[][{}]", re.sub(JSON_STRING, "", text))
         check_nesting(max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets)))
 
 
-def opened(path: Path, spare: Path, *, by_line: bool) -> tuple[Path, Records]:
+def _opened(path: Path, temp: Path, *, by_line: bool) -> tuple[Path, Records]:
     """A lone object that wraps one list of records, as in {"data": [...]}, stands for that list."""
     if head_of(path, 3) == codecs.BOM_UTF8:
-        path = as_utf8(path, spare.with_suffix(".unmarked"), "utf-8")
+        path = as_utf8(path, temp.with_suffix(".unmarked"), "utf-8")
     head = head_of(path, HEAD).decode("utf-8", errors="ignore").lstrip()
     if head.startswith("["):
         return path, Records("array")
     if by_line or re.search(r"\}[ \r]*\n\s*\{", head):
         return path, Records("unstructured")
-    path = wholly_utf8(path, spare)
-    lists = wrapped_lists(path)
+    path = wholly_utf8(path, temp)
+    lists = _wrapped_lists(path)
     filled = [rows for rows in lists if not rows.is_empty] or lists[:1]
     if not filled:
         return path, Records("unstructured")
     if len(filled) > 1:
         keys = some_of(rows.key for rows in lists)
         raise UnreadableError(f"it holds several lists of records ({keys}). Save the one that is wanted.")
-    with path.open("rb") as old, spare.open("wb") as new:
+    with path.open("rb") as old, temp.open("wb") as new:
         above = new.write(b"\n" * (line_at(path, old.seek(filled[0].start)) - 1))
         shutil.copyfileobj(old, new, BLOCK)
         new.truncate(above + filled[0].end - filled[0].start)
-    return spare, Records("array")
+    return temp, Records("array")
 
 
-def nested_types(bench: DuckDB, rows: str, cell: ColumnExpr, bits: int) -> list[Type]:
+def nested_types(local: Engine, rows: str, cell: ColumnExpr, bits: int) -> list[Type]:
     """Each structure that a cell's nested values have in some dumps."""
     query = (
         f"select distinct json_structure({cell.value}) from {rows} "
         f"where {cell.sample} = '{NESTED_SAMPLE}' and dump_mask & {bits} <> 0 order by 1"
     )
-    return [_type_of(json.loads(structure)) for (structure,) in bench.fetch(verbatim(query))]
+    return [_type_of(json.loads(structure)) for (structure,) in local.fetch(verbatim(query))]
 
 
 def merged(found: Sequence[Type]) -> Type:
@@ -289,3 +284,66 @@ def _type_of(structure: Any) -> Type:
         return Type(Kind.JSON, fields=(Column("element", _type_of(structure[0])),))
     scalars = {"NULL": types.NULL, "BOOLEAN": types.BOOLEAN, "DOUBLE": types.FLOAT, "VARCHAR": types.TEXT}
     return scalars.get(structure, types.INTEGER if "INT" in structure else types.JSON)
+
+
+@dataclass(frozen=True)
+class _RecordList:
+    key: str
+    start: int
+    end: int
+    is_empty: bool
+
+
+def _brackets(path: Path, depth: int) -> Iterator[tuple[int, int, bytes]]:
+    """The brackets down to those of the records at `depth`, found in little memory. Raises if a record is too long.
+
+    Each comes with its own depth, its place and the text since the last bracket, which ends with it.
+    """
+    buffer, base, at, level, since = b"", 0, 0, 0, 0
+    with path.open("rb") as file:
+        while True:
+            found = _UP_TO_BRACKET.match(buffer, at)
+            if base + (found.end() if found else len(buffer)) - since > MOST_ROW_BYTES:
+                raise UnreadableError(
+                    f"{row_too_long(None)} Or a bracket or quote is left open.", line=line_at(path, since)
+                )
+            if not found:
+                if not (more := file.read(max(BLOCK, len(buffer) - at))):
+                    return
+                buffer, base, at = buffer[at:] + more, base + at, 0
+                continue
+            at = found.end()
+            opens = buffer[at - 1] in b"[{"
+            level += 1 if opens else -1
+            if level - depth > MOST_NESTING:
+                check_nesting(level - depth, line_at(path, since))
+            if level - opens <= depth:
+                since = base + at - 1
+                yield level - opens, since, found[0]
+
+
+def _wrapped_lists(path: Path) -> list[_RecordList]:
+    """The lists of records in a file that is one object."""
+    lists: list[_RecordList] = []
+    key, start, before = b"", 0, (0, 0, b"")
+    for depth, place, text in _brackets(path, depth=2):
+        if depth == 0 and text.endswith(b"}"):
+            with path.open("rb") as file:
+                file.seek(place + 1)
+                return [] if any(map(bytes.strip, iter(partial(file.read, BLOCK), b""))) else lists
+        if before[0] == 1 and before[2].endswith(b"[") and text.strip() in (b"{", b"]"):
+            key, start = b"".join(re.findall(_STRING_BYTES, before[2])[-1:]), before[1]
+        if depth == 1 and start:
+            lists.append(_RecordList(key[1:-1].decode(errors="replace"), start, place + 1, start == before[1]))
+            start = 0
+        before = depth, place, text
+    if lists or start:
+        raise UnreadableError("it is not JSON to its end, and may be cut short.", line=line_at(path, before[1]))
+    return []
+
+
+def _check_lines(path: Path) -> None:
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MOST_ROW_BYTES + 1), b""), 1):
+            if len(line) > MOST_ROW_BYTES:
+                raise row_too_long(number)

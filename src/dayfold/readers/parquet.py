@@ -6,19 +6,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from dayfold.engines.duckdb import DuckDB
+from dayfold.engines import Engine
 from dayfold.model.errors import EngineError
 from dayfold.model.types import MOST_DIGITS, NESTED, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, Column, Kind, Schema, Type
-from dayfold.readers.casts import converted
-from dayfold.readers.json import canonical
-from dayfold.readers.layouts import DIALECT, ColumnExpr, FileFormat, Projection, listed, quoted
-from dayfold.readers.limits import UnreadableError, check_columns, check_nesting
+from dayfold.readers.base import (
+    ColumnExpr,
+    FileFormat,
+    Projection,
+    SourceSpec,
+    UnreadableError,
+    check_columns,
+    check_nesting,
+    listed,
+    quoted,
+)
+from dayfold.readers.casts import DIALECT, canonical, converted
 from dayfold.sql import verbatim
 
 # These are read as text, and become times only if no value has digits below a microsecond.
 _NANOSECONDS = {"TIMESTAMP_NS": TIMESTAMP, "TIMESTAMPTZ_NS": TIMESTAMPTZ, "TIME_NS": TIME}
 
 _CELL_BYTES = 16
+PARQUET_NAME = r"(?i)\.(parquet|pq)$"
 
 
 class _Node(NamedTuple):
@@ -34,6 +43,41 @@ class _Node(NamedTuple):
 class Parquet(FileFormat):
     columns: Schema  # as DuckDB reads them
 
+    suffixes = ("parquet", "pq")
+    signature = rb"PAR1\x15"
+    name_pattern = PARQUET_NAME
+    is_text = False
+
+    @classmethod
+    def open(cls, name: str, path: Path, temp: Path, spec: SourceSpec) -> "tuple[Path, Parquet]":
+        return path, cls(())  # `layouts` finds the columns
+
+    @classmethod
+    def layouts(cls, local: Engine, paths: Sequence[Path]) -> "dict[Path, Parquet | UnreadableError]":
+        """One statement reads the schemas of all the files, and one more is needed for each distinct schema."""
+        query = (
+            "select file_name, name, num_children, repetition_type, precision, duckdb_type, converted_type "
+            f"from parquet_schema({listed(paths)}) order by file_name, column_id"
+        )
+        try:
+            rows = local.fetch(verbatim(query)) if paths else []
+        except EngineError as error:
+            if len(paths) > 1:
+                return cls.layouts(local, paths[::2]) | cls.layouts(local, paths[1::2])
+            said = str(error).splitlines()[0]
+            return {paths[0]: UnreadableError(f"it is cut short or is no Parquet file ({said}).")}
+        trees: dict[str, list[_Node]] = defaultdict(list)
+        for file, *node in rows:
+            trees[file].append(_Node(*node))
+        known: dict[tuple[_Node, ...], Parquet | UnreadableError] = {}
+        for path in paths:
+            if (tree := tuple(trees[str(path)])) not in known:
+                try:
+                    known[tree] = _layout(local, path, tree)
+                except UnreadableError as error:
+                    known[tree] = error
+        return {path: known[tuple(trees[str(path)])] for path in paths}
+
     @property
     def names(self) -> Sequence[str]:
         return [column.name for column in self.columns]
@@ -41,10 +85,6 @@ class Parquet(FileFormat):
     @property
     def is_typed(self) -> bool:
         return not any(column.type.native in _NANOSECONDS for column in self.columns)
-
-    @property
-    def width(self) -> int:
-        return len(self.columns)
 
     @property
     def schema(self) -> Schema:
@@ -61,17 +101,17 @@ class Parquet(FileFormat):
             for column in self.columns
         )
 
-    def relation(self, paths: Sequence[Path]) -> str:
+    def relation(self, paths: Sequence[Path], *, quick: bool = False) -> str:
         cells = ", ".join(f"c{index}" for index in range(self.width))
         return f"read_parquet({listed(paths)}, hive_partitioning = false) as file({cells})"
 
-    def weight(self, bench: DuckDB, paths: Sequence[Path]) -> float:
+    def weight(self, local: Engine, paths: Sequence[Path]) -> float:
         """Packing hides it, so the largest file's rows are counted."""
         sizes = {path: path.stat().st_size for path in paths}
         largest = max(paths, key=sizes.__getitem__)
-        ((rows,),) = bench.fetch(verbatim(f"select count(*) from {self.relation([largest])}"))
+        ((rows,),) = local.fetch(verbatim(f"select count(*) from {self.relation([largest])}"))
         cells = int(rows) * self.width * sum(sizes.values()) / sizes[largest]
-        return max(cells * _CELL_BYTES, super().weight(bench, paths))  # the latter, where texts are long
+        return max(cells * _CELL_BYTES, super().weight(local, paths))  # the latter, where texts are long
 
     def kept(self, index: int) -> str:
         type_ = self.columns[index].type
@@ -81,7 +121,7 @@ class Parquet(FileFormat):
         value = f"cast(c{index} as varchar)" if type_.native == "FLOAT" else f"c{index}"
         return f"cast({value} as {DIALECT.type_name(_neutral(type_))})"
 
-    def spread(self, bench: DuckDB, rows: str) -> Projection:
+    def project(self, local: Engine, rows: str) -> Projection:
         cells = [
             ColumnExpr(
                 c.name, f"c{index}", None if c.type.native in _NANOSECONDS else _neutral(c.type), nullable=c.nullable
@@ -90,14 +130,11 @@ class Parquet(FileFormat):
         ]
         return Projection(rows, cells)
 
-    def mended(self, path: Path, spare: Path) -> Path:
-        return path
-
-    def line_of(self, bench: DuckDB, path: Path, name: str, value: str) -> int | None:
+    def line_of(self, local: Engine, path: Path, name: str, value: str) -> int | None:
         for index in (index for index, column in enumerate(self.columns) if column.name == name):
             text = converted(self.kept(index), _neutral(self.columns[index].type), TEXT)
             query = f"select min(file_row_number) + 1 from {self.relation([path])} where {text} = {quoted(value)}"
-            return bench.fetch(verbatim(query))[0][0] or None
+            return local.fetch(verbatim(query))[0][0] or None
         return None
 
 
@@ -107,37 +144,12 @@ def _neutral(type_: Type) -> Type:
     return replace(type_, native=None, fields=tuple(replace(f, type=_neutral(f.type)) for f in type_.fields))
 
 
-def layouts_of(bench: DuckDB, paths: Sequence[Path]) -> dict[Path, Parquet | UnreadableError]:
-    """Each file's layout, for one statement and one more for each layout."""
-    query = (
-        "select file_name, name, num_children, repetition_type, precision, duckdb_type, converted_type "
-        f"from parquet_schema({listed(paths)}) order by file_name, column_id"
-    )
-    try:
-        rows = bench.fetch(verbatim(query)) if paths else []
-    except EngineError as error:
-        if len(paths) > 1:
-            return layouts_of(bench, paths[::2]) | layouts_of(bench, paths[1::2])
-        return {paths[0]: UnreadableError(f"it is cut short or is no Parquet file ({str(error).splitlines()[0]}).")}
-    trees: dict[str, list[_Node]] = defaultdict(list)
-    for file, *node in rows:
-        trees[file].append(_Node(*node))
-    known: dict[tuple[_Node, ...], Parquet | UnreadableError] = {}
-    for path in paths:
-        if (tree := tuple(trees[str(path)])) not in known:
-            try:
-                known[tree] = _layout(bench, path, tree)
-            except UnreadableError as error:
-                known[tree] = error
-    return {path: known[tuple(trees[str(path)])] for path in paths}
-
-
-def _layout(bench: DuckDB, path: Path, tree: Sequence[_Node]) -> Parquet:
+def _layout(local: Engine, path: Path, tree: Sequence[_Node]) -> Parquet:
     tops = list(_tops(tree))
     check_columns(len(tops))
     if wide := next((node for node in tree if (node.precision or 0) > MOST_DIGITS), None):
         raise UnreadableError(f"{wide.name} has over {MOST_DIGITS} digits and would be rounded. Export it as text.")
-    read = bench.columns_of(verbatim(f"from read_parquet({listed([path])}, hive_partitioning = false)"))
+    read = local.columns_of(verbatim(f"from read_parquet({listed([path])}, hive_partitioning = false)"))
     # DuckDB renames columns that repeat, so the names come from the file.
     pairs = zip(tops, read, strict=True)
     return Parquet(tuple(Column(top.name, column.type, top.repetition != "REQUIRED") for top, column in pairs))

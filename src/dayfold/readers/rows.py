@@ -1,8 +1,4 @@
-"""Every row of some dumps, repeats included, with its day and its file.
-
-Typing every value before casting it takes several times as long as the load itself. So a large file is typed by its
-first rows, and the one scan that casts the rest proves those types. If it fails, the dump is read again in full.
-"""
+"""Every row of some dumps, repeats included, with its day and its file. A feed loads these."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -10,74 +6,49 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
 
-from dayfold.engines.duckdb import DuckDB
+from dayfold.engines import Engine
 from dayfold.model.names import name_key
 from dayfold.model.types import Column, Kind, Schema
 from dayfold.readers import casts
-from dayfold.readers.columns import Origin, Typed
-from dayfold.readers.guesses import Guess, Guesser
-from dayfold.readers.layouts import DIALECT, extended, numbered, quoted
-from dayfold.readers.scan import Files, Scan, raw_rows
+from dayfold.readers.base import extended, quoted, select_list
+from dayfold.readers.casts import DIALECT
+from dayfold.readers.inference import DumpColumns, ScannedColumn, TypedColumn
+from dayfold.readers.sampled import Guess, Guesser, every_row, is_large
+from dayfold.readers.scan import Scan
+from dayfold.reduce.distinct_rows import mask
 from dayfold.sql import Sql, verbatim
-
-FIRST_ROWS = 2_000
-SMALL_BYTES = 2**19  # of a dump that is quicker to type in full
-
-
-def is_large(files: Files) -> bool:
-    """Whether files that share a layout are worth typing by their first rows."""
-    size = sum(file.scanned.path.stat().st_size for _, file in files)
-    return files[0][1].scanned.layout.has_fixed_columns and size > SMALL_BYTES * len({n for n, _ in files})
-
-
-def every_row(files: Files, *, hasty: bool = False) -> str:
-    layout = files[0][1].scanned.layout
-    rows = raw_rows(files, hasty=hasty)
-    mended = [f"{kept} as c{index}" for index in range(layout.width) if (kept := layout.kept(index)) != f"c{index}"]
-    return f"select * replace ({', '.join(mended)}) from ({rows})" if mended else rows
-
-
-def first_rows(files: Files) -> str:
-    if not is_large(files):
-        return every_row(files)
-    largest = dict(sorted(files, key=lambda pair: pair[1].scanned.path.stat().st_size))
-    return " union all ".join(f"({every_row([pair], hasty=True)} limit {FIRST_ROWS})" for pair in largest.items())
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Each dump is either in `schemas` or in `problems`. Where types were guessed, so may a problem be."""
+    """Each dump is either in `schemas` or in `problems`. A dump in `guessed` may be sound in spite of its problem."""
 
-    bench: DuckDB
+    local: Engine
     moments: Sequence[datetime]
-    names: Mapping[str, str]  # of the files, by their places
     scans: Sequence[Scan]
-    columns: Mapping[int, Mapping[str, Typed]]
+    columns: Mapping[int, DumpColumns]
+    schemas: Mapping[datetime, Schema]
     problems: Mapping[datetime, str]
     may_guess: bool
 
     @cached_property
-    def schemas(self) -> Mapping[datetime, Schema]:
-        return {self.moments[n]: tuple(t.column for t in typed.values()) for n, typed in self.columns.items()}
-
-    @cached_property
     def guessed(self) -> set[datetime]:
-        return {self.moments[number] for scan in self._sampled for number, _ in scan.files}
+        return {self.moments[file.dump] for scan in self._sampled for file in scan.files}
 
     def query(self, schema: Schema, only: Collection[datetime], loaded_at: datetime) -> Sql:
-        """A workbench query for c0, c1, ... as `schema`, which has the load columns and is as wide as those dumps."""
+        """A local query for c0, c1, ... as `schema`, which has the load columns and is as wide as those dumps."""
         selects = []
         for scan in self.scans:
             alike: dict[tuple[Guess, ...], set[int]] = defaultdict(set)
-            for number in sorted({number for number, _ in scan.files if self.moments[number] in only}):
+            for number in sorted({file.dump for file in scan.files if self.moments[file.dump] in only}):
                 alike[tuple(self._cell(scan, number, *pair) for pair in enumerate(schema))].add(number)
             selects += [self._select(scan, numbers, cells, schema, loaded_at) for cells, numbers in alike.items()]
-        nothing = numbered(casts.null(column.type) for column in schema)
+        nothing = select_list(casts.null(column.type) for column in schema)
         return verbatim(" union all ".join(selects) or f"select {nothing} where false")
 
     def close(self) -> None:
-        for table in (table for scan in self.scans for table in (scan.table, *scan.spread.tables)):
-            self.bench.drop(table)
+        for table in (table for scan in self.scans for table in (scan.table, *scan.projection.tables)):
+            self.local.drop(table)
 
     @cached_property
     def _sampled(self) -> list[Scan]:
@@ -88,7 +59,7 @@ class Rows:
 
     @cached_property
     def _guesser(self) -> Guesser:
-        return Guesser(self.bench)
+        return Guesser(self.local)
 
     def _cell(self, scan: Scan, number: int, index: int, column: Column) -> Guess:
         typed = self.columns[number].get(name_key(column.name))
@@ -107,21 +78,19 @@ class Rows:
     def _select(self, scan: Scan, numbers: set[int], cells: Sequence[Guess], schema: Schema, now: datetime) -> str:
         files = scan.files
         if self._is_sampled(scan):
-            files = [pair for pair in files if pair[0] in numbers]
+            files = [file for file in files if file.dump in numbers]
             tried = [f"{cell.tried} as tried{index}" for index, cell in enumerate(cells) if cell.tried != "null"]
-            rows = scan.layout.spread(self.bench, f"({every_row(files, hasty=True)})").rows
-            rows = extended(rows, [*scan.spread.layers, tried])
+            rows = scan.layout.project(self.local, f"({every_row(files, quick=True)})").rows
+            rows = extended(rows, [*scan.projection.layers, tried])
         else:
-            rows = (
-                f"{scan.spread.rows} where dump_mask in ({', '.join(str(1 << number) for number in sorted(numbers))})"
-            )
+            rows = f"{scan.projection.rows} where dump_mask & {mask(numbers)} <> 0"
         own = {
-            "_day": _by_file([self.moments[number].date() for number, _ in files]),
-            "_file": _by_file([self.names[file.written.place] for _, file in files]),
+            "_day": _by_file([self.moments[file.dump].date() for file in files]),
+            "_file": _by_file([file.name for file in files]),
             "_loaded_at": DIALECT.literal(now),
         }
         values = (own.get(name_key(column.name), cell.value) for column, cell in zip(schema, cells, strict=True))
-        return f"select {numbered(values)} from {rows}"
+        return f"select {select_list(values)} from {rows}"
 
 
 def _by_file(values: Sequence[date | str]) -> str:
@@ -130,9 +99,9 @@ def _by_file(values: Sequence[date | str]) -> str:
     return f"[{', '.join(map(DIALECT.literal, values))}][file_index::bigint + 1]"
 
 
-def _unrounded(value: str, typed: Typed, origin: Origin) -> str:
+def _unrounded(value: str, typed: TypedColumn, origin: ScannedColumn) -> str:
     """Fail on an exact number that would not survive in a column of floats."""
-    own = origin.cell.type or typed.spelling.type
+    own = origin.cell.type or typed.rule.type
     if own.fits_float:
         return value
     exact = f"cast({typed.value(origin, own)} as varchar)"

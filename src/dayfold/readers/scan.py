@@ -1,33 +1,51 @@
-"""One scan for all the files of a layout, and the search for the files to blame when it fails."""
+"""Opening files, and one scan for all those that share a layout. If a scan fails, the bad files are searched for."""
 
+import codecs
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import ceil
 from pathlib import Path
+from urllib.parse import unquote
 
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model.errors import EngineError
 from dayfold.model.names import TableName, name_key
-from dayfold.readers.formats import Ready
-from dayfold.readers.layouts import DIALECT, ColumnExpr, FileFormat, Projection, quoted
-from dayfold.readers.limits import UnreadableError
-from dayfold.reduce.distinct_rows import mask
-from dayfold.sources.base import ReadOptions
+from dayfold.readers.base import ColumnExpr, FileFormat, Projection, ReadOptions, SourceSpec, UnreadableError, quoted
+from dayfold.readers.casts import DIALECT
+from dayfold.readers.encoding import head_of, in_utf8, unpacked
+from dayfold.readers.formats import FORMATS
+from dayfold.reduce.distinct_rows import distinct_rows, mask
+from dayfold.reduce.local import by_lines, in_slices, slices_for
 from dayfold.sql import Sql, verbatim
 
-# What says nothing about a file. It must fail the run rather than be held against a dump.
+# These errors say nothing about a file, so they fail the run and are not held against a dump.
 _MACHINE_FAULT = re.compile("Out of Memory|No space left|Too many open files|INTERRUPT|Could not write", re.I)
-_FEWEST_FOR_SHORTCUT = 3  # dumps; in fewer, too few rows repeat
-# An aggregate that is short of memory spills repeated rows too, and fails at about 15 times DuckDB's memory limit.
-# Files that weigh more than this many times the limit are piled in slices, with a scan for each.
-_MOST_MEMORIES = 7
+_DAY_LABEL = re.compile(r"_?(dt|ds|date|day|dd?|month|mm?|year|y|yyyy|hour|hr|hh?|min|minute)", re.I)
+_FEWEST_FOR_LINES = 3  # in fewer dumps, too few lines repeat
 
-Files = Sequence[tuple[int, Ready]]  # each with the number of its dump
-Gather = Callable[[Files], str]  # a query for the rows to keep of files that share a layout
+
+@dataclass(frozen=True)
+class DumpFile:
+    """A local file that is ready to scan."""
+
+    dump: int  # the number of its dump in this read
+    name: str  # relative to the source
+    place: str  # for messages
+    path: Path
+    layout: FileFormat
+    original: "DumpFile | None" = None  # where this is a rewritten copy, whose lines have other numbers
+
+    @cached_property
+    def labels(self) -> tuple[tuple[str, str | None], ...]:
+        return labels_of(self.name)
+
+
+Opened = DumpFile | UnreadableError | None  # None for an empty file
+Files = Sequence[DumpFile]
+Gather = Callable[[Files], str]  # gives a query for the rows to keep, of files that share a layout
 
 
 @dataclass(frozen=True)
@@ -37,29 +55,78 @@ class Scan:
     layout: FileFormat
     files: Files
     table: TableName
-    spread: Projection
+    projection: Projection
     has_samples: bool = False  # rows with a negative `dump_mask`, which only show values for typing
 
     @cached_property
     def bits(self) -> int:
-        return mask({number for number, _ in self.files})
+        return mask({file.dump for file in self.files})
 
 
-def raw_rows(files: Files, *, hasty: bool = False) -> str:
-    """SQL for every row of files that share a layout: c0, c1, ..., their labels l0, l1, ..., `file_index`, `dump_mask`."""
-    opened = [file.scanned for _, file in files]
-    layout = opened[0].layout
+def open_file(dump: int, name: str, place: str, path: Path, temp: Path, spec: SourceSpec) -> DumpFile | None:
+    """Unpack and decode a file, and find its format and layout. Gives None for a file with nothing in it."""
+    path = unpacked(path, temp.with_suffix(".unpacked"))
+    if not (format_ := _format_of(name, head_of(path, 4096), is_text=False)):
+        path = in_utf8(path, temp.with_suffix(".text"), spec.encoding)
+        format_ = _format_of(name, head_of(path).removeprefix(codecs.BOM_UTF8).lstrip(), is_text=True)
+    if not (opened := (format_ or FORMATS[-1]).open(name, path, temp, spec)):
+        return None
+    file = DumpFile(dump, name, place, *opened)
+    path, layout = file.layout.prepared(file.path, temp.with_suffix(".prepared"))
+    return file if path == file.path else replace(file, path=path, layout=layout, original=file)
+
+
+def with_layouts(local: DuckDB, found: Sequence[Opened]) -> list[Opened]:
+    """The files with the layouts that their formats find for many files at once."""
+    files = [file for file in found if isinstance(file, DumpFile)]
+    layouts: dict[Path, FileFormat | UnreadableError] = {}
+    for format_ in dict.fromkeys(type(file.layout) for file in files):
+        layouts |= format_.layouts(local, [file.path for file in files if type(file.layout) is format_])
+
+    def completed(file: Opened) -> Opened:
+        if not isinstance(file, DumpFile) or not (layout := layouts.get(file.path)):
+            return file
+        return layout if isinstance(layout, UnreadableError) else replace(file, layout=layout)
+
+    return list(map(completed, found))
+
+
+def _format_of(name: str, head: bytes, *, is_text: bool) -> type[FileFormat] | None:
+    for format_ in FORMATS:
+        is_named = format_.name_pattern and re.search(format_.name_pattern, name, re.I)
+        if (
+            head
+            and format_.is_text == is_text
+            and (is_named or format_.signature and re.match(format_.signature, head))
+        ):
+            return format_
+    return None
+
+
+def labels_of(name: str) -> tuple[tuple[str, str | None], ...]:
+    """The columns that folders such as `country=JP/` give to a file. The date is not among them."""
+    pairs = [(unquote(key), unquote(value)) for key, value in re.findall(r"([^/=]+)=([^/]*)/", name)]
+    dated = next((pair for pair in pairs if re.match(r"[0-9]{4}-?[0-9]{2}|[0-9-]{5}-[0-9]{4}", pair[1])), None)
+    return tuple(
+        (key, None if value == "__HIVE_DEFAULT_PARTITION__" else value)
+        for key, value in pairs
+        if (key, value) != dated and not (_DAY_LABEL.fullmatch(key) and value[:1].isdigit())
+    )
+
+
+def raw_rows(files: Files, *, quick: bool = False) -> str:
+    """SQL for every row of files that share a layout: c0, c1, ..., labels l0, l1, ..., `file_index` and `dump_mask`."""
+    layout = files[0].layout
     columns = [f"c{index}" for index in range(layout.width)]
-    for index in range(len(opened[0].labels)):
-        values = ("null" if (value := file.labels[index][1]) is None else quoted(value) for file in opened)
+    for index in range(len(files[0].labels)):
+        values = ("null" if (value := file.labels[index][1]) is None else quoted(value) for file in files)
         columns.append(f"([{', '.join(values)}]::varchar[])[file_index::bigint + 1] as l{index}")
-    columns += ["file_index", f"{_seen(files)} as dump_mask"]
-    relation = layout.hasty_relation if hasty else layout.relation
-    return f"select {', '.join(columns)} from {relation([file.path for file in opened])}"
+    columns += ["file_index", f"{_dump_bit(files)} as dump_mask"]
+    return f"select {', '.join(columns)} from {layout.relation([file.path for file in files], quick=quick)}"
 
 
-def _seen(files: Files) -> str:
-    numbers = [number for number, _ in files]
+def _dump_bit(files: Files) -> str:
+    numbers = [file.dump for file in files]
     if numbers == list(range(numbers[0], numbers[0] + len(numbers))):
         return f"1::bigint << (file_index::bigint + {numbers[0]})"
     return f"1::bigint << {numbers}[file_index::bigint + 1]"
@@ -67,121 +134,116 @@ def _seen(files: Files) -> str:
 
 @dataclass
 class Scanner:
-    bench: DuckDB
-    folder: Path
-    problems: dict[int, str] = field(default_factory=dict)
+    local: DuckDB
+    folder: Path  # for repaired files
+    problems: dict[int, str]  # by the numbers of the dumps; the scans add to it
+    reading: ReadOptions
     gather: Gather | None = None  # in place of the distinct rows
-    reading: ReadOptions = field(default_factory=ReadOptions)
 
     def scans(self, files: Files) -> Iterator[Scan]:
-        groups: dict[object, list[tuple[int, Ready]]] = defaultdict(list)
-        for number, file in files:
-            groups[file.scanned.layout, tuple(name for name, _ in file.scanned.labels)].append((number, file))
-        numbers = [{number for number, _ in group} for group in groups.values()]
-        if sum(map(len, numbers)) > len(set().union(*numbers)):
-            # A key that a dump repeats in files of two layouts would go unseen.
+        groups: dict[object, list[DumpFile]] = defaultdict(list)
+        for file in files:
+            groups[file.layout, tuple(name for name, _ in file.labels)].append(file)
+        if sum(len({file.dump for file in group}) for group in groups.values()) > len({file.dump for file in files}):
+            # Two passes would miss a key that a dump repeats in files of two layouts.
             self.reading = replace(self.reading, two_pass=None)
         for group in groups.values():
             try:
                 scan = self._scan(group)
             except EngineError as error:
-                if _MACHINE_FAULT.search(str(error).splitlines()[0]):
-                    raise
+                _file_fault(error)
                 if not (sound := self._sound(group)):
                     continue
                 scan = self._scan(sound)
-            faulty = [(number, file) for number, file in scan.files if scan.spread.faulty >> number & 1]
-            for number, file in faulty:
-                self._mended(number, file)
-            for number, file in faulty:
-                self.problems.setdefault(number, f"{file.written.place}: its rows cannot be taken apart.")
+            faulty = [file for file in scan.files if scan.projection.faulty >> file.dump & 1]
+            for file in faulty:
+                self._repaired(file)
+            for file in faulty:
+                self.problems.setdefault(file.dump, f"{file.place}: its rows cannot be taken apart.")
             yield scan
 
-    def _pile(self, files: Files) -> TableName:
-        first = files[0][1].scanned
-        layout, labels = first.layout, [f"l{index}" for index in range(len(first.labels))]
-        dumps, paths = len({number for number, _ in files}), [file.scanned.path for _, file in files]
-        if dumps == 1 and not layout.is_typed:  # few rows repeat, and they are piled anyway once they are typed
-            return self._kept(layout, raw_rows(files), labels)
-        raw = ", ".join([f"c{index}" for index in range(layout.width)] + labels)
-
-        def distinct(condition: str) -> str:
-            return f"select {raw}, bit_or(dump_mask) as dump_mask from ({raw_rows(files)}) where {condition} group by {raw}"
-
-        if (count := ceil(layout.weight(self.bench, paths) / (_MOST_MEMORIES * self.bench.memory_limit))) > 1:
-            slices = [self.bench.scratch(verbatim(distinct(f"hash({raw}) % {count} = {n}"))) for n in range(count)]
-            pile = self._kept(layout, " union all ".join(f"from {DIALECT.table(each)}" for each in slices), labels)
-            for each in slices:
-                self.bench.drop(each)
-            return pile
-        if dumps >= _FEWEST_FOR_SHORTCUT and not labels and (query := layout.shortcut(paths, _seen(files))):
-            with suppress(EngineError):
-                return self.bench.scratch(verbatim(query))
-        return self._kept(layout, distinct("true"), labels)
-
-    def _thinned(self, files: Files) -> tuple[TableName, bool] | None:
-        """The pile, and whether it has samples: types come from all values, also from those that it leaves out."""
-        first, two_pass = files[0][1].scanned, self.reading.two_pass
-        if not two_pass or first.labels or self.reading.picks:
-            return None
-        layout, names = first.layout, [self.reading.renamed(name) for name in first.layout.names]
-
-        def rows_of(flags: Sequence[int]) -> Sql:
-            return verbatim(raw_rows([pair for pair in files if 1 << pair[0] in flags]))
-
-        if not (pile := two_pass.pile(self.bench, names, sorted({1 << number for number, _ in files}), rows_of)):
-            return None
-        parts = [DIALECT.render(pile)]
-        if has_samples := not layout.is_typed or bool(self.reading.types):
-            loose = ", ".join(f"c{index}" for index in two_pass.untracked(names))
-            parts.append(
-                f"select {loose}, bit_or(dump_mask) | {-(2**63)} as dump_mask from ({raw_rows(files)}) group by all"
-            )
-        return self._kept(layout, " union all by name ".join(parts)), has_samples
-
-    def _kept(self, layout: FileFormat, pile: str, labels: Sequence[str] = ()) -> TableName:
-        kept = ", ".join([*(f"{layout.kept(index)} as c{index}" for index in range(layout.width)), *labels])
-        return self.bench.scratch(verbatim(f"select {kept}, dump_mask from ({pile})"))
-
     def _scan(self, files: Files) -> Scan:
-        first = files[0][1].scanned
+        layout, has_samples = files[0].layout, False
         if self.gather:
-            table, has_samples = self.bench.scratch(verbatim(self.gather(files))), False
+            table = self.local.scratch(verbatim(self.gather(files)), "file_rows")
+        elif len({file.dump for file in files}) == 1 and not layout.is_typed:
+            table = self._kept(files, raw_rows(files))  # few rows repeat, and they are aggregated once they are typed
         else:
-            table, has_samples = self._thinned(files) or (self._pile(files), False)
-        layout = first.layout
-        spread = layout.spread(self.bench, DIALECT.table(table))
-        inside = {name_key(cell.name) for cell in spread.cells}
-        extra = [ColumnExpr(name, f"l{index}") for index, (name, _) in enumerate(first.labels)]
-        cells = [*spread.cells, *(cell for cell in extra if name_key(cell.name) not in inside)]
-        return Scan(layout, files, table, replace(spread, cells=cells), has_samples)
+            table, has_samples = self._in_two_passes(files) or (self._in_one_pass(files), False)
+        projection = layout.project(self.local, DIALECT.table(table))
+        inside = {name_key(cell.name) for cell in projection.cells}
+        labels = [ColumnExpr(name, f"l{index}") for index, (name, _) in enumerate(files[0].labels)]
+        cells = [*projection.cells, *(cell for cell in labels if name_key(cell.name) not in inside)]
+        return Scan(layout, files, table, replace(projection, cells=cells), has_samples)
+
+    def _in_one_pass(self, files: Files) -> TableName:
+        layout, paths, labels = files[0].layout, [file.path for file in files], _label_columns(files)
+        count = slices_for(self.local, layout.weight(self.local, paths))
+        repeats_lines = count == 1 and not labels and len({file.dump for file in files}) >= _FEWEST_FOR_LINES
+        if repeats_lines and (lines := layout.lines(paths)):
+            with suppress(EngineError):
+                return self.local.scratch(verbatim(by_lines(*lines, _dump_bit(files), layout.width)), "raw_rows")
+        columns = [f"c{index}" for index in range(layout.width)] + labels
+        with in_slices(self.local, raw_rows(files), columns, count) as query:
+            return self._kept(files, query)
+
+    def _in_two_passes(self, files: Files) -> tuple[TableName, bool] | None:
+        """The table, and whether it has samples. Types come from all values, also from those that are left out."""
+        layout, two_pass = files[0].layout, self.reading.two_pass
+        if not two_pass or files[0].labels or self.reading.picks or not layout.has_fixed_columns:
+            return None
+
+        def rows_of(dump_bits: Sequence[int]) -> Sql:
+            return verbatim(raw_rows([file for file in files if 1 << file.dump in dump_bits]))
+
+        names = [self.reading.renamed(name) for name in layout.names]
+        if not (rows := two_pass.rows(self.local, names, sorted({1 << file.dump for file in files}), rows_of)):
+            return None
+        parts = [DIALECT.render(distinct_rows(rows, len(names)))]
+        if has_samples := not layout.is_typed or bool(self.reading.types):
+            untracked = ", ".join(f"c{index}" for index in two_pass.untracked(names))
+            negative = f"bit_or(dump_mask) | {-(2**63)}"
+            parts.append(f"select {untracked}, {negative} as dump_mask from ({raw_rows(files)}) group by all")
+        return self._kept(files, " union all by name ".join(parts)), has_samples
+
+    def _kept(self, files: Files, rows: str) -> TableName:
+        layout = files[0].layout
+        kept = [f"{layout.kept(index)} as c{index}" for index in range(layout.width)] + _label_columns(files)
+        return self.local.scratch(verbatim(f"select {', '.join(kept)}, dump_mask from ({rows})"), "raw_rows")
 
     def _sound(self, files: Files) -> Files:
-        """The files that can be scanned, mended where need be. The others' dumps get their problems."""
+        """The files that can be scanned, repaired where they need it. The dumps of the others get their problems."""
         sound = []
-        for number, file in files:
-            if number not in self.problems and self._failure(file) and (mended := self._mended(number, file)):
-                file = mended
+        for file in files:
+            if file.dump not in self.problems and self._failure(file) and (repaired := self._repaired(file)):
+                file = repaired
                 if failure := self._failure(file):
-                    self.problems[number] = f"{file.written.place}: it cannot be parsed ({failure})."
-            sound.append((number, file))
-        return [(number, file) for number, file in sound if number not in self.problems]
+                    self.problems[file.dump] = f"{file.place}: it cannot be parsed ({failure})."
+            sound.append(file)
+        return [file for file in sound if file.dump not in self.problems]
 
-    def _failure(self, file: Ready) -> str | None:
+    def _failure(self, file: DumpFile) -> str | None:
         try:
-            self.bench.fetch(verbatim(f"select max(hash(columns(*))) from ({raw_rows([(0, file)])})"))
+            self.local.fetch(verbatim(f"select max(hash(columns(*))) from ({raw_rows([file])})"))
         except EngineError as error:
-            if _MACHINE_FAULT.search(said := str(error).splitlines()[0]):
-                raise
-            return said
+            return _file_fault(error)
         return None
 
-    def _mended(self, number: int, file: Ready) -> Ready | None:
-        spare = self.folder / f"mended-{sum(1 for _ in self.folder.iterdir())}"
+    def _repaired(self, file: DumpFile) -> DumpFile | None:
+        temp, original = self.folder / f"repaired-{sum(1 for _ in self.folder.iterdir())}", file.original or file
         try:
-            return replace(
-                file, scanned=replace(file.scanned, path=file.written.layout.mended(file.written.path, spare))
-            )
+            return replace(file, path=original.layout.repaired(original.path, temp), original=original)
         except UnreadableError as error:
-            self.problems.setdefault(number, error.at(file.written.place))
+            self.problems.setdefault(file.dump, error.at(file.place))
             return None
+
+
+def _label_columns(files: Files) -> list[str]:
+    return [f"l{index}" for index in range(len(files[0].labels))]
+
+
+def _file_fault(error: EngineError) -> str:
+    """What DuckDB says is wrong with a file. An error of the machine is raised again."""
+    if _MACHINE_FAULT.search(said := str(error).splitlines()[0]):
+        raise error
+    return said

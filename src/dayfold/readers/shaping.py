@@ -4,23 +4,22 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from dayfold.engines.duckdb import DuckDB
+from dayfold.engines import Engine
 from dayfold.model.errors import some_of
 from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.types import INSTANTS, TEXT, Kind, position
 from dayfold.readers import casts
 from dayfold.readers import json as records
-from dayfold.readers.layouts import DIALECT, ColumnExpr, FileFormat, extended, quoted
+from dayfold.readers.base import ColumnExpr, ColumnMapping, FileFormat, ReadOptions, SourceSpec, extended, quoted
+from dayfold.readers.casts import DIALECT
 from dayfold.readers.scan import Scan
-from dayfold.sources.base import ColumnMapping, ReadOptions
-from dayfold.sources.open import SourceSpec
 from dayfold.sql import verbatim
 
 _STEP = r'\[([0-9]{1,9})\]|[.:]"([^"]*)"|[.:]([^.\[]+)'
 
 
-def shaped(bench: DuckDB, scan: Scan, spec: SourceSpec, reading: ReadOptions) -> Scan:
-    shaper, cells = _Shaper(bench, scan), list(scan.spread.cells)
+def shaped(local: Engine, scan: Scan, spec: SourceSpec, reading: ReadOptions) -> Scan:
+    shaper, cells = _Shaper(local, scan), list(scan.projection.cells)
     if reading.picks:
         cells = [cell for pick in reading.picks for cell in shaper.picked(pick, reading)]
     layouts = {name_key(pick.name): (pick.date_format,) for pick in reading.picks if pick.date_format}
@@ -34,25 +33,27 @@ def shaped(bench: DuckDB, scan: Scan, spec: SourceSpec, reading: ReadOptions) ->
         if formats and (is_instant or not (declared or cell.type)):
             cell = shaper.with_dates(cell, formats, surely=is_instant)
         cells[index] = shaper.settled(cell) if declared else cell
-    spread = replace(scan.spread, cells=cells)
+    projection = replace(scan.projection, cells=cells)
     if shaper.layers:
         # In a subquery the optimizer would write each one out again wherever it is used.
-        table = bench.scratch(verbatim(f"from {shaper.rows}"))
-        spread = replace(spread, rows=DIALECT.table(table), tables=[*spread.tables, table], layers=shaper.layers)
-    return replace(scan, spread=spread)
+        table = local.scratch(verbatim(f"from {shaper.rows}"), "shaped_rows")
+        projection = replace(
+            projection, rows=DIALECT.table(table), tables=[*projection.tables, table], layers=shaper.layers
+        )
+    return replace(scan, projection=projection)
 
 
 def lacking(scan: Scan, chosen: Scan, reading: ReadOptions) -> Iterator[tuple[int, str]]:
     """The dumps whose files have nothing for a column that was asked for, each with its problem."""
     for pick in (pick for pick in reading.picks if not pick.optional):
-        having = [cell.bits for cell in chosen.spread.cells if cell.name == pick.name]
-        for number, file in scan.files:
-            names = [cell.name for cell in scan.spread.cells if cell.bits >> number & 1]
-            if names and not any(bits >> number & 1 for bits in having):
+        having = [cell.bits for cell in chosen.projection.cells if cell.name == pick.name]
+        for file in scan.files:
+            names = [cell.name for cell in scan.projection.cells if cell.bits >> file.dump & 1]
+            if names and not any(bits >> file.dump & 1 for bits in having):
                 has = f"only {len(names)} columns" if pick.source.startswith("$") else f"only {some_of(names)}"
                 hint = did_you_mean(pick.source, names)
                 advice = "Correct the file or the column, or give the column `optional: true`."
-                yield number, f"{file.written.place}: it has no {pick.source}, {has}.{hint} {advice}"
+                yield file.dump, f"{file.place}: it has no {pick.source}, {has}.{hint} {advice}"
 
 
 def cells_named(
@@ -69,14 +70,14 @@ def cells_named(
 class _Shaper:
     """Typing repeats a cell's SQL many times over, so each step of making a cell becomes a column."""
 
-    bench: DuckDB
+    local: Engine
     scan: Scan
     layers: list[list[str]] = field(default_factory=list)
     _depths: dict[str, int] = field(default_factory=dict)
 
     @property
     def rows(self) -> str:
-        return extended(self.scan.spread.rows, self.layers)
+        return extended(self.scan.projection.rows, self.layers)
 
     def column(self, value: str) -> str:
         if value.isidentifier():
@@ -97,7 +98,7 @@ class _Shaper:
         # Snowflake calls the whole of a Parquet or JSON row $1.
         for text in (source, source.removeprefix("$1:")):
             for cut in (len(text), *reversed([step.start() for step in re.finditer(r"[.:\[]", text)])):
-                tops = cells_named(text[:cut], self.scan.layout, self.scan.spread.cells, reading)
+                tops = cells_named(text[:cut], self.scan.layout, self.scan.projection.cells, reading)
                 if tops and re.fullmatch(f"(?:{_STEP})*", text[cut:]):
                     steps = [int(index) if index else a or b for index, a, b in re.findall(_STEP, text[cut:])]
                     inner = (self._inner(replace(top, name=pick.name, whole=top), steps) for top in tops)
@@ -156,4 +157,4 @@ class _Shaper:
 
     def _dumps_with(self, condition: str) -> int:
         query = f"select coalesce(bit_or(dump_mask) filter ({condition}), 0) from {self.rows}"
-        return int(self.bench.fetch(verbatim(query))[0][0])
+        return int(self.local.fetch(verbatim(query))[0][0])

@@ -7,22 +7,35 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from math import prod
 from pathlib import Path
 from xml.etree import ElementTree
 
-from python_calamine import CalamineError, CalamineWorkbook
-
-from dayfold.model.errors import some_of
+from dayfold.model.errors import Option, some_of
 from dayfold.model.names import name_key
-from dayfold.readers.limits import MOST_SHEET_CELLS, UnreadableError, check_unpacked
+from dayfold.readers.base import MOST_SHEET_CELLS, SourceSpec, UnreadableError, check_unpacked
+from dayfold.readers.csv import Delimited
 
 Place = tuple[int, int]
 
 
+class Workbook(Delimited):
+    suffixes = ("xls", "xlsx", "xlsm", "xlsb", "ods")
+    signature = b"PK\x03\x04"
+    is_text = False
+
+    @classmethod
+    def open(cls, name: str, path: Path, temp: Path, spec: SourceSpec) -> tuple[Path, Delimited] | None:
+        text = as_csv(path, temp.with_suffix(".sheet"), spec.sheet)
+        return Delimited.open(name, text, temp, replace(spec, separator=","))
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    from python_calamine import CalamineError
+
     try:
         with zipfile.ZipFile(path) as archive:
             check_unpacked(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
@@ -40,17 +53,19 @@ def _sheets(archive: zipfile.ZipFile) -> list[ElementTree.Element]:
     return ElementTree.fromstring(archive.read("xl/workbook.xml")).findall(".//{*}sheet")
 
 
-def as_csv(path: Path, spare: Path, wanted: str | None) -> Path:
+def as_csv(path: Path, temp: Path, wanted: str | None) -> Path:
+    from python_calamine import CalamineWorkbook
+
     with _opened(path) as archive, path.open("rb") as file:
         name, xml = _chosen(archive, wanted)
         sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_name(name, load_merged_cells=False)
         rows = sheet.to_python(skip_empty_area=False) if sheet.end else []
         exact = _lost_values(xml)
-    with spare.open("w", encoding="utf-8", newline="") as out:
+    with temp.open("w", encoding="utf-8", newline="") as out:
         csv.writer(out).writerows(
             [exact.get((r, c)) or _spelled(value) for c, value in enumerate(row)] for r, row in enumerate(rows)
         )
-    return spare
+    return temp
 
 
 def _chosen(archive: zipfile.ZipFile, wanted: str | None) -> tuple[str, bytes]:
@@ -74,7 +89,7 @@ def _chosen(archive: zipfile.ZipFile, wanted: str | None) -> tuple[str, bytes]:
     tables = [name for name, extent in extents.items() if min(extent) > 1]
     filled = tables or [name for name, extent in extents.items() if min(extent)] or list(sheets)[:1]
     if len(filled) > 1:
-        raise UnreadableError(f"it has the sheets {some_of(filled)}. Choose one with --sheet.")
+        raise UnreadableError(f"it has the sheets {some_of(filled)}. Choose one with ", Option("sheet"), ".")
     # The library lays out the whole rectangle, however little is in it.
     if (cells := prod(extents[filled[0]])) > MOST_SHEET_CELLS:
         raise UnreadableError(f"its sheet spans {cells:,} cells, and the limit is {MOST_SHEET_CELLS:,}.")

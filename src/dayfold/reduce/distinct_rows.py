@@ -1,15 +1,26 @@
-"""Piles: the distinct rows of many dumps, each with a bit for every dump that it stands in.
+"""The distinct rows of many dumps. Each has a `dump_mask`, in which bit n says that the nth dump has the row.
 
-One hash aggregate over one scan makes a pile, so memory follows the distinct rows and nothing is sorted.
+One hash aggregate over one scan finds them, so memory follows the number of distinct rows and nothing is sorted.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from dayfold.engines import Engine
-from dayfold.model.names import TableName, name_key
+from dayfold.model.names import TableName
 from dayfold.model.types import Schema
-from dayfold.sql import Sql, as_, func, internal, matched, sql, union_all
+from dayfold.sql import Sql, as_, internal, matched, sql
+
+
+def distinct_rows(rows: Sql, width: int) -> Sql:
+    """The distinct rows of a query for c0, c1, ... and `dump_mask`."""
+    query = "select :cells, bit_or(dump_mask) as dump_mask from :rows as r group by :cells"
+    return sql(query, cells=cells(width), rows=rows)
+
+
+def keep_distinct(engine: Engine, rows: Sql, width: int) -> TableName:
+    """A scratch table of the distinct rows. Every kind of source gives its rows to this."""
+    comment = "Keep each distinct row once, with a bit for each dump that has it."
+    return engine.scratch(distinct_rows(rows, width), "distinct_rows", comment)
 
 
 def cells(count: int, of: str | None = None) -> list[Sql]:
@@ -31,44 +42,15 @@ def mask(bits: Iterable[int]) -> int:
 
 
 def total_of_bits(dump_mask: Sql) -> Sql:
-    """Differs from their bitwise or exactly when two rows of the group share a dump, for then the sum carries."""
+    """The sum of a group's masks. It differs from their `bit_or` exactly when two of the rows share a dump."""
     return sql("sum(cast(:dump_mask as decimal(20, 0)))", dump_mask=dump_mask)
 
 
-def distinct_rows(rows: Sql, width: int) -> Sql:
-    """The distinct rows of a query for c0, c1, ... and `dump_mask`."""
-    return sql(
-        "select :cells, :dump_mask as dump_mask from :rows as r group by :cells",
-        cells=cells(width),
-        dump_mask=func("bit_or", internal("dump_mask")),
-        rows=rows,
-    )
+def run_starts(dump_mask: Sql) -> Sql:
+    """The first bit of each run of set bits: 0b1101110 gives 0b0100010."""
+    return sql(":bits & ~(:bits << 1)", bits=dump_mask)
 
 
-@dataclass(frozen=True)
-class DistinctRows:
-    table: TableName
-    schema: Schema  # what c0, c1, ... are, under their final names
-    bits: int  # the dumps that went into it
-
-    def rows(self, schema: Schema, only: int) -> Sql:
-        return sql(
-            "select :values, :dump_mask as dump_mask from :pile as p where :dump_mask <> 0",
-            values=renumbered(self.schema, schema),
-            dump_mask=func("bit_and", internal("dump_mask"), only),
-            pile=self.table,
-        )
-
-    def is_already(self, schema: Schema, only: int) -> bool:
-        def shape(columns: Schema) -> list[object]:
-            return [(name_key(column.name), column.type) for column in columns]
-
-        return not self.bits & ~only and shape(self.schema) == shape(schema)
-
-
-def combine(engine: Engine, piles: Sequence[DistinctRows], schema: Schema, only: int) -> TableName:
-    """One pile of `schema` from the rows that `piles` have in the dumps whose bits are in `only`."""
-    wanted = [pile for pile in piles if pile.bits & only]
-    if len(wanted) == 1 and wanted[0].is_already(schema, only):
-        return wanted[0].table
-    return engine.scratch(distinct_rows(union_all(pile.rows(schema, only) for pile in wanted), len(schema)))
+def bit_after_run(dump_mask: Sql, dump_bit: Sql) -> Sql:
+    """The first unset bit above a set one. Adding that one carries to the end of its run."""
+    return sql("(:bits + :start) & ~:bits", bits=dump_mask, start=dump_bit)

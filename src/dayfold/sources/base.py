@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Protocol
 
 from dayfold.model.days import Span
-from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
-from dayfold.model.types import Schema, Type
-from dayfold.reduce.two_pass import TwoPass
+from dayfold.model.names import TableName
+from dayfold.model.types import Schema
+from dayfold.readers.base import ReadOptions
 
 # The dumps read at once. Each takes a bit of a signed 64-bit integer, with room left to shift by one.
 CHUNK = 62
@@ -48,38 +48,9 @@ class Dump:
         return self.stamps.items() < earlier.items()
 
 
-def flags_of(dumps: Sequence[Dump]) -> dict[datetime, int]:
+def dump_bits_of(dumps: Sequence[Dump]) -> dict[datetime, int]:
     """Each dump's bit in one read, as a number."""
     return {dump.moment: 1 << bit for bit, dump in enumerate(dumps)}
-
-
-@dataclass(frozen=True)
-class ColumnMapping:
-    """A column chosen from files."""
-
-    name: str
-    source: str  # a column's name, a position such as $1, or a nested path such as customer.tags[0]
-    date_format: str | None = None
-    optional: bool = False  # a file without it gives NULL, and is not bad
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """What a reader must know of its caller's intent. Columns are given by `name_key`, as they are after renaming."""
-
-    renames: Mapping[str, str] = field(default_factory=dict)  # from the old name's `name_key` to the new spelling
-    types: Mapping[str, Type] = field(default_factory=dict)
-    keys: frozenset[str] = frozenset()  # numbers only if they print back as written
-    picks: tuple[ColumnMapping, ...] = ()  # none means every column
-    two_pass: TwoPass | None = None  # a source may use it in place of the plain aggregate
-
-    def renamed(self, name: str) -> str:
-        return self.renames.get(name_key(name), name.strip())
-
-    def applied(self, schema: Schema) -> Schema:
-        """A dump's data columns under their final names."""
-        columns = (replace(column, name=self.renamed(column.name)) for column in schema)
-        return tuple(column for column in columns if name_key(column.name) not in LOAD_COLUMNS)
 
 
 class Batch(Protocol):

@@ -1,4 +1,4 @@
-"""Dates and times in names: found by themselves, or placed by a pattern such as `reports/{date:%m-%d-%Y}.csv`."""
+"""Dates and times in the names of files and shards, found by themselves or placed by a pattern such as `{date}`."""
 
 import re
 from collections import defaultdict
@@ -10,12 +10,9 @@ from fnmatch import translate
 from typing import NamedTuple
 
 from dayfold.model.errors import DayfoldError, UsageError, some_of
+from dayfold.readers.base import MONTH_NAME
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-MONTH_NAME = (
-    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    "|sep(?:t(?:ember)?)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
-)
 _Y = "(?P<Y>(?:19|20)[0-9]{2})"
 _S = "[-_. ]"
 _B = f"(?<![A-Za-z])(?P<b>{MONTH_NAME})"
@@ -56,6 +53,14 @@ _RANKS = (
 _UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}")
 
 
+_SHARD_MONTH = re.compile(r"((?:19|2[01])[0-9]{2})[-_]?([0-9]{2})")
+_SHARD_DAY = re.compile(
+    rf"{_SHARD_MONTH.pattern}[-_]?([0-9]{{2}})"
+    # After a separator, a time has its minutes: _01 is more likely a part's number than an hour.
+    r"(?:(?:[-_](?=.{4})|t)?([0-9]{2})(?:[-_]?([0-9]{2})(?:[-_]?([0-9]{2}))?)?)?"
+)
+
+
 class Dated(NamedTuple):
     moment: datetime
     start: int  # where the name spells it
@@ -63,7 +68,7 @@ class Dated(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Matches:
     """The names as one spelling reads them."""
 
     found: Mapping[str, Sequence[re.Match[str]]]
@@ -89,7 +94,7 @@ def dates_in(names: Sequence[str]) -> dict[str, Dated]:
     return {}
 
 
-def _read(regex: re.Pattern[str], names: Mapping[str, str]) -> _Reading:
+def _read(regex: re.Pattern[str], names: Mapping[str, str]) -> _Matches:
     found, impossible = {}, []
     for name, text in names.items():
         matches = list(regex.finditer(text))
@@ -97,14 +102,14 @@ def _read(regex: re.Pattern[str], names: Mapping[str, str]) -> _Reading:
             found[name] = real
         elif matches:
             impossible.append(name)
-    return _Reading(found, impossible)
+    return _Matches(found, impossible)
 
 
 def _day(match: re.Match[str]) -> datetime | None:
     return moment_of({**match.groupdict(), "H": None, "M": None, "S": None})
 
 
-def _only_reading(readings: Sequence[_Reading]) -> dict[str, Dated]:
+def _only_reading(readings: Sequence[_Matches]) -> dict[str, Dated]:
     """Spellings that fit every name of their shape are joined, as a series may change its spelling on the way."""
     known = {name for reading in readings for name in reading.found}
     if wrong := [name for reading in readings for name in reading.impossible if name not in known]:
@@ -250,3 +255,27 @@ def _date_regex(layout: str, codes: set[str]) -> str:
             alone = sum(near[0] == "%" for near in pieces[max(index - 1, 0) : index + 2]) == 1
             regex += f"(?P<{code}>{'[0-9]{1,2}' if alone and code in 'mdH' else _CODES[code]})"
     return f"(?<![0-9]){regex}(?![0-9])" if layout[0] == layout[-2:][0] == "%" else regex
+
+
+def shard_moment(table: str, prefix: str, *, monthly: bool) -> datetime | None:
+    """The moment in a table's name after a prefix in lower case, which may reach into the date as events_2024 does."""
+    lowered, spelling = table.lower(), _SHARD_MONTH if monthly else _SHARD_DAY
+    if not lowered.startswith(prefix):
+        return None
+    for stem in (prefix, re.sub(r"(?:19|2[01])[-_0-9]*$", "", prefix)):
+        found = spelling.fullmatch(lowered, len(stem) + lowered.startswith("_", len(stem)))
+        if found and (moment := moment_of(dict(zip("YmdHMS", found.groups(), strict=False)))):
+            return moment
+    return None
+
+
+def shard_prefix(table: str, *, monthly: bool = False) -> str | None:
+    """The name of a shard without its date, or None if it ends in none. `monthly` also takes a month for a date.
+
+    >>> shard_prefix("events_2024_01_02"), shard_prefix("events_202401"), shard_prefix("events_202401", monthly=True)
+    ('events_', None, 'events_')
+    """
+    for start in (found.end() for found in re.finditer("[^0-9](?=[0-9])", table)):
+        if any(shard_moment(table[start:], "", monthly=each) for each in {False, monthly}):
+            return table[:start]
+    return None

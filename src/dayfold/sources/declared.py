@@ -2,18 +2,11 @@
 
 from dataclasses import dataclass, replace
 
+from dayfold.engines import Engine
 from dayfold.model import types
-from dayfold.model.types import (
-    EXACT,
-    FLOAT,
-    MOST_DIGITS,
-    TEXT,
-    TIMESTAMP,
-    TIMESTAMPTZ,
-    Column,
-    Kind,
-    Type,
-)
+from dayfold.model.errors import Message, Option
+from dayfold.model.names import TableName
+from dayfold.model.types import EXACT, FLOAT, MOST_DIGITS, TEXT, TIMESTAMP, TIMESTAMPTZ, Column, Kind, Type
 from dayfold.sql import Dialect, Sql, all_of, convert, func, name, sql, verbatim
 
 _SECOND_PLACES = 6
@@ -24,6 +17,7 @@ class Declaration:
     column: Column
     type: Type
     dialect: Dialect
+    decimal_mark: str = "."
 
     @property
     def is_safe(self) -> bool:
@@ -45,15 +39,15 @@ class Declaration:
         return sql(":value is not null and not coalesce(:fits, false)", value=name(self.column.name), fits=fits)
 
     def refusal(self, example: str) -> str:
-        return (
-            f"{self.column.name} is declared as {self.type}, which cannot hold {example[:60]!r} as it is. "
-            "Correct the value, or declare another --type."
-        )
+        why = f"{self.column.name} is declared as {self.type}, which cannot hold {example[:60]!r} as it is."
+        return Message(f"{why} Correct the value, or declare another ", Option("types"), ".")
 
     @property
     def _spelled(self) -> Sql:
-        text = convert(name(self.column.name), self.column.type, TEXT)
-        return sql("trim(:text)", text=text)
+        text = sql("trim(:text)", text=convert(name(self.column.name), self.column.type, TEXT))
+        if self.column.type.kind is not Kind.TEXT or self.type.kind not in types.NUMBERS:
+            return text
+        return _ungrouped(sql("translate(:text, '.,', ',.')", text=text) if self.decimal_mark == "," else text)
 
     @property
     def _parsed_as(self) -> Type:
@@ -79,7 +73,7 @@ class Declaration:
             ]
         if kind is Kind.FLOAT:
             whole = types.decimal(MOST_DIGITS, min(self.column.type.scale, 18))
-            return [func("same", self._tried(spelled, whole), self._tried(printed, whole))]
+            return [sql(":a is not distinct from :b", a=self._tried(spelled, whole), b=self._tried(printed, whole))]
         if kind is Kind.TIME:
             return [self._has_places(_SECOND_PLACES)]
         if kind not in types.INSTANTS:
@@ -100,3 +94,25 @@ class Declaration:
     def _has_places(self, most: int) -> Sql:
         """Whether at most so many digits that count follow the point."""
         return sql("not rtrim(:text, '0Z') like :longer", text=self._spelled, longer=f"%.{'_' * (most + 1)}%")
+
+
+def _ungrouped(number: Sql) -> Sql:
+    """Text without the commas between its thousands. Any other comma stays, so that `1,23` is no number.
+
+    The engines share no regular expressions, so this looks at the text with every digit written as 9.
+    """
+    return sql(
+        """case when :text not like '%,%' then :text
+                when substring(ltrim(:shape, '-'), 1, 1) = '9' and replace(:shape, ',999', '') not like '%,%'
+                     and :shape not like '%9999,%' and :shape not like '%,9999%' and :shape not like '%.%,%'
+                     and ltrim(:text, '-') not like '0%' and lower(:text) not like '%e%'
+                then replace(:text, ',', '') else :text end""",
+        text=number,
+        shape=sql("translate(:text, '012345678', '999999999')", text=number),
+    )
+
+
+def rounds_as_float(engine: Engine, rows: Sql | TableName, value: Sql, type_: Type) -> bool:
+    """Whether some row has an exact number that is too long to be sure that a float gives it back."""
+    query = sql("select 1 from :rows as r where abs(:v) >= :limit limit 1", rows=rows, v=value, limit=type_.float_limit)
+    return not type_.fits_float and bool(engine.fetch(query))

@@ -8,12 +8,13 @@ from functools import cached_property
 from dayfold.engines import Engine
 from dayfold.model import types
 from dayfold.model.days import Span
-from dayfold.model.errors import DayfoldError, EngineError, some_of
+from dayfold.model.errors import DayfoldError, EngineError, Message, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, TIMESTAMP, Column, Kind, Schema, Type, position, widen_schemas
-from dayfold.reduce.distinct_rows import distinct_rows, numbered
-from dayfold.sources.base import Batch, DatedSource, Dump, ReadOptions, flags_of
-from dayfold.sql import Sql, as_, convert, func, internal, literal, matched, name, null, sql, union_all, verbatim
+from dayfold.readers.base import ReadOptions
+from dayfold.reduce.distinct_rows import keep_distinct, numbered
+from dayfold.sources.base import Batch, DatedSource, Dump, dump_bits_of
+from dayfold.sql import Sql, as_, convert, cte, internal, literal, matched, name, null, sql, union_all, verbatim
 from dayfold.sql.user_sql import UserSql
 
 _BLOCK = 8
@@ -99,7 +100,7 @@ class _SelectedBatch:
     def __init__(self, source: Selected, inner: Batch, dumps: Sequence[Dump]) -> None:
         self._source, self._inner, self._engine = source, inner, source.engine
         self._dumps = {dump.moment: dump for dump in dumps}
-        self._flags = flags_of(dumps)
+        self._dump_bits = dump_bits_of(dumps)
         self.found = widen_schemas(map(source.reading.applied, inner.schemas.values()))
         self._shape = source.shape_of(list(inner.schemas.values()))
         self._day = position(self._shape, source.day_column or "")
@@ -120,42 +121,39 @@ class _SelectedBatch:
             return Column(column.name, type_), convert(name(column.name), column.type, type_)
 
         cells = numbered(matched(map(groupable, self._result), schema))
-        selects = [
-            sql(
-                "select :cells, cast(:bits as bigint) as dump_mask from :rows as dayfold_rows",
-                cells=cells,
-                bits=bits,
-                rows=rows,
-            )
-            for bits, rows in self._applications([moment for moment in self._flags if moment in only])
-        ]
-        return self._engine.scratch(distinct_rows(union_all(selects), len(schema)))
+        query = "select :cells, cast(:bits as bigint) as dump_mask from :rows as dayfold_rows"
+        uses = self._applications([moment for moment in self._dump_bits if moment in only])
+        selects = union_all(sql(query, cells=cells, bits=bits, rows=rows) for bits, rows in uses)
+        return keep_distinct(self._engine, selects, len(schema))
 
     @cached_property
     def _result(self) -> Schema:
         return self._source.result_over(self._shape)
 
     @cached_property
-    def _piled(self) -> Schema:
+    def _held(self) -> Schema:
         """The table's columns, typed as the dumps have them."""
         types_ = {name_key(column.name): column.type for column in self.found}
         return tuple(Column(column.name, types_.get(name_key(column.name), NULL)) for column in self._shape)
 
     @cached_property
-    def _pile(self) -> TableName:
-        return self._inner.distinct_rows(self._piled, list(self._inner.schemas))
+    def _rows(self) -> TableName:
+        return self._inner.distinct_rows(self._held, list(self._inner.schemas))
 
     def _applications(self, moments: Sequence[datetime]) -> list[tuple[int, Sql]]:
-        """Each use of the select, with the dumps that it speaks for.
+        """Each use of the select, with the dumps that it is for.
 
         One that works row by row sees a row once if all the dumps have it, or once for each block of them that has.
         """
-        flags = [self._flags[moment] for moment in moments]
+        dump_bits = [self._dump_bits[moment] for moment in moments]
         if self._day is not None or not self._source.select.is_row_by_row:
-            return [(flag, self._applied(flag, flag, at)) for flag, at in zip(flags, moments, strict=True)]
-        blocks = [flags[start : start + _BLOCK] for start in range(0, len(flags), _BLOCK)]
-        parents = {flag: sum(block) for block in blocks for flag in block}
-        parents |= {sum(block): sum(flags) for block in blocks} | {sum(flags): sum(flags)}
+            return [
+                (dump_bit, self._applied(dump_bit, dump_bit, at))
+                for dump_bit, at in zip(dump_bits, moments, strict=True)
+            ]
+        blocks = [dump_bits[start : start + _BLOCK] for start in range(0, len(dump_bits), _BLOCK)]
+        parents = {dump_bit: sum(block) for block in blocks for dump_bit in block}
+        parents |= {sum(block): sum(dump_bits) for block in blocks} | {sum(dump_bits): sum(dump_bits)}
         return [(bits, self._applied(bits, parent, moments[0])) for bits, parent in parents.items()]
 
     def _applied(self, bits: int, parent: int, moment: datetime) -> Sql:
@@ -163,28 +161,29 @@ class _SelectedBatch:
         values = [self._typed(index) for index in range(len(self._shape))]
         if self._day is not None:
             values[self._day] = _day_value(self._dumps[moment], self._shape[self._day].type)
-        wanted = sql(":some = :bits", some=func("bit_and", internal("dump_mask"), bits), bits=bits)
+        wanted = sql("(dump_mask & :bits) = :bits", bits=bits)
         if parent != bits:
-            wanted = sql(
-                ":w and :some <> :all", w=wanted, some=func("bit_and", internal("dump_mask"), parent), all=parent
-            )
+            wanted = sql(":in_all and (dump_mask & :parent) <> :parent", in_all=wanted, parent=parent)
         columns = [as_(value, name(column.name)) for value, column in zip(values, self._shape, strict=True)]
-        rows = sql("select :columns from :pile as p where :wanted", columns=columns, pile=self._pile, wanted=wanted)
+        rows = sql("select :columns from :rows as p where :wanted", columns=columns, rows=self._rows, wanted=wanted)
         return self._source.select.reading(rows)
 
     def _typed(self, index: int) -> Sql:
-        return convert(internal(f"c{index}", "p"), self._piled[index].type, self._shape[index].type)
+        return convert(internal(f"c{index}", "p"), self._held[index].type, self._shape[index].type)
 
     def _keyless(self) -> dict[datetime, str]:
         """Read as NULL, a key under another name would pass for an empty one, or be filtered out."""
-        reading, problems = self._source.reading, {}
+        reading = self._source.reading
+        problems: dict[datetime, str] = {}
         key = [column.name for column in self._shape if name_key(column.name) in reading.keys]
         for moment, schema in self._inner.schemas.items():
             columns = reading.applied(schema)
             if key and columns and all(position(columns, part) is None for part in key):
-                problems[moment] = (
+                problems[moment] = Message(
                     f"it has no column {', '.join(key)}, only {some_of(column.name for column in columns)}. A dump "
-                    "stands for the table that the snapshot reads: match their columns with --rename OLD=NEW."
+                    "stands for the table that the snapshot reads: match their columns with ",
+                    Option("rename", "OLD=NEW"),
+                    ".",
                 )
         return problems
 
@@ -192,20 +191,16 @@ class _SelectedBatch:
         """A cast to varchar(10) or timestamp(0) may shorten a value without a word."""
         problems: dict[datetime, str] = {}
         type_name = self._engine.dialect.type_name
-        for index, (held, column) in enumerate(zip(self._piled, self._shape, strict=True)):
+        for index, (held, column) in enumerate(zip(self._held, self._shape, strict=True)):
             is_narrower = held.type.kind in _CUT_SILENTLY and type_name(held.type) != type_name(column.type)
             if not (is_narrower and column.type.kind is held.type.kind and self._engine.fills_scratch):
                 continue
-            same = func("same", internal(f"c{index}"), convert(self._typed(index), column.type, held.type))
-            query = "select :dump_mask from :pile as p where not :same"
-            [(dump_mask,)] = self._engine.fetch(
-                sql(query, dump_mask=func("bit_or", internal("dump_mask")), pile=self._pile, same=same)
-            )
+            query = "select bit_or(dump_mask) from :rows as p where not (:held is not distinct from :stored)"
+            stored = convert(self._typed(index), column.type, held.type)
+            [(cut,)] = self._engine.fetch(sql(query, rows=self._rows, held=internal(f"c{index}"), stored=stored))
             why = f"{column.name} is {type_name(column.type)} in the snapshot, which would cut a value short."
-            remedy = f"Add --type '{column.name}={column.type}'."
-            problems |= {
-                moment: f"{why} {remedy}" for moment, flag in self._flags.items() if int(dump_mask or 0) & flag
-            }
+            problem = Message(f"{why} Add ", Option("types", {column.name: str(column.type)}), ".")
+            problems |= {moment: problem for moment, bit in self._dump_bits.items() if int(cut or 0) & bit}
         return problems
 
 
@@ -275,14 +270,17 @@ class _ComputedBatch:
         expressions = self.source.expressions
         data = tuple(column for column in schema if column.name not in expressions)
         names = {column.name: name(its.name) for column, its in zip(data, self.source.spelled(data), strict=True)}
-        query = sql(
-            """select :cells, dayfold_seen as dump_mask
-               from (select :named, dump_mask as dayfold_seen from :pile as p) as dayfold_rows""",
-            cells=numbered([names.get(column.name) or expression(column.name) for column in schema]),
+        named = sql(
+            "select :named, dump_mask as dayfold_mask from :rows as p",
             named=[as_(internal(f"c{index}", "p"), column) for index, column in enumerate(names.values())],
-            pile=self.inner.distinct_rows(data, only),
+            rows=self.inner.distinct_rows(data, only),
         )
-        return self.source.engine.scratch(query)
+        query = sql(
+            "select :cells, dayfold_mask as dump_mask from :rows as dayfold_rows",
+            cells=numbered([names.get(column.name) or expression(column.name) for column in schema]),
+            rows=cte("named_rows", named),
+        )
+        return self.source.engine.scratch(query, "computed_rows", "Add the computed columns to each distinct row.")
 
 
 def expression(text: str) -> Sql:

@@ -1,33 +1,94 @@
-"""Dated files as a dated source."""
+"""Dated files as a source. The local DuckDB reads them, unless the engine can read them from their object store."""
 
 import hashlib
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from dayfold.engines import Engine
 from dayfold.model.days import Span
-from dayfold.model.names import TableName
-from dayfold.model.types import Column, Kind, Schema, widen_schemas
-from dayfold.readers.batch import FileBatch
-from dayfold.readers.columns import BadDumpError, Typed, TypeInferrer, origins_of
-from dayfold.readers.formats import Opener, Ready
-from dayfold.readers.inference import LocaleHints, resembled
-from dayfold.readers.json import merged, nested_types
-from dayfold.readers.limits import UnreadableError
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import INTEGER, Column, Kind, Schema, widen_schemas
+from dayfold.readers import casts
+from dayfold.readers.base import ReadOptions, SourceSpec, UnreadableError, check_options, select_list
+from dayfold.readers.encoding import BLOCK
+from dayfold.readers.inference import BadDumpError, DumpColumns, TypeInferrer
 from dayfold.readers.parquet import Parquet
-from dayfold.readers.rows import Rows, every_row, first_rows
-from dayfold.readers.scan import Files, Gather, Scanner
+from dayfold.readers.rows import Rows
+from dayfold.readers.sampled import every_row, first_rows
+from dayfold.readers.scan import DumpFile, Files, Gather, Opened, Scan, Scanner, open_file, with_layouts
 from dayfold.readers.shaping import lacking, shaped
-from dayfold.sources.base import CHUNK, Batch, Dump, ReadOptions
+from dayfold.reduce.distinct_rows import keep_distinct, mask
+from dayfold.sources.base import CHUNK, Batch, Dump
 from dayfold.sources.listing import Listing
-from dayfold.sources.open import SourceSpec, check_options
-from dayfold.sources.remote_files import DirectFile, DirectReader, read_directly
-from dayfold.sources.store import Bucket
+from dayfold.sources.remote_files import DirectFile, DirectReader
+from dayfold.sources.store import THREADS, Bucket, Disk
+from dayfold.sql import verbatim
+
+
+@dataclass(frozen=True)
+class FileBatch:
+    """Dumps after their one scan in the local DuckDB."""
+
+    engine: Engine
+    moments: Sequence[datetime]
+    scans: Sequence[Scan]
+    columns: Mapping[int, DumpColumns]  # of each sound dump, by its number
+    problems: Mapping[datetime, str]
+
+    @cached_property
+    def schemas(self) -> Mapping[datetime, Schema]:
+        return {self.moments[n]: tuple(t.column for t in typed.values()) for n, typed in self.columns.items()}
+
+    def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
+        numbers = [number for number in self.columns if self.moments[number] in only]
+        selects = [(scan, *select) for scan in self.scans for select in self._casts(scan, schema, numbers).items()]
+        if len(selects) == 1 and _is_unchanged(*selects[0]):
+            table = selects[0][0].table
+        else:
+            rows = " union all ".join(
+                f"select {select_list(values)}, dump_mask & {bits} as dump_mask from {scan.projection.rows} "
+                f"where dump_mask > 0 and dump_mask & {bits} <> 0"
+                for scan, values, bits in selects
+            )
+            nothing = f"select {select_list(casts.null(c.type) for c in schema)}, 0::bigint as dump_mask where false"
+            table = keep_distinct(self.engine.local, verbatim(rows or nothing), len(schema))
+        cells = [Column(f"c{index}", column.type) for index, column in enumerate(schema)]
+        return self.engine.upload(table, (*cells, Column("dump_mask", INTEGER)))
+
+    def _casts(self, scan: Scan, schema: Schema, numbers: Sequence[int]) -> Mapping[tuple[str, ...], int]:
+        """SQL for each column of `schema`, with the dumps that it is for. Most often all the dumps have the same."""
+        keys = [name_key(column.name) for column in schema]
+        alike: dict[int, list[int]] = defaultdict(list)
+        for number in (number for number in numbers if scan.bits >> number & 1):
+            alike[id(self.columns[number])].append(number)
+        known: dict[object, str] = {}
+        found: dict[tuple[str, ...], int] = defaultdict(int)
+        for group in alike.values():
+            values = []
+            for key, column in zip(keys, schema, strict=True):
+                typed = self.columns[group[0]].get(key)
+                origin = typed.origin_in(scan) if typed else None
+                if (case := (key, origin, typed and typed.rule)) not in known:
+                    known[case] = typed.value(origin, column.type) if typed and origin else casts.null(column.type)
+                values.append(known[case])
+            found[tuple(values)] |= mask(group)
+        return found
+
+
+def _is_unchanged(scan: Scan, values: Sequence[str], bits: int) -> bool:
+    """Whether the scan's own table is the answer, which saves a second aggregate."""
+    raw = [f"c{index}" for index in range(scan.layout.width)]
+    as_stored = scan.projection.rows == casts.DIALECT.table(scan.table) and not scan.files[0].labels
+    is_exact = all(cell.type and cell.type.kind is not Kind.JSON for cell in scan.projection.cells)
+    return as_stored and is_exact and not scan.has_samples and bits == scan.bits and list(values) == raw
 
 
 class FileSource:
@@ -36,20 +97,7 @@ class FileSource:
         self._spec = spec
         self._engine = engine
         self._listing = Listing.of(spec.address)
-
-    @property
-    def address(self) -> str:
-        return self._listing.address
-
-    @property
-    def name(self) -> str:
-        """The last word of the address that is no date, extension or wildcard."""
-        undated = re.sub(r"\{date[^}]*\}", "*", self.address)
-        for segment in reversed(undated.split("/")):
-            stem = re.sub(r"(\.[A-Za-z]\w*)+$|^\w+=.*|^part\b.*|\[.*?\]|[0-9][-_.0-9T]{3,}|^[0-9]+$", "", segment)
-            if word := "_".join(re.findall(r"[^\W_]+", stem)):
-                return word
-        return "files"
+        self.address, self.name = self._listing.address, _name_in(self._listing.address)
 
     def includes(self, table: TableName) -> bool:
         return False
@@ -59,7 +107,7 @@ class FileSource:
 
     def digest(self, dump: Dump) -> str:
         digests = []
-        with _spare_folder() as folder:
+        with _temp_folder() as folder:
             for part in dump.parts:
                 try:
                     with self._listing.store.local(part.name, folder / "part").open("rb") as file:
@@ -70,44 +118,48 @@ class FileSource:
 
     def read(self, dumps: Sequence[Dump], reading: ReadOptions) -> Batch:
         store, engine = self._listing.store, self._engine
-        with _spare_folder() as folder:
+        with _temp_folder() as folder:
             if isinstance(store, Bucket) and engine is not engine.local:
-                batch = DirectReader(engine, store, folder).read(dumps, reading)
-                if batch and not self._changed(dumps):
+                batch = DirectReader(engine, store, self._spec, reading, folder).batch(dumps)
+                if batch and not self.changed(dumps):
                     return batch
-            return self._read(dumps, *self._open(dumps, folder), reading, folder)
-
-    @contextmanager
-    def opened(
-        self, dumps: Sequence[Dump], reading: ReadOptions
-    ) -> Iterator[Callable[[Collection[datetime], bool], Rows]]:
-        """A function that reads every row of some of these dumps, and is told whether it may guess their types."""
-        names = {self._listing.place(part.name): part.name for dump in dumps for part in dump.parts}
-        with _spare_folder() as folder:
-            files, problems = self._open(dumps, folder)
-
-            def read(only: Collection[datetime], may_guess: bool) -> Rows:
-                chosen = [pair for pair in files if dumps[pair[0]].moment in only]
-                batch = self._read(
-                    dumps, chosen, dict(problems), reading, folder, first_rows if may_guess else every_row
-                )
-                columns = {number: typed for number, typed in batch.columns.items() if dumps[number].moment in only}
-                bad = {moment: problem for moment, problem in batch.problems.items() if moment in only}
-                return Rows(self._engine.local, batch.moments, names, batch.scans, columns, bad, may_guess)
-
-            yield read
+            return self._read_locally(dumps, *self._open(dumps, folder), reading, folder)
 
     def read_directly(self, dump: Dump, reading: ReadOptions) -> list[DirectFile] | None:
         """Every row of a dump as the engine read it from the object store, if it can."""
         store, engine = self._listing.store, self._engine
         if not isinstance(store, Bucket) or not engine.reads_stores:
             return None
-        with _spare_folder() as folder:
-            return read_directly(DirectReader(engine, store, folder), self._spec, dump, reading)
+        with _temp_folder() as folder:
+            return DirectReader(engine, store, self._spec, reading, folder).files(dump)
+
+    @contextmanager
+    def opened(
+        self, dumps: Sequence[Dump], reading: ReadOptions
+    ) -> Iterator[Callable[[Collection[datetime], bool], Rows]]:
+        """A function that reads every row of some of these dumps, and is told whether it may guess their types."""
+        with _temp_folder() as folder:
+            files, problems = self._open(dumps, folder)
+
+            def read(only: Collection[datetime], may_guess: bool) -> Rows:
+                chosen = [file for file in files if dumps[file.dump].moment in only]
+                gather = first_rows if may_guess else every_row
+                batch = self._read_locally(dumps, chosen, dict(problems), reading, folder, gather)
+                schemas = {moment: schema for moment, schema in batch.schemas.items() if moment in only}
+                bad = {moment: problem for moment, problem in batch.problems.items() if moment in only}
+                return Rows(self._engine.local, batch.moments, batch.scans, batch.columns, schemas, bad, may_guess)
+
+            yield read
 
     def changed(self, dumps: Sequence[Dump]) -> dict[datetime, str]:
         """The dumps that are no longer as they were listed, each with its problem."""
-        return {dumps[number].moment: problem for number, problem in self._changed(dumps).items()}
+        parts = [(dump.moment, part) for dump in dumps for part in dump.parts if part.stamp]
+        stamps = self._listing.store.stamps([part.name for _, part in parts])
+        return {
+            moment: f"{self._listing.place(part.name)}: it changed while it was read. Run this again once it is whole."
+            for (moment, part), stamp in zip(parts, stamps, strict=True)
+            if stamp != part.stamp
+        }
 
     def describe(self, dumps: Sequence[Dump]) -> Mapping[datetime, Schema | str]:
         described: dict[datetime, Schema | str] = {}
@@ -116,47 +168,50 @@ class FileSource:
         return described
 
     def _describe(self, dumps: Sequence[Dump]) -> dict[datetime, Schema | str]:
-        with _spare_folder() as folder:
+        local = self._engine.local
+        with _temp_folder() as folder:
             files, problems = self._open(dumps, folder)
             # Only Parquet says what it holds without being read.
-            unread = {n for n, file in files if not isinstance(file.scanned.layout, Parquet) or file.scanned.labels}
-            batch = self._read(dumps, [pair for pair in files if pair[0] in unread], problems, ReadOptions(), folder)
+            unknown = {file.dump for file in files if not isinstance(file.layout, Parquet) or file.labels}
+            batch = self._read_locally(dumps, [f for f in files if f.dump in unknown], problems, ReadOptions(), folder)
         described: dict[datetime, Schema | str] = dict(batch.problems)
         for number, columns in batch.columns.items():
-            layouts = [file.scanned.layout for n, file in files if n == number]
+            layouts = [file.layout for file in files if file.dump == number]
             schemas = list(dict.fromkeys(layout.schema for layout in layouts if isinstance(layout, Parquet)))
-            if number in unread:
-                schemas = [tuple(self._with_fields(typed, number) for typed in columns.values())]
+            if number in unknown:
+                schemas = [tuple(typed.described(local, number) for typed in columns.values())]
             described[dumps[number].moment] = schemas[0] if len(schemas) == 1 else widen_schemas(schemas)
         for scan in batch.scans:
-            self._engine.local.drop(scan.table)
+            local.drop(scan.table)
         return dict(sorted(described.items()))
 
-    def _with_fields(self, typed: Typed, number: int) -> Column:
-        if typed.column.inferred is Kind.TEXT:
-            forms = [form for origin in typed.origins for form in origin.forms_in(number)]
-            return replace(typed.column, inferred=resembled(forms))
-        if typed.column.type.kind is not Kind.JSON:
-            return typed.column
-        found = [
-            type_
-            for origin in typed.origins
-            if origin.cell.sample
-            for type_ in nested_types(self._engine.local, origin.scan.spread.rows, origin.cell, 1 << number)
-        ]
-        return replace(typed.column, type=merged([typed.column.type, *found]))
-
     def _open(self, dumps: Sequence[Dump], folder: Path) -> tuple[Files, dict[int, str]]:
+        """The files of the dumps that can be opened, and the problems of the others by their numbers."""
+        store, place = self._listing.store, self._listing.place
         parts = [(number, part) for number, dump in enumerate(dumps) for part in dump.parts]
-        opened = Opener(self._listing, self._spec, folder).open(self._engine.local, [part for _, part in parts])
-        problems: dict[int, str] = {}
-        for number, part in parts:
-            if isinstance(error := opened[part.name], UnreadableError):
-                problems.setdefault(number, error.at(self._listing.place(part.name)))
-        files = [(n, file) for n, part in parts if n not in problems and isinstance(file := opened[part.name], Ready)]
-        return files, problems
 
-    def _read(
+        def opened(index: int) -> Opened:
+            (number, part), temp = parts[index], folder / str(index)
+            try:
+                if not part.stamp:
+                    return UnreadableError("it is a broken link or no ordinary file.")
+                return open_file(number, part.name, place(part.name), store.local(part.name, temp), temp, self._spec)
+            except UnreadableError as error:
+                return error
+            except (FileNotFoundError, PermissionError) as error:
+                return UnreadableError(f"it cannot be opened ({error.strerror}).")
+
+        # Threads pay where files are fetched or unpacked. Over small ones on a disk they only wait for each other.
+        is_light = isinstance(store, Disk) and all(part.size < BLOCK for _, part in parts)
+        with ThreadPoolExecutor(THREADS) as pool:
+            found = with_layouts(self._engine.local, list((map if is_light else pool.map)(opened, range(len(parts)))))
+        problems: dict[int, str] = {}
+        for (number, part), file in zip(parts, found, strict=True):
+            if isinstance(file, UnreadableError):
+                problems.setdefault(number, file.at(place(part.name)))
+        return [file for file in found if isinstance(file, DumpFile) and file.dump not in problems], problems
+
+    def _read_locally(
         self,
         dumps: Sequence[Dump],
         files: Files,
@@ -165,36 +220,36 @@ class FileSource:
         folder: Path,
         gather: Gather | None = None,
     ) -> FileBatch:
-        bench = self._engine.local
+        """Scan the files, shape their columns as the user asked, and infer the types of each dump."""
+        local, spec, moments = self._engine.local, self._spec, [dump.moment for dump in dumps]
         scans = []
-        for scan in Scanner(bench, folder, problems, gather, reading).scans(files):
-            scans.append(shaped(bench, scan, self._spec, reading))
-            for number, problem in lacking(scan, scans[-1], reading):
-                problems.setdefault(number, problem)
-        problems |= self._changed(dumps)
-        habits = LocaleHints(self._spec.decimal, self._spec.date_order)
-        typist = TypeInferrer(bench, reading, habits, [origins_of(bench, scan, reading) for scan in scans])
-        columns = {}
+        for scan in Scanner(local, folder, problems, reading, gather).scans(files):
+            if reading.picks or reading.types or spec.nulls or spec.date_formats:
+                whole, scan = scan, shaped(local, scan, spec, reading)
+                for number, problem in lacking(whole, scan, reading):
+                    problems.setdefault(number, problem)
+            scans.append(scan)
+        problems |= {moments.index(moment): problem for moment, problem in self.changed(dumps).items()}
+        inferrer, columns = TypeInferrer(local, scans, spec, reading), {}
         for number in range(len(dumps)):
             try:
                 if number not in problems:
-                    columns[number] = typist.columns(number)
+                    columns[number] = inferrer.columns(number)
             except BadDumpError as error:
-                problems[number] = str(error)
-        moments = [dump.moment for dump in dumps]
+                problems[number] = error.message
         return FileBatch(self._engine, moments, scans, columns, {moments[n]: problems[n] for n in sorted(problems)})
 
-    def _changed(self, dumps: Sequence[Dump]) -> dict[int, str]:
-        parts = [(number, part) for number, dump in enumerate(dumps) for part in dump.parts if part.stamp]
-        stamps = self._listing.store.stamps([part.name for _, part in parts])
-        return {
-            number: f"{self._listing.place(part.name)}: it changed while it was read. Run this again once it is whole."
-            for (number, part), stamp in zip(parts, stamps, strict=True)
-            if stamp != part.stamp
-        }
+
+def _name_in(address: str) -> str:
+    """The last word of an address that is no date, extension or wildcard."""
+    for segment in reversed(re.sub(r"\{date[^}]*\}", "*", address).split("/")):
+        stem = re.sub(r"(\.[A-Za-z]\w*)+$|^\w+=.*|^part\b.*|\[.*?\]|[0-9][-_.0-9T]{3,}|^[0-9]+$", "", segment)
+        if word := "_".join(re.findall(r"[^\W_]+", stem)):
+            return word
+    return "files"
 
 
 @contextmanager
-def _spare_folder() -> Iterator[Path]:
+def _temp_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
         yield Path(folder)

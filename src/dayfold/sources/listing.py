@@ -14,12 +14,11 @@ from dayfold.sources.base import Dump, Part
 from dayfold.sources.dates import WILD, Dated, Pattern, UnclearError, dates_in, moment_of
 from dayfold.sources.store import Store, settled, store_at
 
-_DATA = re.compile(r"\.(csv|tsv|psv|parquet|pq|json|jsonl|ndjson|xls[xmb]?|ods)(\.(gz|gzip|zst|zstd|zip))?$", re.I)
 _NO_DATA = re.compile(
     r"^[.~]|^_(?!.*[0-9]{6}.*\.)|~$|\$folder\$$|:Zone\.Identifier$"
     r"|^(readme|licen[cs]e|changelog)\b|^(success|done|ready|manifest|thumbs|desktop)(\.\w+)?$"
     r"|\.(tmp|temp|part|partial|filepart|crdownload|inprogress|_copying_|swp|bak|lock|crc|md5|sha\d*|sig|manifest"
-    r"|done|ok|ready|success|flag|flg|trg|ctl|md|rst|log|pdf|png|jpe?g|html?|docx?|py|sh|sql|ya?ml|toml|duckdb|wal)$",
+    r"|done|ok|ready|success|dump_bit|flg|trg|ctl|md|rst|log|pdf|png|jpe?g|html?|docx?|py|sh|sql|ya?ml|toml|duckdb|wal)$",
     re.I,
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -105,11 +104,18 @@ class Listing:
             above = "".join(f"{folder}/" for folder in folders[len(folders) - depth :])
             if dated := dates_in([above + name for name in names]):
                 break
-        undated = [name for name in names if above + name not in dated and (not dated or _DATA.search(name))]
+        undated = [name for name in names if above + name not in dated and (not dated or _has_data_suffix(name))]
         if undated:
             raise UnclearError(f"There is no date in {some_of(undated, 3)}.")
         _check_alike(dated)
         return {name.removeprefix(above): date.moment for name, date in dated.items()}
+
+
+def _has_data_suffix(name: str) -> bool:
+    from dayfold.readers.formats import FORMATS  # this loads DuckDB, which most listings do not need
+
+    suffixes = "|".join(re.escape(suffix) for format_ in FORMATS for suffix in format_.suffixes)
+    return bool(re.search(rf"\.({suffixes})(\.(gz|gzip|zst|zstd|zip))?$", name, re.I))
 
 
 # Many series have the same days, and the same names in them.
@@ -142,12 +148,12 @@ def _exists(path: str) -> bool:
 
 def _check_alike(dated: Mapping[str, Dated]) -> None:
     """Refuse to take a copy such as `20240101_old/` or `x_20240101 (1).csv` for a dump, or for part of one."""
-    dump_mask: dict[datetime | None, tuple[str, str]] = {}
+    firsts: dict[datetime | None, tuple[str, str]] = {}
     for name, (moment, start, end) in dated.items():
         rest, in_folder, _ = name[end:].partition("/")
-        around = name[:start] + "/" + (rest if in_folder else re.sub(r"(\.[a-z]\w*)+$", "", rest, flags=re.I))
+        around = name[:start] + "/" + (rest if in_folder else re.sub(r"(\.[a-z]\w*)+$", "", rest, dump_bits=re.I))
         # The parts of one dump differ in numbers, ids and partition values, and in nothing else.
         shape = re.sub(r"=[^/]*|[0-9a-f-]{32,}|(?<![vV0-9])[0-9]+", "#", around)
-        first_shape, first = dump_mask.setdefault(None if in_folder else moment, (shape, name))
+        first_shape, first = firsts.setdefault(None if in_folder else moment, (shape, name))
         if shape != first_shape:
             raise UnclearError(f"{first} and {name} are not named alike, so one may not belong to the series.")

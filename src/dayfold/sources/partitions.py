@@ -12,13 +12,14 @@ from dayfold.engines import Content, Engine
 from dayfold.engines.retry import TransientError
 from dayfold.ledger import Ledger, Record, Summary
 from dayfold.model.days import Span, days_span, label, span_of
-from dayfold.model.errors import DayfoldError, EngineError, UsageError
+from dayfold.model.errors import DayfoldError, EngineError, Option, UsageError
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, INSTANTS, NUMBERS, TIMESTAMP, Column, Kind, Schema, position
+from dayfold.readers.base import ReadOptions
 from dayfold.reduce.distinct_rows import cells, numbered
-from dayfold.sources.base import Dump, Part, ReadOptions
-from dayfold.sources.tables import TableScan, TableSource, flag_value, stamp
-from dayfold.sql import Sql, all_of, any_of, case, convert, literal, name, sql
+from dayfold.sources.base import Dump, Part
+from dayfold.sources.tables import TableScan, TableSource, bit_value, stamp
+from dayfold.sql import Sql, all_of, any_of, case, convert, cte, literal, name, sql
 
 TICK = timedelta(microseconds=1)
 
@@ -36,12 +37,13 @@ class DayColumn:
         index = position(schema, wanted)
         if index is None:
             hint = did_you_mean(wanted, (column.name for column in schema))
-            raise DayfoldError(f"--day-column: {table} has no column {wanted}. Nothing was written.{hint}")
+            raise DayfoldError(Option("day_column"), f": {table} has no column {wanted}. Nothing was written.{hint}")
         found = cls(table, schema[index])
         if not (found.holds_instants or found.column.type.kind in (Kind.DATE, Kind.TEXT, *NUMBERS)):
             raise DayfoldError(
-                f"--day-column: {wanted} in {table} holds {found.column.type}. Nothing was written. "
-                "Name a DATE or TIMESTAMP column, or one with YYYYMMDD as text or number."
+                Option("day_column"),
+                f": {wanted} in {table} holds {found.column.type}. Nothing was written. "
+                "Name a DATE or TIMESTAMP column, or one with YYYYMMDD as text or number.",
             )
         return found
 
@@ -200,12 +202,16 @@ class Partitions(TableSource):
         wanted = self._day.among([self._listed[moment].slice for moment in moments])
         return sql("select * from :table where :wanted", table=self._table, wanted=wanted)
 
-    def scans(self, flags: Mapping[datetime, int]) -> list[TableScan]:
-        if not flags:
+    def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
+        if not dump_bits:
             return []
         return [
             TableScan(
-                str(self._table), list(flags), self.rows(list(flags)), self._data, self._seen(sorted(flags.items()))
+                str(self._table),
+                list(dump_bits),
+                self.rows(list(dump_bits)),
+                self._data,
+                self._dump_bit(sorted(dump_bits.items())),
             )
         ]
 
@@ -224,13 +230,13 @@ class Partitions(TableSource):
     def _data(self) -> Schema:
         return tuple(column for column in self._schema or () if column != self._day.column)
 
-    def _seen(self, flags: Sequence[tuple[datetime, int]]) -> Sql:
+    def _dump_bit(self, dump_bits: Sequence[tuple[datetime, int]]) -> Sql:
         """A row's bit, found by halving the dumps."""
-        if len(flags) == 1:
-            return flag_value(flags[0][1])
-        early, late = flags[: len(flags) // 2], flags[len(flags) // 2 :]
+        if len(dump_bits) == 1:
+            return bit_value(dump_bits[0][1])
+        early, late = dump_bits[: len(dump_bits) // 2], dump_bits[len(dump_bits) // 2 :]
         is_early = self._day.before([self._listed[at].slice for at, _ in early], self._listed[late[0][0]].slice)
-        return case([(is_early, self._seen(early))], otherwise=self._seen(late))
+        return case([(is_early, self._dump_bit(early))], otherwise=self._dump_bit(late))
 
     def _empty_days(self) -> dict[datetime, Partition]:
         """Only the ledger tells that a feed or step has such a day. Its stamp stays when the table gains a column."""
@@ -302,19 +308,23 @@ def _days_of_copies(day: DayColumn, among: Sequence[Slice], key: Sequence[Column
         table=day.table,
         wanted=day.among(among),
     )
-    instants = sql(
-        """select dt, count(*) as held, sum(case when turn = 1 then 1 else 0 end) as fresh
-           from (select dt, instant, row_number() over (partition by dt, :key order by instant) as turn
-                 from :sightings as s) as t group by dt, instant""",
+    turns = sql(
+        "select dt, instant, row_number() over (partition by dt, :key order by instant) as turn from :sightings",
         key=cells(len(key)),
-        sightings=sightings,
+        sightings=cte("sightings", sightings),
+    )
+    instants = sql(
+        "select dt, count(*) as held, sum(case when turn = 1 then 1 else 0 end) as fresh from :t group by dt, instant",
+        t=cte("turns", turns),
+    )
+    days = sql(
+        "select dt, held, fresh, sum(fresh) over (partition by dt) as total from :i", i=cte("instants", instants)
     )
     return sql(
-        """select dt from (select dt, held, fresh, sum(fresh) over (partition by dt) as total from :instants as i) as d
-           group by dt
+        """select dt from :days group by dt
            having 2 * sum(case when 2 * held > total then 1 else 0 end) > count(*)
               and 2 * sum(held - fresh) >= sum(held) - max(held)""",
-        instants=instants,
+        days=cte("day_totals", days),
     )
 
 

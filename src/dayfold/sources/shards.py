@@ -1,8 +1,6 @@
 """One table a dump, with the date at the end of its name."""
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, cached_property
@@ -13,15 +11,9 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
 from dayfold.sources.base import CHUNK, Dump, Part
-from dayfold.sources.tables import TableScan, TableSource, flag_value, stamp
+from dayfold.sources.dates import shard_moment
+from dayfold.sources.tables import TableScan, TableSource, bit_value, stamp
 from dayfold.sql import Sql, by_name, sql, union_all, verbatim
-
-_MONTH = re.compile(r"((?:19|2[01])[0-9]{2})[-_]?([0-9]{2})")
-_DAY = re.compile(
-    rf"{_MONTH.pattern}[-_]?([0-9]{{2}})"
-    # After a separator, a time has its minutes: _01 is more likely a part's number than an hour.
-    r"(?:(?:[-_](?=.{4})|t)?([0-9]{2})(?:[-_]?([0-9]{2})(?:[-_]?([0-9]{2}))?)?)?"
-)
 
 
 class Shards(TableSource):
@@ -38,9 +30,9 @@ class Shards(TableSource):
         """The shards, oldest first, from metadata alone. Names of months count only where there are none of days."""
         listed = self._engine.tables(self._prefix)
         found: dict[datetime, TableInfo] = {}
-        for spelling in (_DAY, _MONTH):
+        for monthly in (False, True):
             for entry in listed:
-                moment = self._moment_of(entry.table.name, spelling)
+                moment = shard_moment(entry.table.name, self._prefix.name, monthly=monthly)
                 if moment and (other := found.setdefault(moment, entry)) is not entry:
                     raise DayfoldError(
                         f"{other.table} and {entry.table} are both the shard for {label(moment)}. "
@@ -58,10 +50,10 @@ class Shards(TableSource):
             for moment, e in entries.items()
         ]
 
-    def scans(self, flags: Mapping[datetime, int]) -> list[TableScan]:
-        tables = {moment: self.entries[moment].table for moment in flags}
+    def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
+        tables = {moment: self.entries[moment].table for moment in dump_bits}
         schemas = self._described(list(tables.values()))
-        return [TableScan(str(t), [at], t, schemas[t], flag_value(flags[at])) for at, t in tables.items()]
+        return [TableScan(str(t), [at], t, schemas[t], bit_value(dump_bits[at])) for at, t in tables.items()]
 
     def rows(self, moments: Sequence[datetime]) -> Sql:
         """A query for all the rows of these shards, with their columns matched by name."""
@@ -74,19 +66,7 @@ class Shards(TableSource):
 
     def includes(self, table: TableName) -> bool:
         beside = str(replace(table, name="")).lower() == str(replace(self._prefix, name="")).lower()
-        return beside and any(self._moment_of(table.name, spelling) for spelling in (_DAY, _MONTH))
-
-    def _moment_of(self, table: str, spelling: re.Pattern[str]) -> datetime | None:
-        """The prefix may reach into the date, as in events_2024*."""
-        prefix, lowered = self._prefix.name, table.lower()
-        if not lowered.startswith(prefix):
-            return None
-        for stem in (prefix, re.sub(r"(?:19|2[01])[-_0-9]*$", "", prefix)):
-            if found := spelling.fullmatch(lowered, len(stem) + lowered.startswith("_", len(stem))):
-                digits = "".join(found.groups("")) + ("01" if spelling is _MONTH else "")
-                with suppress(ValueError):
-                    return datetime.fromisoformat(f"{digits[:8]}T{digits[8:]:0<6}")
-        return None
+        return beside and any(shard_moment(table.name, self._prefix.name, monthly=each) for each in (False, True))
 
     def _described(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         if unknown := [table for table in tables if table not in self._schemas]:

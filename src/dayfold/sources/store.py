@@ -32,8 +32,8 @@ class Store(Protocol):
     def stamps(self, names: Sequence[str]) -> list[str]:
         """The files' stamps as they are now. That of a file which is gone is empty."""
 
-    def local(self, name: str, spare: Path) -> Path:
-        """The file on this machine, downloaded to `spare` if need be. May raise OSError."""
+    def local(self, name: str, temp: Path) -> Path:
+        """The file on this machine, downloaded to `temp` if need be. May raise OSError."""
 
 
 class Disk:
@@ -60,7 +60,7 @@ class Disk:
     def stamps(self, names: Sequence[str]) -> list[str]:
         return [_part(name, Path(self.root, name)).stamp for name in names]
 
-    def local(self, name: str, spare: Path) -> Path:
+    def local(self, name: str, temp: Path) -> Path:
         return Path(self.root, name)
 
 
@@ -142,14 +142,14 @@ class Bucket:
             except FileNotFoundError:
                 return ""
 
-    def local(self, name: str, spare: Path) -> Path:
+    def local(self, name: str, temp: Path) -> Path:
         # An outage is no fault of the dump, so only a file that is gone counts against it.
         with self._translated():
             try:
-                self._system.get_file(self.url(name), str(spare))
+                self._system.get_file(self.url(name), str(temp))
             except FileNotFoundError:
-                spare.unlink(missing_ok=True)
-        return spare
+                temp.unlink(missing_ok=True)
+        return temp
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"

@@ -6,16 +6,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from dayfold.engines import Engine
 from dayfold.model.days import Span, utc_now
+from dayfold.model.errors import Message, Option
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import TEXT, Column, Schema
-from dayfold.reduce.distinct_rows import DistinctRows, combine, distinct_rows, numbered
-from dayfold.sources.base import Dump, Part, ReadOptions, flags_of
+from dayfold.readers.base import ReadOptions
+from dayfold.reduce.distinct_rows import cells, keep_distinct, numbered
+from dayfold.sources.base import Dump, Part, dump_bits_of
 from dayfold.sources.declared import Declaration
-from dayfold.sql import Sql, convert, func, matched, name, sql, union_all, verbatim
+from dayfold.sql import Sql, convert, cte, func, matched, name, sql, union_all, verbatim
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,17 @@ class TableScan:
     dump_mask: Sql  # the bit of the dump that a row belongs to
 
 
+@dataclass
 class TableBatch:
-    def __init__(
-        self,
-        engine: Engine,
-        scans: Callable[[Mapping[datetime, int]], Sequence[TableScan]],
-        flags: Mapping[datetime, int],
-        reading: ReadOptions,
-    ) -> None:
-        self._engine, self._scans_for, self._flags, self._reading = engine, scans, flags, reading
-        self._scans = scans(flags)
-        self._pile: DistinctRows | None = None
+    engine: Engine
+    scans_for: Callable[[Mapping[datetime, int]], Sequence[TableScan]]
+    dump_bits: Mapping[datetime, int]
+    reading: ReadOptions
+    decimal_mark: str = "."
+
+    def __post_init__(self) -> None:
+        self._scans = self.scans_for(self.dump_bits)
+        self._kept: dict[Schema, tuple[TableName, int]] = {}  # distinct rows, and the dumps that went into them
 
     @cached_property
     def schemas(self) -> Mapping[datetime, Schema]:
@@ -54,84 +56,77 @@ class TableBatch:
         return {**self._misfits(), **{at: why for s in self._scans if (why := self._clash(s)) for at in s.moments}}
 
     def distinct_rows(self, schema: Schema, only: Collection[datetime]) -> TableName:
-        flags = {moment: flag for moment, flag in self._flags.items() if moment in only}
-        bits = sum(flags.values())
-        if not self._pile or self._pile.schema != schema or bits & ~self._pile.bits:
-            self._pile = DistinctRows(self._piled(flags, schema), schema, bits)
-        return combine(self._engine, [self._pile], schema, bits)
+        dump_bits = [bit for moment, bit in self.dump_bits.items() if moment in only]
+        wanted = sum(dump_bits)
+        if schema not in self._kept or wanted & ~self._kept[schema][1]:
+            names, two_pass = [column.name for column in schema], self.reading.two_pass
+            rows = two_pass and two_pass.rows(self.engine, names, dump_bits, partial(self._rows, schema))
+            self._kept[schema] = keep_distinct(self.engine, rows or self._rows(schema, dump_bits), len(schema)), wanted
+        table, kept = self._kept[schema]
+        if kept == wanted:
+            return table
+        query = "select :cells, dump_mask & :wanted as dump_mask from :table as d where (dump_mask & :wanted) <> 0"
+        rows = sql(query, cells=cells(len(schema)), wanted=wanted, table=table)
+        return self.engine.scratch(rows, "distinct_rows", "Leave out the dumps that are no longer wanted.")
 
-    def _piled(self, flags: Mapping[datetime, int], schema: Schema) -> TableName:
-        def rows_of(some: Sequence[int]) -> Sql:
-            return self._rows(self._scans_for({at: flag for at, flag in flags.items() if flag in some}), schema)
-
-        two_pass, every = self._reading.two_pass, list(flags.values())
-        thinned = two_pass.pile(self._engine, [column.name for column in schema], every, rows_of) if two_pass else None
-        return self._engine.scratch(thinned or distinct_rows(rows_of(every), len(schema)))
-
-    def _rows(self, scans: Sequence[TableScan], schema: Schema) -> Sql:
-        cells = {shape: self._cells(shape, schema) for shape in {scan.schema for scan in scans}}
-        return union_all(
-            sql(
-                "select :cells, :dump_mask as dump_mask from :rows as s",
-                cells=cells[s.schema],
-                dump_mask=s.dump_mask,
-                rows=s.relation,
-            )
-            for s in scans
-        )
+    def _rows(self, schema: Schema, dump_bits: Collection[int]) -> Sql:
+        scans = self.scans_for({moment: bit for moment, bit in self.dump_bits.items() if bit in dump_bits})
+        values = {shape: self._cells(shape, schema) for shape in {scan.schema for scan in scans}}
+        query = "select :cells, :dump_mask as dump_mask from :rows as s"
+        return union_all(sql(query, cells=values[s.schema], dump_mask=s.dump_mask, rows=s.relation) for s in scans)
 
     def _key(self, column: Column) -> str:
-        return name_key(self._reading.renamed(column.name))
+        return name_key(self.reading.renamed(column.name))
 
     def _declaration(self, column: Column) -> Declaration:
-        dialect = self._engine.dialect
-        return Declaration(column, self._reading.types.get(self._key(column), dialect.groupable(column.type)), dialect)
+        dialect = self.engine.dialect
+        type_ = self.reading.types.get(self._key(column), dialect.groupable(column.type))
+        return Declaration(column, type_, dialect, self.decimal_mark)
 
     def _cells(self, present: Schema, wanted: Schema) -> Sql:
         """Printed at once, since every shard of a shape repeats them."""
         declared = {self._key(column): self._declaration(column) for column in present}
         values = matched(((Column(key, given.type), given.value()) for key, given in declared.items()), wanted)
-        return verbatim(", ".join(map(self._engine.dialect.render, numbered(values))))
+        return verbatim(", ".join(map(self.engine.dialect.render, numbered(values))))
 
     def _clash(self, scan: TableScan) -> str | None:
         first: dict[str, Column] = {}
         for column in scan.schema:
             if (other := first.setdefault(self._key(column), column)) is not column:
-                return (
-                    f"{other.name} and {column.name} in {scan.place} would be one column. "
-                    "Check --rename, or read through a view that names them apart."
-                )
+                why = f"{other.name} and {column.name} in {scan.place} would be one column."
+                return Message(f"{why} Check ", Option("rename"), ", or read through a view that names them apart.")
         return None
 
     def _misfits(self) -> dict[datetime, str]:
         """One statement, and only if a declared type may not hold a column's values. A dry run reads no rows."""
         declared = [(scan, self._declaration(column)) for scan in self._scans for column in scan.schema]
         doubtful = [(scan, declaration) for scan, declaration in declared if not declaration.is_safe]
-        if not doubtful or not self._engine.fills_scratch:
+        if not doubtful or not self.engine.fills_scratch:
             return {}
-        checks = union_all(
-            sql(
-                "select :n as n, dump_mask, min(spelled) as spelled from "
-                "(select :dump_mask as dump_mask, :spelled as spelled from :rows as s where :misfit) as m "
-                "group by dump_mask",
-                n=n,
+
+        def check(n: int, scan: TableScan, declaration: Declaration) -> Sql:
+            misfits = sql(
+                "select :dump_mask as dump_mask, :spelled as spelled from :rows as s where :misfit",
                 dump_mask=scan.dump_mask,
                 spelled=convert(name(declaration.column.name), declaration.column.type, TEXT),
                 rows=scan.relation,
                 misfit=declaration.misfit(),
             )
-            for n, (scan, declaration) in enumerate(doubtful)
-        )
-        moments = {flag: moment for moment, flag in self._flags.items()}
+            query = "select :n as n, dump_mask, min(spelled) as spelled from :misfits as m group by dump_mask"
+            return sql(query, n=n, misfits=cte("misfits", misfits))
+
+        found = self.engine.fetch(union_all(check(n, *pair) for n, pair in enumerate(doubtful)))
+        moments = {bit: moment for moment, bit in self.dump_bits.items()}
         return {
-            moments[flag]: f"{doubtful[n][1].refusal(example)}\n  in {doubtful[n][0].place}"
-            for n, flag, example in sorted(self._engine.fetch(checks), reverse=True)
+            moments[bit]: doubtful[n][1].refusal(example) + f"\n  in {doubtful[n][0].place}"
+            for n, bit, example in sorted(found, reverse=True)
         }
 
 
 class TableSource(ABC):
     name: str
     address: str
+    decimal_mark = "."  # of the text in a column that is declared to hold numbers
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -142,7 +137,7 @@ class TableSource(ABC):
         """Where the engine keeps no stamps, this reads the dumps to tell whether they have changed."""
 
     @abstractmethod
-    def scans(self, flags: Mapping[datetime, int]) -> list[TableScan]:
+    def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
         """How to read listed dumps, each given with its bit as a number."""
 
     @abstractmethod
@@ -153,8 +148,7 @@ class TableSource(ABC):
         return {moment: scan.schema for scan in scans for moment in scan.moments}
 
     def read(self, dumps: Sequence[Dump], reading: ReadOptions) -> TableBatch:
-        flags = flags_of(dumps)
-        return TableBatch(self._engine, self.scans, flags, reading)
+        return TableBatch(self._engine, self.scans, dump_bits_of(dumps), reading, self.decimal_mark)
 
     def digest(self, dump: Dump) -> str:
         [scan] = self.scans({dump.moment: 1})
@@ -173,8 +167,8 @@ class TableSource(ABC):
         return self._checksums[schema]
 
 
-def flag_value(flag: int) -> Sql:
-    return sql("cast(:flag as bigint)", flag=flag)
+def bit_value(dump_bit: int) -> Sql:
+    return sql("cast(:dump_bit as bigint)", dump_bit=dump_bit)
 
 
 def stamp(schema: Schema, rows: int, total: object) -> str:
@@ -206,8 +200,11 @@ class Live(TableSource):
             return []
         return [Dump(self.moment, (Part(self.name, self.moment.isoformat()),), self._place)]
 
-    def scans(self, flags: Mapping[datetime, int]) -> list[TableScan]:
-        return [TableScan(self._place, [at], self._relation, self._schema or (), flag_value(flags[at])) for at in flags]
+    def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
+        return [
+            TableScan(self._place, [at], self._relation, self._schema or (), bit_value(dump_bits[at]))
+            for at in dump_bits
+        ]
 
     def includes(self, table: TableName) -> bool:
         if isinstance(self._what, TableName):
