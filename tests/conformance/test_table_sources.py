@@ -1,20 +1,23 @@
 """Listing and reading the dumps that lie in an engine's tables."""
 
 from collections import Counter
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
+
+import pytest
 
 from dayfold.engines import Access
 from dayfold.model.days import span_of
 from dayfold.model.types import parse_type, widen_schemas
 from dayfold.sources import ReadOptions, SourceSpec, open_source
 from dayfold.sql import sql
+from tests.sources.type_cases import CASES, REFUSED, by_text
 
 KEYED = ReadOptions(keys=frozenset({"id"}))
 DAY1, DAY2, DAY3 = (datetime(2024, 1, n) for n in (1, 2, 3))
 
 
-def pile(engine, source, dumps, reading=KEYED):
+def distinct(engine, source, dumps, reading=KEYED):
     batch = source.read(dumps, reading)
     rows = batch.distinct_rows(widen_schemas(batch.schemas.values()), list(batch.schemas))
     return Counter(engine.fetch(sql("select * from :rows", rows=rows))), batch.problems
@@ -34,7 +37,7 @@ def test_a_day_column_of_each_type(lake):
             source = open_source(SourceSpec(f"table:{lake[table]}", day_column="dt"), engine, KEYED)
             dumps = source.dumps()
             assert [dump.moment for dump in dumps] == [DAY1, DAY2, DAY3], table
-            assert pile(engine, source, dumps[1:])[0] == Counter([(1, 0b01), (2, 0b11)]), table
+            assert distinct(engine, source, dumps[1:])[0] == Counter([(1, 0b01), (2, 0b11)]), table
         assert source.days(span_of("2024-01-02")) == [date(2024, 1, 2)]
         assert len(engine.fetch(source.rows([DAY2]))) == 2
 
@@ -48,7 +51,7 @@ def test_copies_within_a_day_are_told_from_the_pieces_of_one(lake):
         with lake.engine(access=Access.READ) as engine:
             source = open_source(SourceSpec(f"table:{lake['m']}", day_column="loaded"), engine, KEYED)
             dumps = source.dumps()
-            return {dump.moment: dump.fingerprint for dump in dumps}, pile(engine, source, dumps)[0]
+            return {dump.moment: dump.fingerprint for dump in dumps}, distinct(engine, source, dumps)[0]
 
     before, rows = listed()
     assert list(before) == [DAY1.replace(hour=3), DAY2.replace(hour=3), DAY2.replace(hour=15)]
@@ -75,7 +78,27 @@ def test_declared_types_round_nothing(lake):
     reading = ReadOptions(types={column: parse_type(type_) for column, type_ in declared.items()})
     with lake.engine(access=Access.READ) as engine:
         source = open_source(SourceSpec(f"table:{lake['m']}", day_column="dt"), engine)
-        piled, problems = pile(engine, source, source.dumps(), reading)
-    assert piled == Counter([(1, Decimal("1.5"), date(2024, 2, 29), 1), (None, None, None, 2)])
+        found, problems = distinct(engine, source, source.dumps(), reading)
+    assert found == Counter([(1, Decimal("1.5"), date(2024, 2, 29), 1), (None, None, None, 2)])
     assert sorted(moment.day for moment in problems) == list(range(3, 10))
     assert "'1.505'" in problems[datetime(2024, 1, 6)]
+
+
+@pytest.mark.parametrize("type_", CASES)
+def test_a_table_gives_what_the_shared_cases_expect(lake, type_):
+    cases = CASES[type_]
+    rows = [(date(2024, 1, 1) + timedelta(n), text) for n, text in enumerate(cases)]
+    lake.make({"dt": "date", "v": "text"}, m=rows)
+    with lake.engine(access=Access.READ) as engine:
+        source = open_source(SourceSpec(f"table:{lake['m']}", day_column="dt"), engine)
+        found, problems = distinct(engine, source, source.dumps(), ReadOptions(types={"v": parse_type(type_)}))
+    assert by_text(cases, found) == cases
+    assert len(problems) == list(cases.values()).count(REFUSED)
+
+
+def test_a_decimal_comma_counts_in_a_table_too(lake):
+    lake.make({"v": "text"}, m=[("1,234",), ("1.234,5",), ("2.000",)])
+    with lake.engine(access=Access.READ) as engine:
+        source = open_source(SourceSpec(f"table:{lake['m']}", decimal=","), engine)
+        found, _ = distinct(engine, source, source.dumps(), ReadOptions(types={"v": parse_type("decimal(9,3)")}))
+    assert sorted(value for value, _ in found) == [Decimal("1.234"), Decimal("1234.5"), 2000]

@@ -4,6 +4,7 @@ import io
 import json
 import random
 import tracemalloc
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from zipfile import ZipFile
@@ -14,9 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
+import dayfold
 from dayfold.cli import main
 from dayfold.model.types import widen_schemas
-from dayfold.readers import base as limits
+from dayfold.readers import base
+from dayfold.readers.base import FileFormat, listed
+from dayfold.readers.formats import FORMATS
 from dayfold.sources import ReadOptions
 from dayfold.sql import sql
 
@@ -152,8 +156,8 @@ BAD = [
     ("csv", "id,v,old\n1,a,b\n", "'v' and 'old' are both named v"),
     ("csv", "id,v\n", "no rows"),
     ("csv", "", "no rows"),
-    ("csv", "id," + ",".join(f"c{n}" for n in range(limits.MOST_COLUMNS)), "the limit is 10,000"),
-    ("csv", "id,v\n1," + "x" * limits.MOST_ROW_BYTES, "line 2: a row is longer than the limit"),
+    ("csv", "id," + ",".join(f"c{n}" for n in range(base.MOST_COLUMNS)), "the limit is 10,000"),
+    ("csv", "id,v\n1," + "x" * base.MOST_ROW_BYTES, "line 2: a row is longer than the limit"),
     ("csv", random.Random(1).randbytes(2_000), "neither text"),
     ("csv.gz", gzip.compress(CLEAN.encode())[:-5], "cut short"),
     ("csv.zst", pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-5], "cut short"),
@@ -188,14 +192,14 @@ def test_one_run_names_every_bad_dump_and_the_others_are_read(folder):
 
 @pytest.mark.parametrize(("around", "times"), [("[%s]", 1.1), ("[%s]", 4), ('{"data": [%s]}', 4)])
 def test_a_long_record_in_an_array_is_refused_unparsed(folder, around, times):
-    numbers = "1.5," * int(times * limits.MOST_ROW_BYTES / 4)
+    numbers = "1.5," * int(times * base.MOST_ROW_BYTES / 4)
     folder.days(around % ('{"id": 1},\n{"id": 2, "v": [' + numbers + "1]}"), suffix="json")
     tracemalloc.start()
     said = folder.refusal()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert "line 2: a row is longer than the limit" in said
-    assert peak < 6 * limits.MOST_ROW_BYTES
+    assert peak < 6 * base.MOST_ROW_BYTES
 
 
 def test_only_the_list_of_records_is_taken_from_an_object(folder):
@@ -207,7 +211,7 @@ def test_only_the_list_of_records_is_taken_from_an_object(folder):
 
 
 def test_unpacking_is_limited(folder, monkeypatch):
-    monkeypatch.setattr(limits, "UNPACKED_BYTES", 1_000)
+    monkeypatch.setattr(base, "UNPACKED_BYTES", 1_000)
     folder.days(gzip.compress(b"id\n" + b"1\n" * 100_000), suffix="csv.gz")
     assert "unpacks to over" in folder.refusal()
 
@@ -310,3 +314,73 @@ def test_text_is_shown_on_a_terminal_that_lacks_its_letters(folder):
     folder.fold()
     shown = CliRunner(charset="cp1252").invoke(main, ["asof", "t_history", "2024-01-01", "--db", str(folder.db)])
     assert "\\u5c71\\u7530" in shown.output
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        (",2024-01-01,2024-01-02\nTokyo,5,6\nOsaka,7,8\n", ["column1", "2024-01-01", "2024-01-02"]),
+        (",2024-01-01,2024-01-02\nTokyo,rain,sun\nOsaka,sun,sun\n", ["column1", "2024-01-01", "2024-01-02"]),
+        (",sales\nTokyo,5\nOsaka,7\n", ["column1", "sales"]),
+        (",,2023,2024\nTokyo,JP,5,6\nOsaka,JP,7,8\n", ["column1", "column2", "2023", "2024"]),
+        ("Sales,,\ncity,2023,2024\nTokyo,5,6\nOsaka,7,8\n", ["city", "2023", "2024"]),
+        ("Sales,,\n\ncity,1,2\nTokyo,5,6\nOsaka,7,8\n", ["city", "1", "2"]),
+        (",Exported:,2024-01-01\ncity,a,b\nTokyo,5,6\nOsaka,7,8\n", ["city", "a", "b"]),
+        (",,2024-01-01\ncity,a,b\nTokyo,5,6\nOsaka,7,8\n", ["city", "a", "b"]),
+    ],
+)
+def test_a_header_with_unnamed_columns_is_told_from_a_title(folder, text, columns):
+    folder.days(text)
+    folder.fold(key=columns[0])
+    rows = dayfold.asof("t_history", "2024-01-01", db=folder.db)
+    assert rows.column_names == columns
+    assert sorted(rows[columns[0]].to_pylist()) == ["Osaka", "Tokyo"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "city,2024-01-01,\nTokyo,5,6\nOsaka,7,8\n",
+        "city,,\nTokyo,5,6\nOsaka,7,8\n",
+        ",,2024-01-01\nTokyo,JP,5\nOsaka,JP,7\n",
+        "2024-01-01,2024-01-02\nTokyo,5,6\nOsaka,7,8\n",
+        ",2024-01-01,2024-01-02\n\nTokyo,5,6\n\nOsaka,7,8\n",
+        "city,,\nTokyo,a,2024-01-01\nOsaka,b,2024-01-02\n",
+    ],
+)
+def test_a_row_that_may_be_data_is_not_taken_for_the_header(folder, text):
+    folder.days(text)
+    assert "20240101.csv: it is not clear which row is the header" in folder.refusal(key="Tokyo")
+
+
+@dataclass(frozen=True)
+class Pairs(FileFormat):
+    """A toy format: a line `#pairs`, then a line `id=v` for each row."""
+
+    suffixes = ("pairs",)
+    signature = b"#pairs\n"
+    names = ("id", "v")
+
+    @classmethod
+    def open(cls, name, path, temp, spec):
+        return path, cls()
+
+    def relation(self, paths, *, quick=False):
+        return f"read_csv({listed(paths)}, skip = 1, delim = '=', header = false, columns = {{c0: 'text', c1: 'text'}})"
+
+
+@pytest.fixture
+def pairs():
+    FORMATS.insert(0, Pairs)
+    yield
+    FORMATS.remove(Pairs)
+
+
+def test_a_new_format_needs_one_class_and_one_entry_in_the_list(folder, pairs):
+    folder.write("20240101.pairs", "#pairs\n1=5\n2=6\n")
+    folder.write("20240102.dat", "#pairs\n1=5\n2=7\n")
+    folder.write("20240103.csv", "id,v\n1,5\n2,7\n")
+    assert folder.versions() == 3
+    assert folder.rows("2024-01-01") == [{"id": 1, "v": 5}, {"id": 2, "v": 6}]
+    folder.write("latest.pairs", "#pairs\n")
+    assert "There is no date in latest.pairs" in folder.refusal()

@@ -218,12 +218,12 @@ def _check_header(rows: Sequence[Row], above: int) -> None:
     below = rows[above + 1 : above + 2] or [[""] * len(header)]
     for name, value in zip(map(str.strip, header), map(str.strip, below[0]), strict=False):
         # Years and dates may head columns, but not columns of years or dates.
-        if _AMOUNT.fullmatch(name) or VALUE.fullmatch(name):
-            if not _PERIOD.fullmatch(name) or _PERIOD.fullmatch(value):
-                raise UnreadableError(
-                    f"it is not clear which row is the header: the one with {name[:80]!r} may be data. "
-                    "Give every column a name in the header, or remove the lines above it."
-                )
+        is_value = _AMOUNT.fullmatch(name) or VALUE.fullmatch(name)
+        if is_value and (not _PERIOD.fullmatch(name) or _PERIOD.fullmatch(value)):
+            raise UnreadableError(
+                f"it is not clear which row is the header: the one with {name[:80]!r} may be data. "
+                "Give every column a name in the header, or remove the lines above it."
+            )
 
 
 def layout_of(path: Path, separator: str | None, *, headed: bool = True) -> Delimited | None:

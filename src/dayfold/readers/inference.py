@@ -15,7 +15,7 @@ from dayfold.model.names import name_key
 from dayfold.model.types import INSTANTS, MOST_DIGITS, NUMBERS, Column, Kind, Type, widen
 from dayfold.readers import casts
 from dayfold.readers.base import ColumnExpr, ReadOptions, SourceSpec, UnreadableError
-from dayfold.readers.casts import NUMBER_PATTERNS, ValuePattern, find_patterns, pattern_of, tidied
+from dayfold.readers.casts import NUMBER_PATTERNS, ParseRule, ValuePattern, find_patterns, pattern_of, tidied
 from dayfold.readers.json import merged, nested_types
 from dayfold.readers.scan import Scan
 from dayfold.sql import verbatim

@@ -92,13 +92,9 @@ def with_layouts(local: DuckDB, found: Sequence[Opened]) -> list[Opened]:
 
 
 def _format_of(name: str, head: bytes, *, is_text: bool) -> type[FileFormat] | None:
-    for format_ in FORMATS:
+    for format_ in (format_ for format_ in FORMATS if head and format_.is_text == is_text):
         is_named = format_.name_pattern and re.search(format_.name_pattern, name, re.I)
-        if (
-            head
-            and format_.is_text == is_text
-            and (is_named or format_.signature and re.match(format_.signature, head))
-        ):
+        if is_named or (format_.signature and re.match(format_.signature, head)):
             return format_
     return None
 

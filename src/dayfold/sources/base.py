@@ -10,7 +10,7 @@ from typing import Protocol
 from dayfold.model.days import Span
 from dayfold.model.names import TableName
 from dayfold.model.types import Schema
-from dayfold.readers.base import ReadOptions
+from dayfold.readers.base import ReadOptions as ReadOptions
 
 # The dumps read at once. Each takes a bit of a signed 64-bit integer, with room left to shift by one.
 CHUNK = 62

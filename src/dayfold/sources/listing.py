@@ -151,7 +151,7 @@ def _check_alike(dated: Mapping[str, Dated]) -> None:
     firsts: dict[datetime | None, tuple[str, str]] = {}
     for name, (moment, start, end) in dated.items():
         rest, in_folder, _ = name[end:].partition("/")
-        around = name[:start] + "/" + (rest if in_folder else re.sub(r"(\.[a-z]\w*)+$", "", rest, dump_bits=re.I))
+        around = name[:start] + "/" + (rest if in_folder else re.sub(r"(\.[a-z]\w*)+$", "", rest, flags=re.I))
         # The parts of one dump differ in numbers, ids and partition values, and in nothing else.
         shape = re.sub(r"=[^/]*|[0-9a-f-]{32,}|(?<![vV0-9])[0-9]+", "#", around)
         first_shape, first = firsts.setdefault(None if in_folder else moment, (shape, name))

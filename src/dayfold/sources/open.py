@@ -3,8 +3,8 @@
 from dayfold.engines import Engine
 from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.names import TableName
-from dayfold.readers.base import ReadOptions, SourceSpec, check_options
-from dayfold.sources.base import DatedSource
+from dayfold.readers.base import SourceSpec, check_options
+from dayfold.sources.base import DatedSource, ReadOptions
 from dayfold.sources.partitions import Partitions
 from dayfold.sources.shards import Shards
 from dayfold.sources.tables import Live, TableSource

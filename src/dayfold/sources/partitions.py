@@ -15,9 +15,8 @@ from dayfold.model.days import Span, days_span, label, span_of
 from dayfold.model.errors import DayfoldError, EngineError, Option, UsageError
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, INSTANTS, NUMBERS, TIMESTAMP, Column, Kind, Schema, position
-from dayfold.readers.base import ReadOptions
 from dayfold.reduce.distinct_rows import cells, numbered
-from dayfold.sources.base import Dump, Part
+from dayfold.sources.base import Dump, Part, ReadOptions
 from dayfold.sources.tables import TableScan, TableSource, bit_value, stamp
 from dayfold.sql import Sql, all_of, any_of, case, convert, cte, literal, name, sql
 
