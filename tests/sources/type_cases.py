@@ -21,9 +21,16 @@ CASES = {
     "decimal(6,2)": {
         "1.500": Decimal("1.5"),
         "1,234.56": Decimal("1234.56"),
-        **dict.fromkeys(["1.505", "10000", "10,000", "1,234.567", "1,5"], REFUSED),
+        **dict.fromkeys(["1.505", "10000", "10,000", "1,234.567", "1,5.0"], REFUSED),
     },
-    "float": {"0.1": 0.1, "1e3": 1000.0, "1,234.5": 1234.5, "9007199254740993": REFUSED, "1,5": REFUSED, "x": REFUSED},
+    "float": {
+        "0.1": 0.1,
+        "1e3": 1000.0,
+        "1,234.5": 1234.5,
+        "9007199254740993": REFUSED,
+        "1,5.0": REFUSED,
+        "x": REFUSED,
+    },
     "boolean": {"true": True, "FALSE": False, "2": REFUSED, "maybe": REFUSED},
     "date": {
         "2024-02-29": date(2024, 2, 29),

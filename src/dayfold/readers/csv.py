@@ -13,7 +13,7 @@ import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, dropwhile, islice
+from itertools import compress, dropwhile, islice, zip_longest
 from pathlib import Path
 from typing import ClassVar
 
@@ -215,8 +215,8 @@ def _check_header(rows: Sequence[Row], above: int) -> None:
     stands_apart = not _reach(rows[above - 1])
     if all(_reach(row) == 1 and (len(row) < len(header) - 1 or stands_apart) for row in skipped):
         return
-    below = rows[above + 1 : above + 2] or [[""] * len(header)]
-    for name, value in zip(map(str.strip, header), map(str.strip, below[0]), strict=False):
+    below = next(filter(_reach, rows[above + 1 :]), [])
+    for name, value in zip_longest(map(str.strip, header), map(str.strip, below), fillvalue=""):
         # Years and dates may head columns, but not columns of years or dates.
         is_value = _AMOUNT.fullmatch(name) or VALUE.fullmatch(name)
         if is_value and (not _PERIOD.fullmatch(name) or _PERIOD.fullmatch(value)):
