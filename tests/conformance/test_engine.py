@@ -136,3 +136,18 @@ def test_ctes_fill_any_table_hole_in_any_statement(lake):
         engine.publish(Publication(target, engine.dialect.stored(cells), everything, ReplaceTable()))
         query = sql("select count(*) from :t where n in (select n from :doubled)", t=target, doubled=doubled)
         assert engine.fetch(query) == [(4,)]
+
+
+def test_a_dry_run_has_a_comment_above_each_statement_and_names_stay_in_it(lake):
+    cells = (Column("id", types.INTEGER), Column("dt", types.DATE))
+    with lake.engine(access=Access.DRY_RUN) as engine:
+        target, schema = lake.table(engine, "t"), engine.dialect.stored(cells)
+        rows = engine.upload(engine.local.scratch(values(cells, [(1, DAY1)]), "given", "Hold a row."), cells)
+        rows = engine.scratch(sql("select * from :rows", rows=rows), "copy", "Copy a\nb\rc\u2028d\\")
+        for replaces in (ReplaceTable(), ReplacePartitions(schema[1].name, (DAY1,))):
+            engine.publish(Publication(target, schema, rows, replaces, schema[1].name, comment="Write t."))
+        engine.add_columns(target, (Column("more", types.TEXT),))
+        engine.append(target, cells, [(2, DAY2)])
+    assert [statement for statement in engine.script if not statement.startswith("-- ")] == []
+    assert "-- Copy a b c d\nCREATE" in "".join(engine.script)
+    assert "".join(engine.script).count("-- Write t.\n") == 2

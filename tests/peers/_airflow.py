@@ -126,9 +126,9 @@ def address(fields):
 
 
 def set_patience(seconds):
-    from dayfold.integrations.airflow import turns
+    from dayfold.integrations.airflow import operator
 
-    turns.PATIENCE_SECONDS = seconds
+    operator.PATIENCE_SECONDS = seconds
 
 
 def _outcome(run, session):

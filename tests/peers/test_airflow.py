@@ -204,8 +204,9 @@ def test_names_that_airflow_refuses_get_ids_of_their_own(airflow, shop):
 def test_connections_reach_each_driver_as_they_were_typed(airflow):
     from psycopg.conninfo import conninfo_to_dict
 
-    from dayfold.engines.bigquery.project import Project
-    from dayfold.engines.snowflake.account import Account
+    from dayfold.engines.bigquery.driver import BigQueryAddress
+    from dayfold.engines.snowflake.driver import SnowflakeAddress
+    from dayfold.model.addresses import DatabaseUrl
 
     def address(conn_type, extra, **fields):
         return airflow.address({"conn_type": conn_type, "extra": json.dumps(extra), **fields})
@@ -219,15 +220,16 @@ def test_connections_reach_each_driver_as_they_were_typed(airflow):
     extra = {"account": "org-acct", "database": "d", "role": "r", "warehouse": ""}
     usual = {"user": "me@x", "account": "org-acct", "database": "d", "schema": "s", "role": "r"}
     url, _ = address("snowflake", extra, login="me@x", password=odd, schema="s")
-    assert Account.parse(url).options == {**usual, "password": odd}
+    assert SnowflakeAddress.parse(DatabaseUrl.parse(url)).options == {**usual, "password": odd}
     extra["private_key_content"] = base64.b64encode(b"-----KEY").decode()
     url, keys = address("snowflake", extra, login="me@x", password=odd, schema="s")
-    options = dict(Account.parse(url).options)
+    options = dict(SnowflakeAddress.parse(DatabaseUrl.parse(url)).options)
     assert options.pop("private_key_file") and keys == ["-----KEY"]
     assert options == {**usual, "private_key_file_pwd": odd}
 
     url, keys = address("google_cloud_platform", {"project": "p", "dataset": "d", "keyfile_dict": {"type": "x"}})
-    assert (Project.parse(url).name, Project.parse(url).dataset, keys) == ("p", "d", ['{"type": "x"}'])
+    parsed = BigQueryAddress.parse(DatabaseUrl.parse(url))
+    assert (parsed.project, parsed.dataset, keys) == ("p", "d", ['{"type": "x"}'])
     url, _ = address("spark_connect", {"use_ssl": True}, host="sc://h", port=15002, password=odd)
     assert list(map(unquote, url.split(";"))) == ["sc://h:15002/", f"token={odd}", "use_ssl=True"]
 

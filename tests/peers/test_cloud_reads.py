@@ -15,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.registry import _registry
 
 import dayfold
-from dayfold.engines import Entry
+from dayfold.engines import TableInfo
 from dayfold.engines.remote import CsvLayout, RemoteFiles
 from dayfold.model import types
 from dayfold.model.types import Column
@@ -129,7 +129,7 @@ def test_a_read_of_more_shards_than_a_query_takes_is_refused(lake, name, monkeyp
     with lake.engine() as engine:
         kind, real = type(engine), lake.table(engine, "m_20200101")
         schema = engine.describe(real)
-    shards = [Entry(replace(real, name=f"m_{date(2020, 1, 1) + timedelta(n):%Y%m%d}")) for n in range(1001)]
+    shards = [TableInfo(replace(real, name=f"m_{date(2020, 1, 1) + timedelta(n):%Y%m%d}")) for n in range(1001)]
     monkeypatch.setattr(kind, "tables", lambda *_: shards)
     monkeypatch.setattr(kind, "describe_all", lambda _, tables: dict.fromkeys(tables, schema))
     read = partial(dayfold.get_external_table, lake["m"], layout="sharded", day="2022-09-27", db=lake.db)

@@ -1,5 +1,6 @@
 """What is particular to BigQuery and Snowflake, on their emulators."""
 
+import hashlib
 import json
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from dayfold.engines import (
     retry,
     warehouse,
 )
-from dayfold.engines.snowflake.loading import check_loaded
+from dayfold.engines.snowflake.driver import check_loaded
 from dayfold.model import types
 from dayfold.model.errors import BusyError, DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
@@ -75,8 +76,8 @@ from dayfold.sql import sql
 lease.LEASE_SECONDS = 2
 engine = connect({lake.db!r}, Session())
 with engine.lock({lake["node"]!r}):
-    print(engine.scratch(sql("select 1 as n")))
-    print(engine.keep(engine.scratch(sql("select 2 as n")), {lake["node"]!r}), flush=True)
+    print(engine.scratch(sql("select 1 as n"), "lost_rows", "Keep a row."))
+    print(engine.keep(engine.scratch(sql("select 2 as n"), "new_rows", "Keep a row."), {lake["node"]!r}), flush=True)
     os._exit(9)
 """
     killed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
@@ -90,6 +91,21 @@ with engine.lock({lake["node"]!r}):
             assert everything(engine, kept) == [(2,)]
             engine.release(lake["node"])
         assert engine.tables(kept) == []
+
+
+@both
+def test_scratch_tables_without_a_purpose_in_their_names_are_swept_unless_kept(lake):
+    """The first release named them so."""
+    mark = "_kept_" + hashlib.sha256(lake["node"].encode()).hexdigest()[:16]
+    old = ["dayfold_scratch_0123abcd_1_1700000000", "dayfold_scratch_0123abcd_2_1700000000"]
+    with lake.engine() as engine:
+        tables = [engine.resolve(TableName(name, "dayfold_meta")) for name in (*old, old[1] + mark)]
+        for table in tables:
+            engine.create(table, engine.dialect.stored(ID))
+        with engine.lock(lake["node"]):
+            assert engine.present(tables) == set(tables[1:])
+            engine.release(lake["node"])
+        assert not engine.present(tables)
 
 
 @both
@@ -118,7 +134,7 @@ def test_a_live_writer_keeps_its_node_past_the_lease(lake, monkeypatch):
 @pytest.mark.parametrize("taken_over", [True, False])
 def test_a_stalled_writer_publishes_only_if_nobody_took_over(lake, monkeypatch, taken_over):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 1)
-    monkeypatch.setattr(lease.Lease, "_beat", lambda *_: None)
+    monkeypatch.setattr(lease.Lease, "_keep_renewing", lambda *_: None)
     with lake.engine() as stalled, lake.engine() as rival, stalled.lock(lake["t"]):
         publication = Publication(
             lake.table(stalled, "t"), stalled.dialect.stored(ID), values(ID, [(1,)]), ReplaceTable()

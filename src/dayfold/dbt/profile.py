@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
 
 from dayfold.engines import Engine
-from dayfold.model.errors import DayfoldError
+from dayfold.model.addresses import DatabaseUrl
+from dayfold.model.errors import DayfoldError, Option
 from dayfold.sql import verbatim
 
 _POSTGRES = ("host", "port", "user", "password", "connect_timeout", "sslmode", "sslcert", "sslkey", "sslrootcert")
@@ -34,7 +34,7 @@ class Profile:
 
     @contextmanager
     def address(self, database: str | None) -> Iterator[str]:
-        """What --db would be. It may hold secrets, or name a file of them that lasts as long as this block."""
+        """The database's path or URL. It may hold secrets, or name a file of them that lasts as long as this block."""
         with ExitStack() as files:
             match self.adapter:
                 case "duckdb":
@@ -42,11 +42,13 @@ class Profile:
                 case "postgres":
                     yield self._postgres()
                 case "snowflake":
-                    yield _url("snowflake://", self._some(*_SNOWFLAKE) | self.credentials["login"])
+                    yield DatabaseUrl.build(
+                        "snowflake", options=self._some(*_SNOWFLAKE) | self.credentials["login"]
+                    ).text
                 case "bigquery":
                     yield self._bigquery(files)
                 case "spark" if self.credentials["method"] == "session":
-                    yield _url("spark://", self.credentials.get("server_side_parameters") or {})
+                    yield DatabaseUrl.build("spark", options=self.credentials.get("server_side_parameters") or {}).text
                 case "spark":
                     raise _unusable(f"reaches Spark by {self.credentials['method']}, which dayfold does not speak")
                 case _:
@@ -76,7 +78,8 @@ class Profile:
         options = self._some(*_POSTGRES) | {"dbname": self.credentials["database"]}
         options |= {key: self.folder / options[key] for key in _POSTGRES_FILES if options[key] not in (None, "system")}
         settings = {key: re.sub(r"([ \\])", r"\\\1", v) for key, v in self._some("role", "search_path").items() if v}
-        return _url("postgresql://", options | {"options": " ".join(f"-c {k}={v}" for k, v in settings.items())})
+        options["options"] = " ".join(f"-c {key}={value}" for key, value in settings.items())
+        return DatabaseUrl.build("postgresql", options=options).text
 
     def _bigquery(self, files: ExitStack) -> str:
         given, key_file = self.credentials, None
@@ -90,14 +93,9 @@ class Profile:
         elif given["method"] != "oauth":
             raise _unusable(f"signs in to BigQuery by {given['method']}, which dayfold cannot")
         options = {"credentials_path": key_file, "endpoint": given.get("api_endpoint")}
-        place = f"bigquery://{quote(given['database'])}/{quote(given['schema'])}"
-        return _url(place, self._some("location", "maximum_bytes_billed") | options)
-
-
-def _url(place: str, options: Mapping[str, Any]) -> str:
-    query = urlencode({key: value for key, value in options.items() if value not in (None, "")}, quote_via=quote)
-    return f"{place}?{query}" if query else place
+        options |= self._some("location", "maximum_bytes_billed")
+        return DatabaseUrl.build("bigquery", given["database"], given["schema"], options=options).text
 
 
 def _unusable(why: str) -> DayfoldError:
-    return DayfoldError(f"The dbt profile {why}. Nothing was written. Give the same database with --db.")
+    return DayfoldError(f"The dbt profile {why}. Nothing was written. Give the same database with ", Option("db"), ".")

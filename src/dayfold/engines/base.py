@@ -1,10 +1,9 @@
-"""What every engine can do."""
+"""What every engine can do, and the one way in which users' tables change: `publish`."""
 
 from __future__ import annotations
 
 import re
 import secrets
-import tempfile
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,29 +11,88 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum, auto
-from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from dayfold.engines.catalog import Content, TableInfo
-from dayfold.engines.publication import Publication
 from dayfold.engines.remote import RemoteFiles
 from dayfold.model.errors import BusyError, DayfoldError, counted
 from dayfold.model.events import Listener, Statement, unheard
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
-from dayfold.sql import Dialect, Sql, values, verbatim
-from dayfold.sql.build import Value
+from dayfold.sql import Dialect, Sql, Value, name, sql, values, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from dayfold.engines.duckdb import DuckDB
-
 OWN_SCHEMA = "dayfold_meta"
 BEGIN_COMMENT = "Begin a transaction: readers see all of its changes or none."
 COMMIT_COMMENT = "Commit the transaction."
+
+
+@dataclass(frozen=True)
+class Content:
+    """The rows of a table or of one partition."""
+
+    stamp: str | None = None  # changes whenever they may have; None where only reading them would tell
+    size: int = 0  # in bytes, where known
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    """A table or view."""
+
+    table: TableName  # resolved
+    content: Content = Content()
+
+
+@dataclass(frozen=True)
+class ReplaceTable:
+    """The table is created, or replaced together with its columns and types. Grants on it stand."""
+
+
+@dataclass(frozen=True)
+class ReplacePartitions:
+    """The rows with one of these values in a column, such as the days of a partitioned table."""
+
+    column: str
+    values: tuple[date, ...]
+
+    def condition(self) -> Sql:
+        return sql(":column in (:values)", column=name(self.column), values=self.values)
+
+
+@dataclass(frozen=True)
+class ReplaceRows:
+    """The rows whose value in a unique, never NULL column is in the same column of a scratch table.
+
+    The list includes the new rows' values, so publishing twice does no harm.
+    """
+
+    column: str
+    among: TableName
+
+    def condition(self) -> Sql:
+        return sql(":column in (select :column from :among)", column=name(self.column), among=self.among)
+
+
+@dataclass(frozen=True)
+class Publication:
+    """A slice of a table is replaced, atomically, by rows that were prepared beforehand."""
+
+    target: TableName
+    schema: Schema  # the target's columns as stored; `rows` has the same names, in the same order
+    rows: Sql | TableName  # may be empty; a query must not read the target
+    replaces: ReplaceTable | ReplacePartitions | ReplaceRows
+    partition_by: str | None = None  # a DATE column that slices are replaced by
+    cluster_by: tuple[str, ...] = ()  # the columns that rows are looked up by
+    comment: str = "Write the new rows."  # a dry run prints it above the statement that writes them
+
+    def deletion(self) -> tuple[Sql, str]:
+        """The statement that deletes the replaced rows, and its comment."""
+        replaced = True if isinstance(self.replaces, ReplaceTable) else self.replaces.condition()
+        statement = sql("delete from :target where :replaced", target=self.target, replaced=replaced)
+        return statement, f"Delete the rows of {self.target} that are replaced."
+
 
 Row = tuple[Any, ...]
 
@@ -137,10 +195,6 @@ class Engine(ABC):
     @abstractmethod
     def _run(self, statement: str) -> None: ...
 
-    @abstractmethod
-    def _load(self, parquet: Path, schema: Schema) -> TableName:
-        """A local Parquet file as a scratch table, by the engine's bulk path."""
-
     def execute(self, statement: Sql | str, comment: str = "") -> None:
         """Run a statement that writes. Text is sent as it is. A dry run prints the comment above the statement."""
         piece = verbatim(statement) if isinstance(statement, str) else statement
@@ -193,19 +247,14 @@ class Engine(ABC):
         """Whether scratch tables can be queried. A dry run makes none in a warehouse."""
         return self.session.access is not Access.DRY_RUN
 
-    @cached_property
-    def local(self) -> DuckDB:
-        """Where files are parsed and typed, so that a file means the same on every engine."""
-        from dayfold.engines.duckdb import DuckDB
+    @property
+    @abstractmethod
+    def local(self) -> LocalEngine:
+        """The local DuckDB, where files are parsed and typed, so that a file means the same on every engine."""
 
-        return self._closing.enter_context(DuckDB(":memory:", Session(listener=self.session.listener)))
-
+    @abstractmethod
     def upload(self, rows: TableName, schema: Schema) -> TableName:
-        """Bring a workbench table here as a scratch table. Its columns are dayfold's own, typed as `schema` says."""
-        with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
-            parquet = Path(folder, "rows.parquet")
-            self.local.export(rows, parquet)
-            return self._load(parquet, schema)
+        """Bring a table of `local` here as a scratch table. Its columns are dayfold's own, typed as `schema` says."""
 
     def _busy(self, what: str) -> BusyError:
         return BusyError(
@@ -216,7 +265,7 @@ class Engine(ABC):
     def read_remote(self, files: RemoteFiles) -> TableName | None:
         """Files that the engine read from an object store itself, as a scratch table with `dialect.stored` names.
 
-        None if it cannot reach them or might read them differently than the workbench, which is then to be used.
+        None if it cannot reach them or might read them differently than `local`, which is then to be used.
         """
         return None
 
@@ -248,7 +297,7 @@ class Transactional(Engine):
 
     @abstractmethod
     def replace_days(self, publication: Publication) -> Mapping[date, int]:
-        """Replace some days by a workbench query's rows, with no scratch table between. Returns each day's number."""
+        """Replace some days by the rows of a query on `local`, with no scratch table. Return each day's count."""
 
     def transaction_if_supported(self) -> AbstractContextManager[None]:
         return self.transaction()
@@ -270,3 +319,23 @@ class Transactional(Engine):
             raise
         finally:
             self._in_transaction = False
+
+
+class LocalEngine(Transactional):
+    """The engine inside this process, which can read and write this machine's files."""
+
+    @property
+    @abstractmethod
+    def memory_limit(self) -> int:
+        """In bytes. By default it is 80% of the machine's or the container's."""
+
+    @abstractmethod
+    def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
+        """Rows as they are made. The connection can do nothing else meanwhile."""
+
+    @abstractmethod
+    def export(self, rows: TableName, parquet: Path) -> None: ...
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From another thread, make the query that is running fail."""

@@ -7,16 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from dayfold.engines.base import BEGIN_COMMENT, COMMIT_COMMENT
-from dayfold.engines.publication import Publication
+from dayfold.engines.base import BEGIN_COMMENT, COMMIT_COMMENT, Publication
 from dayfold.engines.remote import CsvLayout, RemoteFiles, plain_spelling
 from dayfold.engines.retry import TransientError
 from dayfold.engines.warehouse import Warehouse
 from dayfold.model.errors import EngineError, counted
 from dayfold.model.names import TableName
 from dayfold.model.types import NESTED, TEXT, Column, Kind, Schema, Type
-from dayfold.sql import Sql, any_of, as_, convert, func, internal, name, sql, values, verbatim
-from dayfold.sql.build import Value
+from dayfold.sql import Sql, Value, any_of, as_, convert, func, internal, name, sql, values, verbatim
 
 T = TypeVar("T")
 
@@ -67,7 +65,7 @@ class CloudWarehouse(Warehouse):
         except TransientError:
             raise
         except EngineError:
-            # The workbench has other credentials, and says better what is wrong with a file.
+            # The local reader has other credentials, and says better what is wrong with a file.
             return None
 
     def _read_parquet(self, files: RemoteFiles) -> TableName | None:

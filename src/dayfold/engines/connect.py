@@ -1,12 +1,12 @@
-"""From what users give as --db to an engine."""
+"""Opening the engine for a DuckDB file or a database URL."""
 
 import os
 from dataclasses import dataclass
 from importlib import import_module
 
 from dayfold.engines.base import Engine, Session
-from dayfold.model.addresses import is_url
-from dayfold.model.errors import MissingExtraError, UsageError
+from dayfold.model.addresses import DatabaseUrl, is_url
+from dayfold.model.errors import MissingExtraError, Option, UsageError
 
 DEFAULT_DB = "dayfold.duckdb"
 
@@ -14,7 +14,7 @@ DEFAULT_DB = "dayfold.duckdb"
 @dataclass(frozen=True)
 class _Driver:
     extra: str  # the name of both the install extra and the package under dayfold.engines
-    engine: str  # the class there, made from the URL and a Session
+    engine: str  # the class in its module `engine`, made from the URL and a Session
 
 
 _BY_SCHEME = {
@@ -31,16 +31,18 @@ def connect(db: str | os.PathLike[str], session: Session) -> Engine:
     """Open an engine, to be used in a `with` block. Its driver is imported only now."""
     address = os.fspath(db)
     if not is_url(address):
-        from dayfold.engines.duckdb import DuckDB
+        from dayfold.engines.duckdb.engine import DuckDB
 
         return DuckDB(address, session)
-    scheme = address.partition("://")[0]
-    driver = _BY_SCHEME.get(scheme.lower())
+    url = DatabaseUrl.parse(address)
+    driver = _BY_SCHEME.get(url.scheme)
     if driver is None:
         known = ", ".join(f"{name}://" for name in _BY_SCHEME)
-        raise UsageError(f"There is no engine for {scheme}://. --db is a DuckDB file or a URL that starts {known}")
+        raise UsageError(
+            f"There is no engine for {url.scheme}://. ", Option("db"), f" is a DuckDB file or a URL that starts {known}"
+        )
     try:
-        engine: Engine = getattr(import_module(f"dayfold.engines.{driver.extra}"), driver.engine)(address, session)
+        engine: Engine = getattr(import_module(f"dayfold.engines.{driver.extra}.engine"), driver.engine)(url, session)
     except ModuleNotFoundError as error:
         raise MissingExtraError(driver.engine, driver.extra) from error
     return engine

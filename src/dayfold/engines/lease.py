@@ -25,7 +25,7 @@ LEASE_COLUMNS = (Column("node", TEXT), Column("holder", TEXT), Column("deed", TE
 LEASE_SECONDS: float = 50  # less than a writer's patience, so that a rerun outwaits a killed run
 
 _DAY = 86_400
-_CLAIMS = """
+_HOLDERS = """
 select holder,
        max(case when deed = 'claimed' then expires else 0 end) - :now,
        max(case when deed = 'revoked' then 1 else 0 end)
@@ -37,8 +37,8 @@ having max(case when deed = 'released' then 1 else 0 end) = 0
 
 
 @dataclass(frozen=True)
-class Claim:
-    holder: str
+class Holder:
+    name: str
     live: bool
     revoked: bool
 
@@ -57,13 +57,13 @@ class Lease:
     def held(self, patience: float) -> Iterator[None]:
         self._acquire(patience)
         done = threading.Event()
-        heart = threading.Thread(target=self._beat, args=(done,), daemon=True)
-        heart.start()
+        renewer = threading.Thread(target=self._keep_renewing, args=(done,), daemon=True)
+        renewer.start()
         try:
             yield
         finally:
             done.set()
-            heart.join()
+            renewer.join()
             with suppress(DayfoldError):
                 self._record(self._holder, "released")
 
@@ -87,7 +87,7 @@ class Lease:
                         f"that run finish, then run this again. A killed run lets go within {LEASE_SECONDS:g} s."
                     )
                 time.sleep(random.uniform(0.2, 1) * min(5, patience / 4, LEASE_SECONDS / 4))
-                if not any(claim.live for claim in self._claims()):
+                if not any(holder.live for holder in self._holders()):
                     break
 
     def _try(self) -> bool:
@@ -96,10 +96,10 @@ class Lease:
         try:
             self._record(self._holder, "claimed")
             while not won:
-                rivals = [claim for claim in self._claims() if claim.holder != self._holder or claim.revoked]
-                if any(claim.live or claim.holder == self._holder for claim in rivals):
+                rivals = [holder for holder in self._holders() if holder.name != self._holder or holder.revoked]
+                if any(holder.live or holder.name == self._holder for holder in rivals):
                     return False
-                lapsed = [claim.holder for claim in rivals if not claim.revoked]
+                lapsed = [holder.name for holder in rivals if not holder.revoked]
                 for holder in lapsed:
                     self._record(holder, "revoked")
                 self.dead_runs.update(holder.partition("_")[0] for holder in lapsed)
@@ -111,7 +111,7 @@ class Lease:
         self._sure_until = started + LEASE_SECONDS / 2
         return True
 
-    def _beat(self, done: threading.Event) -> None:
+    def _keep_renewing(self, done: threading.Event) -> None:
         while not done.wait(LEASE_SECONDS / 4):
             with suppress(DayfoldError):  # `check` will find out
                 self._renew()
@@ -122,7 +122,7 @@ class Lease:
             if not self._revoked:
                 self._record(self._holder, "claimed")
                 lapsed = time.time() > self._sure_until
-                self._revoked = lapsed and any(c.revoked for c in self._claims() if c.holder == self._holder)
+                self._revoked = lapsed and any(h.revoked for h in self._holders() if h.name == self._holder)
             if self._revoked:
                 raise BusyError(
                     f"{self._node} was taken over by another run, because this one gave no sign of life for "
@@ -130,19 +130,19 @@ class Lease:
                 )
             self._sure_until = started + LEASE_SECONDS / 2
 
-    def _record(self, holder: str, deed: str) -> None:
+    def _record(self, holder: str, event: str) -> None:
         self._send(
             sql(
-                "insert into :leases values (:node, :holder, :deed, :now + :seconds)",
+                "insert into :leases values (:node, :holder, :event, :now + :seconds)",
                 leases=self._table,
                 node=self._node,
                 holder=holder,
-                deed=deed,
+                event=event,
                 now=func("epoch_now"),
                 seconds=round(LEASE_SECONDS),
             )
         )
 
-    def _claims(self) -> list[Claim]:
-        rows = self._send(sql(_CLAIMS, leases=self._table, node=self._node, now=func("epoch_now")))
-        return [Claim(holder, left >= 0, bool(revoked)) for holder, left, revoked in rows]
+    def _holders(self) -> list[Holder]:
+        rows = self._send(sql(_HOLDERS, leases=self._table, node=self._node, now=func("epoch_now")))
+        return [Holder(holder, left >= 0, bool(revoked)) for holder, left, revoked in rows]

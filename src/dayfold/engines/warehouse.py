@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import re
+import tempfile
 import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from dayfold.engines.base import OWN_SCHEMA, Access, Engine, Row, Session
+from dayfold.engines.base import OWN_SCHEMA, Access, Engine, LocalEngine, Publication, Row, Session
 from dayfold.engines.lease import LEASE_COLUMNS, LEASES, Lease
-from dayfold.engines.publication import Publication
 from dayfold.engines.retry import retried
 from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.names import TableName
@@ -35,6 +36,53 @@ SCRATCH_NAME = re.compile(
 )
 
 
+class ScratchStore:
+    """Scratch tables in dayfold's own schema. A run drops its own, and sweeps those that dead runs left."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.tables: set[TableName] = set()  # those to drop on closing
+        self.is_swept = False
+        self._kept: dict[str, dict[TableName, TableName]] = defaultdict(dict)  # by `_mark_for`: tables and their marks
+
+    def add(self, name: str) -> TableName:
+        """The name of a new table. It ends in the time, by which a later run knows the table's age."""
+        table = self._resolved(f"{name}_{int(time.time())}")
+        self._engine.create_schema_of(table)
+        self.tables.add(table)
+        return table
+
+    def keep(self, table: TableName, node: str) -> None:
+        mark = self._resolved(table.name.lower() + _mark_for(node))
+        self._engine.create(mark, LEASE_COLUMNS[:1])
+        self.tables.discard(table)
+        self._kept[_mark_for(node)][table] = mark
+
+    def release(self, node: str) -> None:
+        for table, mark in self._kept.pop(_mark_for(node), {}).items():
+            self._engine.drop(table)
+            self._engine.drop(mark)
+
+    def close(self) -> None:
+        with suppress(DayfoldError):  # a later run sweeps what is left
+            for table in sorted(self.tables, key=str):
+                self._engine.drop(table)
+
+    def sweep(self, dead_runs: set[str]) -> None:
+        self.is_swept = True
+        names = {info.table.name.lower(): info.table for info in self._engine.tables(self._resolved(SCRATCH_PREFIX))}
+        found = [parts for lowered in names if (parts := SCRATCH_NAME.fullmatch(lowered))]
+        marks = {parts["table"]: parts for parts in found if parts["mark"] and parts["table"] in names}
+        for table, parts in marks.items():
+            self._kept[parts["mark"]][names[table]] = names[parts[0]]
+        for parts in (parts for parts in found if parts["table"] not in marks):
+            if parts["run"] in dead_runs or int(parts["born"]) < time.time() - ABANDONED_SECONDS:
+                self._engine.drop(names[parts[0]])
+
+    def _resolved(self, name: str) -> TableName:
+        return self._engine.resolve(TableName(name, OWN_SCHEMA))
+
+
 class Warehouse(Engine):
     """Scratch tables are real tables in dayfold's own schema, and locks are leases. Connect on first use."""
 
@@ -43,18 +91,12 @@ class Warehouse(Engine):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._leases: list[Lease] = []
-        self._scratch: set[TableName] = set()
-        self._kept: dict[str, dict[TableName, TableName]] = defaultdict(dict)  # by `_mark_for`: tables and their marks
+        self._scratch = ScratchStore(self)
         self._schemas: set[tuple[str | None, str | None]] = set()
-        self._swept = False
 
     def __exit__(self, *failure: object) -> None:
-        try:
-            with suppress(DayfoldError):  # a later run sweeps what is left
-                for table in sorted(self._scratch, key=str):
-                    self.drop(table)
-        finally:
-            super().__exit__(*failure)
+        with self._closing:
+            self._scratch.close()
 
     @abstractmethod
     def _translated(self) -> AbstractContextManager[None]:
@@ -69,6 +111,10 @@ class Warehouse(Engine):
 
     @abstractmethod
     def _publish(self, publication: Publication) -> None: ...
+
+    @abstractmethod
+    def _load(self, parquet: Path, schema: Schema) -> TableName:
+        """A local Parquet file as a scratch table, by the engine's bulk path."""
 
     def _create_as(self, table: TableName, query: Sql) -> Sql:
         return sql("create or replace table :table as :query", table=table, query=query)
@@ -126,37 +172,37 @@ class Warehouse(Engine):
         self._ensure(self._create_as(table, query), comment)
         return table
 
+    @cached_property
+    def local(self) -> LocalEngine:
+        from dayfold.engines.duckdb.engine import DuckDB
+
+        return self._closing.enter_context(DuckDB(":memory:", Session(listener=self.session.listener)))
+
+    def upload(self, rows: TableName, schema: Schema) -> TableName:
+        with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
+            parquet = Path(folder, "rows.parquet")
+            self.local.export(rows, parquet)
+            return self._load(parquet, schema)
+
     def keep(self, table: TableName, node: str) -> TableName:
-        mark = self._own(table.name.lower() + _mark_for(node))
-        self.create(mark, LEASE_COLUMNS[:1])
-        self._scratch.discard(table)
-        self._kept[_mark_for(node)][table] = mark
+        self._scratch.keep(table, node)
         return table
 
     def release(self, node: str) -> None:
-        for table, mark in self._kept.pop(_mark_for(node), {}).items():
-            self.drop(table)
-            self.drop(mark)
+        self._scratch.release(node)
 
     def drop(self, table: TableName) -> None:
         self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}", f"Drop {table}.")
-        self._scratch.discard(table)
-
-    def _own(self, name: str) -> TableName:
-        return self.resolve(TableName(name, OWN_SCHEMA))
+        self._scratch.tables.discard(table)
 
     @cached_property
     def _lease_table(self) -> TableName:
-        table = self._own(LEASES.name)
+        table = self.resolve(LEASES)
         self.create(table, self.dialect.stored(LEASE_COLUMNS))
         return table
 
     def _new_scratch(self, purpose: str) -> TableName:
-        """A name for a table that is dropped on closing."""
-        table = self._own(f"{self._scratch_name(purpose)}_{int(time.time())}")
-        self.create_schema_of(table)
-        self._scratch.add(table)
-        return table
+        return self._scratch.add(self._scratch_name(purpose))
 
     @contextmanager
     def lock(self, node: str) -> Iterator[None]:
@@ -165,9 +211,9 @@ class Warehouse(Engine):
             return
         lease = self._lease(node)
         with lease.held(self.session.patience):
-            if lease.dead_runs or not self._swept:
+            if lease.dead_runs or not self._scratch.is_swept:
                 with suppress(DayfoldError):  # another role's tables may not be ours to drop
-                    self._sweep(lease.dead_runs - {self._token})
+                    self._scratch.sweep(lease.dead_runs - {self._token})
                     lease.forget_old()
             self._leases.append(lease)
             try:
@@ -185,17 +231,6 @@ class Warehouse(Engine):
     def _send_aside(self, statement: Sql) -> list[Row]:
         """Listeners do not hear of leases, which are renewed from another thread."""
         return self._sent(self.dialect.render(statement), repeatable=True)
-
-    def _sweep(self, dead_runs: set[str]) -> None:
-        self._swept = True
-        names = {entry.table.name.lower(): entry.table for entry in self.tables(self._own(SCRATCH_PREFIX))}
-        found = [parts for lowered in names if (parts := SCRATCH_NAME.fullmatch(lowered))]
-        marks = {parts["table"]: parts for parts in found if parts["mark"] and parts["table"] in names}
-        for table, parts in marks.items():
-            self._kept[parts["mark"]][names[table]] = names[parts[0]]
-        for parts in (parts for parts in found if parts["table"] not in marks):
-            if parts["run"] in dead_runs or int(parts["born"]) < time.time() - ABANDONED_SECONDS:
-                self.drop(names[parts[0]])
 
 
 def _mark_for(node: str) -> str:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
 
+from dayfold.model.addresses import DatabaseUrl, has_scheme
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName
 from dayfold.model.outcomes import Input
@@ -24,15 +24,17 @@ class Home:
     @classmethod
     def of(cls, db: str | os.PathLike[str]) -> "Home":
         address = os.fspath(db)
-        if "://" not in address:
+        if not has_scheme(address):
             path = Path(address).resolve()
             return cls(f"duckdb://{path}", path.name.lstrip(".").partition(".")[0], "main")
-        scheme, _, rest = address.partition("://")
-        if scheme.lower() in ("spark", "sc"):
-            return cls("spark://" + re.split("[/;?]", rest)[0], None, "default", str.lower)
-        host, path_parts, options = _split(address)
-        first, second = (*path_parts, None, None)[:2]
-        match scheme.lower():
+        url = DatabaseUrl.parse(address)
+        if url.scheme in ("spark", "sc"):
+            return cls("spark://" + re.split("[/;]", url.place)[0], None, "default", str.lower)
+        if url.is_ambiguous:
+            raise UsageError("The database's URL cannot be read. Percent-encode @ / ? # and : inside its parts.")
+        host, options = url.host, {name: value for name, value in url.options.items() if value}
+        first, second = (*url.names, None, None)[:2]
+        match url.scheme:
             case "postgresql" | "postgres":
                 host = host or options.get("host") or os.environ.get("PGHOST", "localhost")
                 port = "" if re.search(r":\d+$", host) else f":{options.get('port') or os.environ.get('PGPORT', 5432)}"
@@ -44,7 +46,7 @@ class Home:
                 return cls(f"snowflake://{account.lower()}", database and database.upper(), schema, str.upper)
             case "bigquery":
                 return cls("bigquery", host or None, first)
-        raise UsageError(f"There is no engine for {scheme}://.")
+        raise UsageError(f"There is no engine for {url.scheme}://.")
 
     def full(self, table: str) -> TableName:
         name = TableName.parse(table)
@@ -72,15 +74,3 @@ def folder_of(address: str) -> tuple[str, str]:
     bucket, _, key = fixed.partition("/")
     bucket = re.sub(r".*:.*@", "", bucket)  # Azure's container@account stays, and a password goes
     return f"{'gs' if scheme == 'gcs' else scheme}://{bucket}", key or "/"
-
-
-def _split(url: str) -> tuple[str, list[str], dict[str, str]]:
-    """A bare / ? or # in a password would pass the rest of it off as names."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        parts = None
-    if parts is None or parts.fragment or "@" in parts.path + parts.query:
-        raise UsageError("The database's URL cannot be read. Percent-encode @ / ? # and : inside its parts.")
-    names = [unquote(part) for part in parts.path.split("/") if part]
-    return unquote(parts.netloc.rpartition("@")[2]), names, dict(parse_qsl(parts.query))

@@ -2,6 +2,10 @@
 
 import os
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import quote, unquote, urlencode
 
 from dayfold.model.errors import UsageError
 
@@ -10,12 +14,80 @@ Place = str | os.PathLike[str]
 _CREDENTIALS = re.compile(r"(^|[\s?&;])(password|pwd)\s*=|[?&]\w*token=|\w\w:/[^/:]*:[^@]*@|\w:[^/\\:@]+@", re.I)
 
 
+def has_scheme(address: str) -> bool:
+    """Whether an address is a URL and not a path. For an address that a user has just given, ask `is_url`."""
+    return "://" in address
+
+
 def is_url(address: str) -> bool:
     """A mistyped URL or a connection string is refused: as a path, it would put its password on disk and on show."""
-    start, separator, _ = address.partition("://")
-    if _CREDENTIALS.search(start):
+    if _CREDENTIALS.search(address.partition("://")[0]):
         raise UsageError(
             "A database or a source is given with credentials, but is no URL. Write a path, or a URL such as "
             "postgresql://USER:PASSWORD@HOST/DATABASE or s3://BUCKET/FOLDER."
         )
-    return bool(separator)
+    return has_scheme(address)
+
+
+@dataclass(frozen=True, repr=False)
+class DatabaseUrl:
+    """`scheme://user:password@host/name/name?option=value`. It may hold secrets, so only `text` shows it.
+
+    `urlsplit` cannot be used, because it refuses Spark's `spark://local[4]`.
+    """
+
+    scheme: str  # in lower case
+    place: str  # all between the scheme and the options, still percent-encoded
+    query: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        scheme, _, rest = text.partition("://")
+        place, _, query = rest.partition("?")
+        return cls(scheme.lower(), place, query)
+
+    @classmethod
+    def build(
+        cls,
+        scheme: str,
+        *names: str | None,
+        user: str | None = None,
+        password: str | None = None,
+        options: Mapping[str, object],
+    ) -> Self:
+        """The first name is the host. Options without a value are left out."""
+        login = quote(user or "", safe="") + (f":{quote(password, safe='')}" if password else "")
+        place = "/".join(quote(name or "", safe="") for name in names)
+        given = {name: value for name, value in options.items() if value not in (None, "")}
+        return cls(scheme, f"{login}@{place}" if login else place, urlencode(given, quote_via=quote))
+
+    @property
+    def text(self) -> str:
+        return f"{self.scheme}://{self.place}" + (f"?{self.query}" if self.query else "")
+
+    @property
+    def login(self) -> tuple[str, str]:
+        """The user and the password."""
+        user, _, password = self.place.partition("/")[0].rpartition("@")[0].partition(":")
+        return unquote(user), unquote(password)
+
+    @property
+    def host(self) -> str:
+        """With its port, if one is given."""
+        return unquote(self.place.partition("/")[0].rpartition("@")[2])
+
+    @property
+    def names(self) -> list[str]:
+        """The parts of the path, such as a database and a schema."""
+        path = self.place.partition("/")[2].rstrip("/")
+        return [unquote(name) for name in path.split("/")] if path else []
+
+    @property
+    def options(self) -> dict[str, str]:
+        pairs = (pair.partition("=") for pair in self.query.split("&") if pair)
+        return {unquote(name): unquote(value) for name, _, value in pairs}
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether a bare / ? or # in a password may have turned the rest of it into names, which errors repeat."""
+        return "@" in self.place.partition("/")[2] + self.query or "#" in self.text

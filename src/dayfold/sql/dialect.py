@@ -1,4 +1,4 @@
-"""How one engine spells things. Printing needs no connection. The defaults are standard SQL."""
+"""Printing SQL as one engine spells it. This needs no connection. The defaults are DuckDB's and standard SQL's."""
 
 import re
 from collections import Counter
@@ -33,6 +33,9 @@ class Sql:
     """An expression, query or statement. Each use builds a fresh tree, so one piece can fill many holes."""
 
     tree: Callable[["Dialect"], exp.Expr]
+
+
+_Cte = tuple[str, Sql]  # the name that was asked for, and the query
 
 
 class Dialect:
@@ -103,10 +106,10 @@ class Dialect:
 
     def _add_ctes(self, outermost: exp.Expr) -> None:
         """Give a query one WITH clause for all the CTEs under it. Each CTE comes after those that it reads."""
-        bodies: dict[tuple[str, Sql], exp.Expr] = {}
-        reads: dict[tuple[str, Sql] | None, list[exp.Table]] = {}
+        bodies: dict[_Cte, exp.Expr] = {}
+        reads: dict[_Cte | None, list[exp.Table]] = {}
 
-        def visit(reader: tuple[str, Sql] | None, query: exp.Expr) -> None:
+        def visit(reader: _Cte | None, query: exp.Expr) -> None:
             reads[reader] = [table for table in query.find_all(exp.Table, bfs=False) if "cte" in table.meta]
             for cte in (table.meta["cte"] for table in reads[reader]):
                 if cte not in bodies:
@@ -122,7 +125,7 @@ class Dialect:
             numbered = chain([cte[0]], (f"{cte[0]}_{number}" for number in count(2)))
             names[cte] = next(name for name in numbered if name not in taken)
             taken.add(names[cte])
-        uses: Counter[tuple[str, Sql] | None] = Counter([None])
+        uses: Counter[_Cte | None] = Counter([None])
         for reader in (None, *reversed(bodies)):
             for table in reads[reader]:
                 table.this.set("this", names[table.meta["cte"]])

@@ -9,7 +9,7 @@ import sqlglot
 from sqlglot import exp
 
 from dayfold.model.names import TableName
-from dayfold.sql.build import verbatim
+from dayfold.sql import verbatim
 from dayfold.sql.dialect import Dialect, Sql
 
 # By SQLGlot's name for a function where it has one, without underscores.

@@ -1,9 +1,12 @@
 """The emulator does not record when rows change, as BigQuery does. This tells by looking at them."""
 
+import re
+
 from local_bigquery.catalog import metadata, tables
 from local_bigquery.engine import database
 from local_bigquery.sql.rules import information_schema as views
 
+_SCRATCH = re.compile(r"dayfold_\w+_[0-9a-f]{8}_[0-9]+_[0-9]+")
 _seen = {}
 
 
@@ -32,7 +35,7 @@ def _tables(project, dataset):
     columns = ["table_id", "type INT64", "last_modified_time INT64", "row_count INT64", "size_bytes INT64"]
     rows = []
     for table, kind, _ in database.objects(project, dataset):
-        parts = () if table.startswith("dayfold_scratch_") else _parts(tables.name(project, dataset, table))
+        parts = () if _SCRATCH.match(table) else _parts(tables.name(project, dataset, table))
         _, time, count = next(iter(parts), ("", 0, 0))
         rows.append([table, 1 if kind == "TABLE" else 2, int(time), count, 8 * count])
     return columns, rows

@@ -1,5 +1,1 @@
 """BigQuery, through google-cloud-bigquery."""
-
-from dayfold.engines.bigquery.engine import BigQuery
-
-__all__ = ["BigQuery"]

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from dayfold.model import types
 from dayfold.model.errors import DayfoldError
 from dayfold.model.types import Column, Kind, Schema, Type
-from dayfold.sql import Dialect
-from dayfold.sql.build import Value
+from dayfold.sql import Dialect, Value
 
 if TYPE_CHECKING:
     from google.cloud.bigquery import SchemaField

@@ -1,4 +1,4 @@
-"""The BigQuery engine."""
+"""The BigQuery engine. Each query of its metadata is billed as 10 MB and takes about a second."""
 
 from __future__ import annotations
 
@@ -26,19 +26,17 @@ from google.cloud.bigquery import (
 )
 from google.cloud.bigquery.table import RowIterator
 
-from dayfold.engines.base import Access, Row, Session
-from dayfold.engines.bigquery import catalog
+from dayfold.engines.base import Access, Content, Publication, ReplacePartitions, ReplaceTable, Row, Session, TableInfo
 from dayfold.engines.bigquery.dialect import BigQueryDialect, schema_of
-from dayfold.engines.bigquery.project import Project, translated
-from dayfold.engines.catalog import Content, TableInfo
+from dayfold.engines.bigquery.driver import BigQueryAddress, translated
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
-from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceTable
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.warehouse import SCRATCH_NAME
+from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import EngineError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema
-from dayfold.sql import Sql, as_, name, sql, verbatim
+from dayfold.sql import Dialect, Sql, as_, name, sql, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,14 +47,16 @@ _RETRY = DEFAULT_RETRY.with_timeout(20)  # of one request, which the client make
 _MOST_URIS = 10_000
 _MOST_CLUSTER_COLUMNS = 4
 _CLUSTERABLE = (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.TEXT)
+_TABLES_A_QUERY = 500  # the information schema refuses a query that touches 1,000
+_STORED_TABLE = 1  # `type` in __TABLES__, which also lists views and external tables
 
 
 class BigQuery(CloudWarehouse):
-    def __init__(self, url: str, session: Session) -> None:
+    def __init__(self, url: DatabaseUrl, session: Session) -> None:
         super().__init__(session)
         self.dialect = BigQueryDialect()
-        self._project = Project.parse(url)
-        self._location = self._project.location
+        self._address = BigQueryAddress.parse(url)
+        self._location = self._address.location
         self._datasets: dict[tuple[str | None, str | None], Dataset] = {}
 
     def _translated(self) -> AbstractContextManager[None]:
@@ -64,13 +64,13 @@ class BigQuery(CloudWarehouse):
 
     @cached_property
     def _client(self) -> Client:
-        client = self._project.connect()
+        client = self._address.connect()
         self._closing.callback(client.close)
         return client
 
     def _config(self, **settings: object) -> QueryJobConfig:
-        if self._project.dataset:
-            settings["default_dataset"] = DatasetReference(self._client.project, self._project.dataset)
+        if self._address.dataset:
+            settings["default_dataset"] = DatasetReference(self._client.project, self._address.dataset)
         return QueryJobConfig(**settings)
 
     def _query(self, text: str, **settings: object) -> RowIterator:
@@ -108,15 +108,15 @@ class BigQuery(CloudWarehouse):
         return schema_of(self._planned(query).schema or ())
 
     def resolve(self, table: TableName) -> TableName:
-        dataset = table.schema or self._project.dataset
+        dataset = table.schema or self._address.dataset
         if not dataset:
             raise UsageError(f"{table} has no dataset. Write DATASET.{table}, or use bigquery://PROJECT/DATASET.")
         if re.search(r"[`\\\n]", f"{table.catalog}{dataset}{table.name}"):
             raise UsageError(f"{str(table)!r} is not a name that BigQuery allows.")
-        home = self._project.name or (None if self.session.offline else self._called(lambda: self._client.project))
+        home = self._address.project or (None if self.session.offline else self._called(lambda: self._client.project))
         resolved = TableName(table.name, dataset, None if table.catalog == home else table.catalog)
         # A query cannot span locations, so new datasets go where the first one that we meet is.
-        for known in (TableName("", self._project.dataset), resolved):
+        for known in (TableName("", self._address.dataset), resolved):
             if self._location is None and known.schema and (found := self._dataset(known)):
                 self._location = found.location
         return resolved
@@ -166,18 +166,18 @@ class BigQuery(CloudWarehouse):
         if not tables or not self._dataset(tables[0]):
             return {}
         shapes: dict[str, str] = {}
-        for batch in batches(tables, catalog.TABLES_A_QUERY):
-            shapes.update(self.fetch(catalog.shapes(self.dialect, batch)))
+        for batch in batches(tables, _TABLES_A_QUERY):
+            shapes.update(self.fetch(_shapes(self.dialect, batch)))
         present = [table for table in tables if table.name in shapes]
         samples, describe = {shapes[table.name]: table for table in present}, cache(self.describe)
         return {table: schema for table in present if (schema := describe(samples[shapes[table.name]]))}
 
     def tables(self, prefix: TableName) -> list[TableInfo]:
-        listed = self.fetch(catalog.listing(prefix)) if self._dataset(prefix) else []
+        listed = self.fetch(_listing(prefix)) if self._dataset(prefix) else []
         return [
             TableInfo(
                 replace(prefix, name=table),
-                Content(f"{modified}/{rows}", size) if kind == catalog.STORED_TABLE else Content(),
+                Content(f"{modified}/{rows}", size) if kind == _STORED_TABLE else Content(),
             )
             for table, kind, modified, rows, size in listed
         ]
@@ -187,7 +187,7 @@ class BigQuery(CloudWarehouse):
         layout = found.time_partitioning if found and not found.streaming_buffer else None
         if not layout or layout.type_ not in ("DAY", "HOUR") or (layout.field or "").lower() != column.name.lower():
             return None
-        return catalog.days_of(self.fetch(catalog.partition_listing(self.dialect, table)))
+        return _days_of(self.fetch(_partition_listing(self.dialect, table)))
 
     def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
         table = super().scratch(query, purpose, comment)
@@ -323,3 +323,46 @@ def _remote_config(files: RemoteFiles) -> LoadJobConfig:
         allow_quoted_newlines=True,
         write_disposition="WRITE_TRUNCATE",
     )
+
+
+def _listing(prefix: TableName) -> Sql:
+    """Unlike the information schema, __TABLES__ has the times of any number of tables."""
+    return sql(
+        "select table_id, type, last_modified_time, row_count, size_bytes from :tables "
+        "where starts_with(lower(table_id), lower(:prefix))",
+        tables=replace(prefix, name="__TABLES__"),
+        prefix=prefix.name,
+    )
+
+
+def _shapes(dialect: Dialect, tables: Sequence[TableName]) -> Sql:
+    """Each table's name, and a digest that is the same for tables with the same columns."""
+    return verbatim(
+        "SELECT table_name, TO_HEX(MD5(STRING_AGG(CONCAT(column_name, ' ', data_type, ' ', is_nullable), ',' "
+        f"ORDER BY ordinal_position))) FROM {_view(dialect, tables[0], 'COLUMNS')} "
+        f"WHERE table_name IN ({', '.join(dialect.literal(table.name) for table in tables)}) GROUP BY table_name"
+    )
+
+
+def _partition_listing(dialect: Dialect, table: TableName) -> Sql:
+    return verbatim(
+        "SELECT partition_id, last_modified_time, total_rows, total_logical_bytes "
+        f"FROM {_view(dialect, table, 'PARTITIONS')} WHERE table_name = {dialect.literal(table.name)} "
+        "AND (total_rows > 0 OR partition_id LIKE '%UNPARTITIONED%' AND total_rows IS NULL) ORDER BY partition_id"
+    )
+
+
+def _days_of(partitions: Sequence[Row]) -> Mapping[date, Content] | None:
+    """From daily or hourly partitions. A modified time can miss a deletion, so the stamp has the row count too."""
+    days: dict[date, Content] = {}
+    for partition, modified, rows, size in partitions:
+        if not partition.isdecimal():
+            return None
+        day = date.fromisoformat(partition[:8])
+        before = days.get(day, Content(""))
+        days[day] = Content(f"{before.stamp}{modified}/{rows};", before.size + (size or 0))
+    return days
+
+
+def _view(dialect: Dialect, table: TableName, view: str) -> str:
+    return f"{dialect.table(TableName(table.schema or '', table.catalog))}.INFORMATION_SCHEMA.{view}"

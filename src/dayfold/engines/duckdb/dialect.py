@@ -8,8 +8,7 @@ from typing import Any
 from dayfold.model import types
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, Type
-from dayfold.sql import Dialect
-from dayfold.sql.build import Value
+from dayfold.sql import Dialect, Value
 
 _SIMPLE = {
     "boolean": types.BOOLEAN,

@@ -8,17 +8,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
-from dayfold.engines.base import Access, Row, Session, Transactional
-from dayfold.engines.catalog import TableInfo
+from dayfold.engines.base import (
+    Access,
+    LocalEngine,
+    Publication,
+    ReplacePartitions,
+    ReplaceTable,
+    Row,
+    Session,
+    TableInfo,
+)
 from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
-from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceTable
-from dayfold.model.errors import DayfoldError, EngineError, UsageError
+from dayfold.model.errors import DayfoldError, EngineError, Option, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
 from dayfold.sql import Sql, name, sql, verbatim
@@ -54,7 +61,7 @@ def translated() -> Iterator[None]:
         raise
 
 
-class DuckDB(Transactional):
+class DuckDB(LocalEngine):
     dialect: DuckDBDialect
 
     def __init__(self, path: str, session: Session) -> None:
@@ -73,7 +80,9 @@ class DuckDB(Transactional):
         [(stored_at,)] = self._db.sql(query).fetchall()
         if not stored_at:
             self._closing.close()
-            raise UsageError(f"{self._path} is a data file and no database. Give --db a name such as shop.duckdb.")
+            raise UsageError(
+                f"{self._path} is a data file and no database. Give ", Option("db"), " a name such as shop.duckdb."
+            )
 
     def _open(self) -> duckdb.DuckDBPyConnection | None:
         writes = self.session.access is Access.WRITE
@@ -129,11 +138,9 @@ class DuckDB(Transactional):
             return self._db.sql(self._announced(query)).to_arrow_table()
 
     def interrupt(self) -> None:
-        """From another thread, make the query that is running fail."""
         self._db.interrupt()
 
     def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
-        """Rows as they are made. The connection can do nothing else meanwhile."""
         with translated():
             reader: Any = self._db.sql(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
         try:
@@ -219,13 +226,12 @@ class DuckDB(Transactional):
     def fills_scratch(self) -> bool:
         return True
 
-    @cached_property
+    @property
     def local(self) -> DuckDB:
         return self
 
     @property
     def memory_limit(self) -> int:
-        """In bytes. By default it is 80% of the machine's or the container's."""
         with translated():
             return int(self._db.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
 
@@ -234,9 +240,6 @@ class DuckDB(Transactional):
 
     def export(self, rows: TableName, parquet: Path) -> None:
         self._run(f"COPY {self.dialect.table(rows)} TO {self.dialect.literal(str(parquet))} (FORMAT parquet)")
-
-    def _load(self, parquet: Path, schema: Schema) -> TableName:
-        return self.scratch(sql("select * from read_parquet(:path)", path=str(parquet)), "upload", "Read the rows.")
 
     def publish(self, publication: Publication) -> None:
         target, slice_ = publication.target, publication.replaces
@@ -255,8 +258,8 @@ class DuckDB(Transactional):
         # Keeping the files' order holds rows in memory. It is set for this connection alone.
         self._run("SET SESSION preserve_insertion_order = false")
         self.publish(publication)
-        counting = "select :day, count(*) from :table where :poured group by 1"
-        query = sql(counting, day=name(days.column), table=publication.target, poured=days.condition())
+        counting = "select :day, count(*) from :table where :replaced group by 1"
+        query = sql(counting, day=name(days.column), table=publication.target, replaced=days.condition())
         return {} if self.session.access is Access.DRY_RUN else dict(self.fetch(query))
 
     @contextmanager

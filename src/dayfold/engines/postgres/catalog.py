@@ -1,4 +1,4 @@
-"""Tables and their types, from pg_catalog."""
+"""Tables, their types and their monthly partitions, from pg_catalog."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from dayfold.engines.base import Row
 from dayfold.engines.postgres.dialect import ANY_NUMBER, PostgresDialect
-from dayfold.engines.postgres.months import PARTITION_PREFIX
 from dayfold.model import types
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, Type
-from dayfold.sql import Sql, verbatim
+from dayfold.sql import Dialect, Sql, name, sql, verbatim
 
 TypeId = tuple[int, int]  # an oid, and a modifier such as a length
 Field = tuple[str, TypeId, bool]  # a name, its type, and whether it may be NULL
@@ -52,6 +51,23 @@ _IS_STORED_HERE = """relkind IN ('r', 'p', 'm') AND NOT (
     relhassubclass AND EXISTS (SELECT FROM pg_inherits JOIN pg_foreign_table ON ftrelid = inhrelid))"""
 
 _RELATIONS = "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f')"
+PARTITION_PREFIX = "dayfold_part_"
+
+# Attaching a table, unlike creating it as a partition, does not hold up the parent's readers.
+_BLOCK = """
+DECLARE parent regclass := {parent}; first_day date; suffix text; child text;
+BEGIN
+  IF (SELECT relkind FROM pg_class WHERE oid = parent) <> 'p' THEN RETURN; END IF;
+  FOREACH first_day IN ARRAY ARRAY({months}) LOOP
+    suffix := to_char(first_day, '_YYYYMM');
+    CONTINUE WHEN EXISTS (
+      SELECT FROM pg_inherits WHERE inhparent = parent AND inhrelid::regclass::text LIKE '%' || suffix);
+    child := format('%I.%I', {schema}, {prefix} || parent::oid || suffix);
+    EXECUTE format('CREATE TABLE %s (LIKE %s INCLUDING CONSTRAINTS)', child, parent);
+    EXECUTE format('ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%L) TO (%L)',
+                   parent, child, first_day, (first_day + interval '1 month')::date);
+  END LOOP;
+END"""
 
 
 class Catalog:
@@ -125,3 +141,20 @@ def _type(native: str, short_name: str, form: str, fields: Schema) -> Type:
         precision, scale = int(sized[1]), int(sized[2])
         return Type(Kind.DECIMAL, max(precision - scale, 0), max(scale, 0), native=native)
     return replace(types.TEXT if form == "e" else _SIMPLE.get(short_name, Type(Kind.OTHER)), native=native)
+
+
+def making_room(dialect: Dialect, target: TableName, column: str, days: Sql | TableName) -> str:
+    """A statement that gives a partitioned table the months of `days`, and leaves any other table alone.
+
+    A partition for each day would run a long query out of locks.
+    """
+    months = sql(
+        "select distinct cast(date_trunc('month', :day) as date) from :days as d", day=name(column, "d"), days=days
+    )
+    block = _BLOCK.format(
+        parent=dialect.literal(dialect.table(target)),
+        months=dialect.render(months),
+        schema=dialect.literal(target.schema),
+        prefix=dialect.literal(PARTITION_PREFIX),
+    )
+    return f"DO {dialect.literal(block)}"

@@ -8,20 +8,28 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import psycopg
 
-from dayfold.engines.base import Access, Row, Session, Transactional
-from dayfold.engines.catalog import Content, TableInfo
-from dayfold.engines.postgres import connection, transfer
-from dayfold.engines.postgres.catalog import Catalog
+from dayfold.engines.base import (
+    Access,
+    Content,
+    LocalEngine,
+    Publication,
+    ReplacePartitions,
+    ReplaceTable,
+    Row,
+    Session,
+    TableInfo,
+    Transactional,
+)
+from dayfold.engines.postgres import driver
+from dayfold.engines.postgres.catalog import Catalog, making_room
 from dayfold.engines.postgres.dialect import TRY_CAST, TRY_CAST_DEFINITION, PostgresDialect, fitted
-from dayfold.engines.postgres.months import making_room
-from dayfold.engines.publication import Publication, ReplacePartitions, ReplaceTable
 from dayfold.engines.retry import retried
-from dayfold.model.errors import BusyError, DayfoldError, EngineError, UsageError
+from dayfold.model.addresses import DatabaseUrl
+from dayfold.model.errors import BusyError, DayfoldError, EngineError, Option, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import DATE, Column, Schema
 from dayfold.sql import Sql, sql, values, verbatim
@@ -35,7 +43,7 @@ T = TypeVar("T")
 class PostgreSQL(Transactional):
     dialect: PostgresDialect
 
-    def __init__(self, url: str, session: Session) -> None:
+    def __init__(self, url: DatabaseUrl, session: Session) -> None:
         super().__init__(session)
         self.dialect = PostgresDialect()
         self._url = url
@@ -45,7 +53,7 @@ class PostgreSQL(Transactional):
     def _db(self) -> psycopg.Connection[Row]:
         if self.session.offline:
             raise EngineError("This dry run does not connect to the database, so it cannot read from it.")
-        opened = connection.opened(self._url, self.session)
+        opened = driver.opened(self._url, self.session)
         self._closing.callback(opened.close)
         return opened
 
@@ -54,7 +62,7 @@ class PostgreSQL(Transactional):
         db = self._db
 
         def attempt() -> T:
-            with connection.translated(self.session):
+            with driver.translated(self.session):
                 return call(db)
 
         return attempt() if self._in_transaction else retried(attempt, repeatable=False)
@@ -69,19 +77,21 @@ class PostgreSQL(Transactional):
 
     def fetch(self, query: Sql) -> list[Row]:
         cursor = self._sent(self._announced(query))
-        with connection.translated(self.session):
+        with driver.translated(self.session):
             return cursor.fetchall()
 
     def arrow(self, query: Sql) -> pa.Table:
         schema, text = self.columns_of(query), self._announced(query)
-        return self._called(lambda db: transfer.download(db, text, schema))
+        return self._called(lambda db: driver.download(db, text, schema))
 
     def resolve(self, table: TableName) -> TableName:
         """A name means the table spelt exactly so, else one spelt in another case, else a new one."""
         if self.session.offline:
             return TableName(*(self.dialect.column_name(part) for part in (table.name, table.schema or "public")))
         if table.catalog and table.catalog.lower() != self._db.info.dbname.lower():
-            raise UsageError(f"{table} is in another database than --db, and PostgreSQL cannot reach across.")
+            raise UsageError(
+                f"{table} is in another database than ", Option("db"), ", and PostgreSQL cannot reach across."
+            )
         given = table.schema or self.fetch(sql("select coalesce(current_schema(), 'public')"))[0][0]
         short = TableName(fitted(table.name), fitted(given))
         found = self._catalog.spellings(short)
@@ -122,11 +132,17 @@ class PostgreSQL(Transactional):
         """Autovacuum cannot see temporary tables, and comes to others too late for the next statement."""
         self.execute(f"ANALYZE {self.dialect.table(table)}", "Gather statistics for the query planner.")
 
+    @cached_property
+    def local(self) -> LocalEngine:
+        from dayfold.engines.duckdb.engine import DuckDB
+
+        return self._closing.enter_context(DuckDB(":memory:", Session(listener=self.session.listener)))
+
     def upload(self, rows: TableName, schema: Schema) -> TableName:
         table = TableName(self._scratch_name("upload"))
         creation = f"CREATE TEMPORARY TABLE {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
         self.execute(creation, "Create a table for the rows that were read on this machine.")
-        self._copy(table, schema, transfer.spelled(self.local, rows, schema))
+        self._copy(table, schema, driver.spelled(self.local, rows, schema))
         self._analyze(table)
         return table
 
@@ -137,8 +153,8 @@ class PostgreSQL(Transactional):
         place = [column.name for column in schema].index(days.column)
         with self.transaction():
             self.execute(*publication.deletion())
-            rows = transfer.spelled(self.local, self._with_room(publication), schema)
-            self._copy(target, schema, transfer.tallied(rows, place, counts))
+            rows = driver.spelled(self.local, self._with_room(publication), schema)
+            self._copy(target, schema, driver.tallied(rows, place, counts))
         return counts
 
     def _copy(self, table: TableName, schema: Schema, batches: Iterator[pa.RecordBatch]) -> None:
@@ -148,11 +164,8 @@ class PostgreSQL(Transactional):
             self.execute(copy, "Send the rows from this machine.")
             return
         self._announced(verbatim(copy))
-        with connection.translated(self.session):
-            transfer.upload(self._db, copy, batches)
-
-    def _load(self, parquet: Path, schema: Schema) -> TableName:
-        return self.upload(self.local._load(parquet, schema), schema)
+        with driver.translated(self.session):
+            driver.upload(self._db, copy, batches)
 
     def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
         # IF NOT EXISTS fails when two do it at once, and needs the right to create even what exists.

@@ -4,8 +4,7 @@ import re
 
 from dayfold.model import types
 from dayfold.model.types import Kind, Type
-from dayfold.sql import Dialect
-from dayfold.sql.build import Value
+from dayfold.sql import Dialect, Value
 
 _SIMPLE = {
     "BOOLEAN": types.BOOLEAN,

@@ -13,16 +13,13 @@ from typing import TYPE_CHECKING
 
 from snowflake.connector import SnowflakeConnection
 
-from dayfold.engines.base import OWN_SCHEMA, Access, Row, Session
-from dayfold.engines.catalog import Content, TableInfo
+from dayfold.engines.base import OWN_SCHEMA, Access, Content, Publication, ReplaceTable, Row, Session, TableInfo
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
-from dayfold.engines.publication import Publication, ReplaceTable
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.retry import TransientError, retried
-from dayfold.engines.snowflake.account import Account
 from dayfold.engines.snowflake.dialect import SnowflakeDialect, folded, type_of
-from dayfold.engines.snowflake.loading import MOST_FILES, check_loaded, copy
-from dayfold.engines.snowflake.results import arrow_of, schema_of
+from dayfold.engines.snowflake.driver import MOST_FILES, SnowflakeAddress, arrow_of, check_loaded, copy, schema_of
+from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Schema
@@ -46,19 +43,19 @@ order by table_name, ordinal_position
 
 
 class Snowflake(CloudWarehouse):
-    def __init__(self, url: str, session: Session) -> None:
+    def __init__(self, url: DatabaseUrl, session: Session) -> None:
         super().__init__(session)
         self.dialect = SnowflakeDialect()
-        self._account = Account.parse(url)
+        self._address = SnowflakeAddress.parse(url)
         self._transacting = threading.Lock()
         self._resolved: dict[TableName, TableName] = {}
         self._listed_schemas: dict[str | None, set[str]] = {}
 
     def _translated(self) -> AbstractContextManager[None]:
-        return self._account.translated()
+        return self._address.translated()
 
     def _connect(self) -> SnowflakeConnection:
-        connection = self._account.connect()
+        connection = self._address.connect()
         self._closing.callback(connection.close)
         return connection
 
@@ -74,7 +71,7 @@ class Snowflake(CloudWarehouse):
     def _home(self) -> tuple[str | None, str]:
         """The database and schema that the session began in."""
         if self.session.offline:
-            database, schema = (self._account.options.get(part) for part in ("database", "schema"))
+            database, schema = (self._address.options.get(part) for part in ("database", "schema"))
             return database and folded(database), folded(schema or "public")
         database, schema = self._called(lambda: (self._connection.database, self._connection.schema))
         if not database:
@@ -261,7 +258,7 @@ class Snowflake(CloudWarehouse):
 
     @cached_property
     def _stage(self) -> TableName:
-        given = TableName.parse(self._account.stage or "")
+        given = TableName.parse(self._address.stage or "")
         return TableName(
             folded(given.name), folded(given.schema or self._home[1]), given.catalog and folded(given.catalog)
         )
@@ -269,8 +266,8 @@ class Snowflake(CloudWarehouse):
     @cached_property
     def _stage_url(self) -> str | None:
         """The folder that the external stage stands for."""
-        url = self._account.stage and self._account.stage_url
-        if self._account.stage and not url and not self.session.offline:
+        url = self._address.stage and self._address.stage_url
+        if self._address.stage and not url and not self.session.offline:
             schema = self.dialect.table(TableName(self._stage.schema or "", self._stage.catalog or self._home[0]))
             stages = self.fetch(verbatim(f"SHOW STAGES IN SCHEMA {schema}"))
             url = next((url for _, stage, _, _, url, *_ in stages if stage == self._stage.name), None)

@@ -2,31 +2,9 @@
 
 from dataclasses import replace
 
-from pyspark.sql import types as spark
-
 from dayfold.model import types
-from dayfold.model.types import Column, Kind, Schema, Type, position
-from dayfold.sql import Dialect
-from dayfold.sql.build import Value
-
-_SIMPLE = {
-    "boolean": types.BOOLEAN,
-    "byte": Type(Kind.INTEGER, 3),
-    "short": Type(Kind.INTEGER, 5),
-    "integer": Type(Kind.INTEGER, 10),
-    "long": types.INTEGER,
-    "float": types.FLOAT,
-    "double": types.FLOAT,
-    "date": types.DATE,
-    "time": types.TIME,
-    "timestamp_ntz": types.TIMESTAMP,
-    "timestamp": types.TIMESTAMPTZ,
-    "string": types.TEXT,
-    "char": types.TEXT,
-    "varchar": types.TEXT,
-    "binary": types.BINARY,
-    "variant": types.JSON,
-}
+from dayfold.model.types import Column, Kind, Type, position
+from dayfold.sql import Dialect, Value
 
 # Left to itself, TO_JSON drops NULL fields and cuts times to milliseconds.
 _JSON_OPTIONS = (
@@ -41,30 +19,6 @@ _SHORTEST_FLOAT = (
     "ELSE REPLACE(LOWER(REGEXP_REPLACE(REGEXP_REPLACE(REGEXP_REPLACE(CAST({0} AS STRING), "
     "'([.]0)?E', 'e'), 'e([0-9])', 'e+$1'), 'e-([0-9])$', 'e-0$1')), 'infinity', 'inf') END"
 )
-
-
-def schema_of(struct: spark.StructType) -> Schema:
-    return tuple(Column(field.name, _type_of(field.dataType), field.nullable) for field in struct.fields)
-
-
-def _type_of(theirs: spark.DataType) -> Type:
-    """A container has no native spelling of its own, since Spark prints its field names without quotes."""
-    match theirs:
-        case spark.NullType():
-            return types.NULL
-        case spark.StructType():
-            return Type(Kind.STRUCT, fields=schema_of(theirs))
-        case spark.ArrayType():
-            return Type(Kind.LIST, fields=(Column("element", _type_of(theirs.elementType)),))
-        case spark.MapType():
-            key, value = _type_of(theirs.keyType), _type_of(theirs.valueType)
-            return Type(Kind.MAP, fields=(Column("key", key), Column("value", value)))
-        case spark.DecimalType():
-            ours = types.decimal(theirs.precision, theirs.scale)
-        case _:
-            ours = _SIMPLE.get(theirs.typeName(), Type(Kind.OTHER))
-    # Plain `timestamp` means whichever of the two a session's settings say.
-    return replace(ours, native="timestamp_ltz" if ours.kind is Kind.TIMESTAMPTZ else theirs.simpleString())
 
 
 class SparkDialect(Dialect):

@@ -12,22 +12,44 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dayfold.engines.base import OWN_SCHEMA, Row, Session
-from dayfold.engines.catalog import Content, TableInfo
+from dayfold.engines.base import (
+    OWN_SCHEMA,
+    Content,
+    Publication,
+    ReplacePartitions,
+    ReplaceRows,
+    Row,
+    Session,
+    TableInfo,
+)
 from dayfold.engines.lease import LEASES, Lease
-from dayfold.engines.publication import Publication
 from dayfold.engines.remote import RemoteFiles
-from dayfold.engines.spark import delta, stamps
-from dayfold.engines.spark.address import Address
-from dayfold.engines.spark.dialect import SparkDialect, schema_of
-from dayfold.engines.spark.errors import MissingTableError, translated
-from dayfold.engines.spark.files import batches, hadoop_path, portable, remote_frame
+from dayfold.engines.spark.dialect import SparkDialect
+from dayfold.engines.spark.driver import (
+    MissingTableError,
+    SparkAddress,
+    private_session,
+    runs_here,
+    schema_of,
+    translated,
+)
+from dayfold.engines.spark.files import (
+    FILE_FORMATS,
+    batches,
+    by_day,
+    contents,
+    day_of,
+    hadoop_path,
+    portable,
+    remote_frame,
+    stamp,
+)
 from dayfold.engines.spark.lease import CatalogLease
-from dayfold.engines.spark.sessions import private_session, runs_here
 from dayfold.engines.warehouse import SCRATCH_NAME, SCRATCH_PREFIX, Warehouse
+from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import EngineError
 from dayfold.model.names import TableName
-from dayfold.model.types import Column, Kind, Schema
+from dayfold.model.types import INSTANTS, NUMBERS, Column, Kind, Schema
 from dayfold.sql import Sql, as_, convert, name, sql, verbatim
 
 if TYPE_CHECKING:
@@ -37,15 +59,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LOOKUPS_AT_ONCE = 8  # Spark describes one table a call
+_COLUMNS_WITH_STATISTICS = 32  # Delta's default; it clusters by no others
+_MOST_CLUSTERING_COLUMNS = 4
 
 
 class Spark(Warehouse):
     dialect: SparkDialect
 
-    def __init__(self, url: str, session: Session) -> None:
+    def __init__(self, url: DatabaseUrl, session: Session) -> None:
         super().__init__(session)
         self.dialect = SparkDialect()
-        self._address = Address.parse(url)
+        self._address = SparkAddress.parse(url)
 
     @cached_property
     def _spark(self) -> SparkSession:
@@ -128,13 +152,13 @@ class Spark(Warehouse):
             return [TableInfo(replace(prefix, name=row[1])) for row in self._shown("SHOW TABLES", prefix)]
         formats = self._formats(prefix)
         logged = [table for table, format_ in formats.items() if format_ == "delta"]
-        plain = [table for table, format_ in formats.items() if format_ in stamps.FILE_FORMATS]
+        plain = [table for table, format_ in formats.items() if format_ in FILE_FORMATS]
         plain_files = dict(zip(plain, self._for_each(self._files_of, plain), strict=True))
-        contents = self._called(lambda: stamps.contents(self._spark, plain_files)) if plain else {}
+        found = self._called(lambda: contents(self._spark, plain_files)) if plain else {}
         for table, detail in zip(logged, self._for_each(self._detail, logged), strict=True):
             facts = (detail[fact] for fact in ("id", "lastModified", "numFiles", "sizeInBytes"))
-            contents[table] = Content(stamps.stamp(facts), detail["sizeInBytes"])
-        return [TableInfo(table, contents.get(table, Content())) for table in formats]
+            found[table] = Content(stamp(facts), detail["sizeInBytes"])
+        return [TableInfo(table, found.get(table, Content())) for table in formats]
 
     def _detail(self, table: TableName) -> dict[str, Any]:
         (detail,) = self._called(
@@ -155,8 +179,8 @@ class Spark(Warehouse):
             return None
         if format_ == "delta":
             return self._delta_partitions(table, column)
-        days = stamps.by_day(self._files_of(table), column.name) if format_ in stamps.FILE_FORMATS else None
-        return self._called(lambda: stamps.contents(self._spark, days)) if days else None
+        days = by_day(self._files_of(table), column.name) if format_ in FILE_FORMATS else None
+        return self._called(lambda: contents(self._spark, days)) if days else None
 
     def _delta_partitions(self, table: TableName, column: Column) -> Mapping[date, Content] | None:
         """Delta never changes a file, so names are stamps enough, unless deletion vectors hide rows in them."""
@@ -164,33 +188,33 @@ class Spark(Warehouse):
         if column.name not in detail["partitionColumns"]:
             return None
         if "deletionVectors" not in detail["tableFeatures"]:
-            named = stamps.by_day(self._files_of(table), column.name)
+            named = by_day(self._files_of(table), column.name)
             if named is not None:
-                return {day: Content(stamps.stamp(group)) for day, group in named.items()}
+                return {day: Content(stamp(group)) for day, group in named.items()}
         counts = sql(
             "select day, collect_list(concat(file, ' ', n)) from (select :day as day, _metadata.file_name as file, "
             "count(*) as n from :table group by 1, 2) as files group by day",
             day=name(column.name),
             table=table,
         )
-        rows = [(stamps.day_of(value), group) for value, group in self.fetch(counts)]
-        days = {day: Content(stamps.stamp(group)) for day, group in rows if day}
+        rows = [(day_of(value), group) for value, group in self.fetch(counts)]
+        days = {day: Content(stamp(group)) for day, group in rows if day}
         return days if len(days) == len(rows) else None
 
     def _lease(self, node: str) -> Lease:
-        table = self._own(LEASES.name)
+        table = self.resolve(LEASES)
         self.create_schema_of(table)
         return CatalogLease(node, self._token, table, self._send_aside)
 
     def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
         layout = f" PARTITIONED BY ({self.dialect.quote(partition_by)})" if partition_by else ""
         is_scratch = SCRATCH_NAME.fullmatch(table.name)
-        stored = "parquet" if is_scratch else f"delta{layout}{delta.properties(table, schema)}"
+        stored = "parquet" if is_scratch else f"delta{layout}{_properties(table, schema)}"
         return f"{super()._create_empty(table, schema, partition_by)} USING {stored}"
 
     def add_columns(self, table: TableName, columns: Schema) -> None:
         altering = f"ALTER TABLE {self.dialect.table(table)}"
-        if needed := delta.properties(table, columns):
+        if needed := _properties(table, columns):
             self._ensure(f"{altering} SET{needed}", "Allow column names with special characters.")
         self.execute(f"{altering} ADD COLUMNS ({self.dialect.column_list(columns)})", f"Add columns to {table}.")
 
@@ -200,7 +224,7 @@ class Spark(Warehouse):
 
     def _publish(self, publication: Publication) -> None:
         self.create_schema_of(publication.target)
-        self._ensure(delta.publishing(publication, self.dialect), publication.comment)
+        self._ensure(_publishing(publication, self.dialect), publication.comment)
 
     def upload(self, rows: TableName, schema: Schema) -> TableName:
         present = self.local.columns_of(sql("select * from :rows", rows=rows))
@@ -256,3 +280,63 @@ class Spark(Warehouse):
         """Each replaces the one before, whose rows are thereby let go."""
         self._called(lambda: frame().createOrReplaceTempView("dayfold_incoming"))
         return "dayfold_incoming"
+
+
+def _properties(table: TableName, schema: Schema) -> str:
+    chosen = []
+    if _has_awkward_names(schema):  # column mapping shuts out older readers, so other tables go without
+        chosen.append("'delta.columnMapping.mode' = 'name'")
+    if table.schema == OWN_SCHEMA:  # each run adds a small file or two
+        chosen.append("'delta.autoOptimize.autoCompact' = 'true'")
+    return f" TBLPROPERTIES ({', '.join(chosen)})" if chosen else ""
+
+
+def _publishing(publication: Publication, dialect: SparkDialect) -> str:
+    target, slice_ = dialect.table(publication.target), publication.replaces
+    names = [dialect.quote(column.name) for column in publication.schema]
+    typed = (
+        f"CAST(r.{name} AS {dialect.type_name(column.type)}) AS {name}"
+        for name, column in zip(names, publication.schema, strict=True)
+    )
+    rows = dialect.render(sql("select * from :rows as r", rows=publication.rows))
+    rows = f"SELECT {', '.join(typed)} FROM ({rows}) AS r"
+    if isinstance(slice_, ReplacePartitions):
+        condition = dialect.render(slice_.condition()) if slice_.values else "FALSE"
+        return f"INSERT INTO {target} REPLACE WHERE {condition} {rows}"
+    if isinstance(slice_, ReplaceRows):
+        return _merging(target, names, rows, dialect.quote(slice_.column), dialect.table(slice_.among))
+    layout = _layout(publication, dialect) + _properties(publication.target, publication.schema)
+    return f"CREATE OR REPLACE TABLE {target} USING delta{layout} AS {rows}"
+
+
+def _merging(target: str, names: list[str], rows: str, key: str, among: str) -> str:
+    """Delta has no transaction in which to delete and then insert, so each listed value is paired with its new row."""
+    return (
+        f"MERGE INTO {target} AS t USING (SELECT l.{key} AS dayfold_listed, n.* "
+        f"FROM (SELECT DISTINCT {key} FROM {among}) AS l LEFT JOIN ({rows}) AS n ON l.{key} = n.{key}) AS s "
+        f"ON t.{key} = s.dayfold_listed "
+        f"WHEN MATCHED AND s.{key} IS NULL THEN DELETE "
+        f"WHEN MATCHED THEN UPDATE SET {', '.join(f't.{name} = s.{name}' for name in names)} "
+        f"WHEN NOT MATCHED AND s.{key} IS NOT NULL "
+        f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f's.{name}' for name in names)})"
+    )
+
+
+def _layout(publication: Publication, dialect: SparkDialect) -> str:
+    if publication.partition_by and len(publication.schema) > 1:  # Delta needs a column to store
+        return f" PARTITIONED BY ({dialect.quote(publication.partition_by)})"
+    eligible, leaves = set(), 0
+    for column in publication.schema:
+        leaves += _leaves((column,))
+        if leaves <= _COLUMNS_WITH_STATISTICS and column.type.kind in (*NUMBERS, *INSTANTS, Kind.TEXT):
+            eligible.add(column.name)
+    clustered = [dialect.quote(name) for name in publication.cluster_by if name in eligible]
+    return f" CLUSTER BY ({', '.join(clustered[:_MOST_CLUSTERING_COLUMNS])})" if clustered else ""
+
+
+def _leaves(schema: Schema) -> int:
+    return sum(_leaves(column.type.fields) if column.type.kind is Kind.STRUCT else 1 for column in schema)
+
+
+def _has_awkward_names(schema: Schema) -> bool:
+    return any(re.search(r"[ ,;{}()\n\t=]", c.name) or _has_awkward_names(c.type.fields) for c in schema)

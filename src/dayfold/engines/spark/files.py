@@ -1,13 +1,20 @@
-"""Files as Spark DataFrames."""
+"""Files on Spark: reading them as DataFrames, and telling from a table's files whether it may have changed."""
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import unquote
 
+from pyspark.sql import SparkSession
+
+from dayfold.engines.base import Content
 from dayfold.engines.remote import CsvLayout, RemoteFiles, plain_spelling
 from dayfold.engines.spark.dialect import SparkDialect
 from dayfold.model.types import CONTAINERS, INSTANTS, NUMBERS, TEXT, Column, Kind, Type
@@ -20,6 +27,9 @@ BATCH_BYTES = 32 << 20  # the driver holds several copies of a batch
 
 _UNCHANGED_TEXT = r"[^\n\r\uFFFD]*"  # Spark rewrites line ends, and bytes that are not UTF-8
 _CASTABLE = (Kind.TEXT, Kind.BOOLEAN, *NUMBERS, *INSTANTS)
+K = TypeVar("K")
+FILE_FORMATS = ("parquet", "orc", "avro", "csv", "json")
+_DAY = re.compile(r"([0-9]{4})-?([0-9]{2})-?([0-9]{2})")
 
 
 def hadoop_path(url: str) -> str:
@@ -92,3 +102,44 @@ def _csv_frame(
         unescapedQuoteHandling="RAISE_ERROR",
     )
     return reader.csv(paths).selectExpr(*cells)
+
+
+def stamp(facts: Iterable[object]) -> str:
+    return hashlib.sha256(repr(sorted(map(str, facts))).encode()).hexdigest()[:32]
+
+
+def contents(spark: SparkSession, files: Mapping[K, list[str]]) -> dict[K, Content]:
+    """For groups of files that can be overwritten under the same name. One job looks them all up."""
+    paths = [hadoop_path(unquote(file)) for group in files.values() for file in group]
+    found = {}
+    if paths:
+        listing = spark.read.format("binaryFile").load(paths)
+        for path, size, changed in listing.selectExpr("path", "length", "unix_micros(modificationTime)").collect():
+            found[_bare(path)] = (size, changed)
+    stated = {key: [(file, *found.get(_bare(file), (0, 0))) for file in group] for key, group in files.items()}
+    return {key: Content(stamp(group), sum(size for _, size, _ in group)) for key, group in stated.items()}
+
+
+def by_day(files: list[str], column: str) -> dict[date, list[str]] | None:
+    """Files by their `column=day` folder, or None if any is in no such folder."""
+    days = defaultdict(list)
+    for file in files:
+        folders = (unquote(unquote(part)).partition("=") for part in reversed(file.split("/")[:-1]))
+        day = day_of(next((value for name, _, value in folders if name.lower() == column.lower()), None))
+        if day is None:
+            return None
+        days[day].append(file)
+    return days
+
+
+def day_of(value: object) -> date | None:
+    spelled = _DAY.fullmatch(str(value))
+    try:
+        return date(*map(int, spelled.groups())) if spelled else None
+    except ValueError:
+        return None
+
+
+def _bare(url: str) -> str:
+    """Spark spells one file as file:/a and as file:///a."""
+    return unquote(url).partition(":")[2].lstrip("/")

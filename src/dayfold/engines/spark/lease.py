@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from dayfold.engines import lease
 from dayfold.engines.base import Row
-from dayfold.engines.lease import Claim, Lease
+from dayfold.engines.lease import Holder, Lease
 from dayfold.engines.spark.dialect import SparkDialect
 from dayfold.model.names import TableName
 from dayfold.sql import Sql, verbatim
@@ -20,7 +20,7 @@ _FORGOTTEN_SECONDS = 30 * 86_400
 
 
 class CatalogLease(Lease):
-    """Each deed is a view named `<table>_<node>__<holder>__<deed>__<expires>`, and a release drops its holder's."""
+    """Each event is a view named `<table>_<node>__<holder>__<event>__<expires>`, and a release drops its holder's."""
 
     def __init__(self, node: str, run: str, table: TableName, send: Callable[[Sql], list[Row]]) -> None:
         super().__init__(node, run, table, send)
@@ -32,22 +32,22 @@ class CatalogLease(Lease):
             oldest = self._now() - _FORGOTTEN_SECONDS
             self._drop([view for view in self._views("*") if int(view.rpartition("__")[2]) < oldest])
 
-    def _record(self, holder: str, deed: str) -> None:
-        if deed == "released":
+    def _record(self, holder: str, event: str) -> None:
+        if event == "released":
             self._drop(self._views(f"{holder}__*"))
             return
-        earlier = self._views(f"{holder}__{deed}__*") if self._sure_until else []
-        view = f"{self._prefix}__{holder}__{deed}__{self._now() + round(lease.LEASE_SECONDS)}"
+        earlier = self._views(f"{holder}__{event}__*") if self._sure_until else []
+        view = f"{self._prefix}__{holder}__{event}__{self._now() + round(lease.LEASE_SECONDS)}"
         self._send(verbatim(f"CREATE VIEW IF NOT EXISTS {self._quoted(view)} AS SELECT 1 AS held"))
         self._drop([old for old in earlier if old != view])
 
-    def _claims(self) -> list[Claim]:
+    def _holders(self) -> list[Holder]:
         now = self._now()
-        deeds: dict[str, dict[str, int]] = defaultdict(dict)
+        events: dict[str, dict[str, int]] = defaultdict(dict)
         for view in self._views("*"):
-            _, holder, deed, expires = view.split("__")
-            deeds[holder][deed] = max(int(expires), deeds[holder].get(deed, 0))
-        return [Claim(holder, done.get("claimed", 0) >= now, "revoked" in done) for holder, done in deeds.items()]
+            _, holder, event, expires = view.split("__")
+            events[holder][event] = max(int(expires), events[holder].get(event, 0))
+        return [Holder(holder, done.get("claimed", 0) >= now, "revoked" in done) for holder, done in events.items()]
 
     def _now(self) -> int:
         return int(self._send(verbatim(f"VALUES ({self._dialect.say('epoch_now')})"))[0][0])

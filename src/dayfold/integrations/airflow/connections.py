@@ -1,17 +1,17 @@
-"""From an Airflow connection, filled in as its provider documents, to what --db takes."""
+"""From an Airflow connection, filled in as its provider documents, to a database's path or URL."""
 
 import base64
 import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from airflow.sdk import Connection
 
+from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import UsageError
 
 KeyFile = Callable[[bytes], str]  # writes a key, and gives the file's path
@@ -24,8 +24,6 @@ _HOOK_SIGN_INS = (
     *("iam", "azure_conn_id", "refresh_token", "token_endpoint", "grant_type"),
     *("impersonation_chain", "key_secret_name", "credential_config_file", "idp_issuer_url", "is_anonymous"),
 )
-
-_quoted = partial(quote, safe="")
 
 
 @contextmanager
@@ -49,9 +47,8 @@ def _postgres(connection: Connection, extra: Mapping[str, Any], _: KeyFile) -> s
     """As options, a socket's folder and an IPv6 address need no spelling of their own."""
     options = {name: value for name, value in extra.items() if name not in _POSTGRES_HOOK_OPTIONS}
     options |= {"host": connection.host, "port": connection.port}
-    return f"postgresql://{_user(connection.login, connection.password)}/{_quoted(connection.schema or '')}" + _query(
-        options
-    )
+    user, password = connection.login, connection.password
+    return DatabaseUrl.build("postgresql", "", connection.schema, user=user, password=password, options=options).text
 
 
 def _snowflake(connection: Connection, extra: Mapping[str, Any], key_file: KeyFile) -> str:
@@ -64,8 +61,8 @@ def _snowflake(connection: Connection, extra: Mapping[str, Any], key_file: KeyFi
         options["private_key_file_pwd"], password = password, None
     if not (account := extra.get("account")):
         raise UsageError(f"The connection {connection.conn_id} needs `account` in its extra.")
-    place = "/".join(_quoted(part or "") for part in (account, extra.get("database"), connection.schema))
-    return f"snowflake://{_user(connection.login, password)}{place}{_query(options)}"
+    names = (account, extra.get("database"), connection.schema)
+    return DatabaseUrl.build("snowflake", *names, user=connection.login, password=password, options=options).text
 
 
 def _bigquery(connection: Connection, extra: Mapping[str, Any], key_file: KeyFile) -> str:
@@ -74,32 +71,22 @@ def _bigquery(connection: Connection, extra: Mapping[str, Any], key_file: KeyFil
         options["credentials_path"] = key_file((key if isinstance(key, str) else json.dumps(key)).encode())
     else:
         options["credentials_path"] = extra.get("key_path")
-    dataset = extra.get("dataset") or connection.schema or ""
-    return f"bigquery://{_quoted(extra.get('project') or '')}/{_quoted(dataset)}{_query(options)}"
+    dataset = extra.get("dataset") or connection.schema
+    return DatabaseUrl.build("bigquery", extra.get("project"), dataset, options=options).text
 
 
 def _spark_connect(connection: Connection, extra: Mapping[str, Any], _: KeyFile) -> str:
-    host = (connection.host or "").removeprefix("sc://").rstrip("/") + (
-        f":{connection.port}" if connection.port else ""
-    )
+    host = (connection.host or "").removeprefix("sc://").rstrip("/")
+    port = f":{connection.port}" if connection.port else ""
     options = {"user_id": connection.login, "token": connection.password, "use_ssl": extra.get("use_ssl")}
-    return f"sc://{host}/" + "".join(f";{name}={_quoted(str(value))}" for name, value in options.items() if value)
+    parameters = "".join(f";{name}={quote(str(value), safe='')}" for name, value in options.items() if value)
+    return DatabaseUrl("sc", f"{host}{port}/{parameters}").text
 
 
 def _duckdb(connection: Connection, _extra: Mapping[str, Any], _: KeyFile) -> str:
     if not connection.host:
         raise UsageError(f"The connection {connection.conn_id} needs the path of a DuckDB file as its host.")
     return connection.host
-
-
-def _user(login: str | None, password: str | None) -> str:
-    text = _quoted(login or "") + (f":{_quoted(password)}" if password else "")
-    return text and f"{text}@"
-
-
-def _query(options: Mapping[str, Any]) -> str:
-    text = urlencode({name: value for name, value in options.items() if value not in (None, "")}, quote_via=quote)
-    return text and f"?{text}"
 
 
 _BY_TYPE: Mapping[str, Callable[[Connection, Mapping[str, Any], KeyFile], str]] = {

@@ -10,8 +10,7 @@ from zlib import crc32
 from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param
 
 import dayfold
-from dayfold.integrations.airflow.occasion import conf_key
-from dayfold.integrations.airflow.operator import Deployment, NodeOperator
+from dayfold.integrations.airflow.operator import Deployment, NodeOperator, conf_key
 
 _POKE_SECONDS = 300
 

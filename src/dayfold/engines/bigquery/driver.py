@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 from google.api_core.client_options import ClientOptions
 from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, RetryError, ServerError, TooManyRequests
@@ -15,6 +14,7 @@ from google.oauth2.service_account import Credentials
 from requests import RequestException
 
 from dayfold.engines.retry import RejectedError, TransientError
+from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import EngineError, UsageError
 
 _LIMITED = {"rateLimitExceeded", "jobRateLimitExceeded"}
@@ -23,8 +23,8 @@ _CONFLICTS = ("due to concurrent update", "Could not serialize access")
 
 
 @dataclass(frozen=True)
-class Project:
-    name: str | None = None  # None for the one that goes with the credentials
+class BigQueryAddress:
+    project: str | None = None  # None for the one that goes with the credentials
     dataset: str | None = None
     location: str | None = None
     credentials_path: str | None = None
@@ -32,23 +32,22 @@ class Project:
     endpoint: str | None = None
 
     @classmethod
-    def parse(cls, url: str) -> "Project":
-        parts = urlsplit(url)
-        options, known = dict(parse_qsl(parts.query)), [field.name for field in fields(cls)][2:]
-        dataset = unquote(parts.path.strip("/"))
-        malformed = "@" in parts.netloc or "/" in dataset or not options.get("maximum_bytes_billed", "0").isdecimal()
+    def parse(cls, url: DatabaseUrl) -> "BigQueryAddress":
+        options = {name: value for name, value in url.options.items() if value}
+        known = [field.name for field in fields(cls)][2:]
+        malformed = "@" in url.place or len(url.names) > 1 or not options.get("maximum_bytes_billed", "0").isdecimal()
         if malformed or options.keys() - known:
             raise UsageError(
                 f"A BigQuery URL looks like bigquery://PROJECT/DATASET?location=EU. Its options are {', '.join(known)}."
             )
-        return cls(unquote(parts.netloc) or None, dataset or None, **options)
+        return cls(url.host or None, url.names[0] if url.names else None, **options)
 
     def connect(self) -> Client:
         queries = QueryJobConfig(connection_properties=[ConnectionProperty("time_zone", "UTC")])
         if self.maximum_bytes_billed:
             queries.maximum_bytes_billed = int(self.maximum_bytes_billed)
         options = ClientOptions(api_endpoint=self.endpoint)
-        return Client(self.name, self._credentials(), client_options=options, default_query_job_config=queries)
+        return Client(self.project, self._credentials(), client_options=options, default_query_job_config=queries)
 
     def _credentials(self) -> Any:
         """None for Application Default Credentials. Those never go over plain HTTP, which only an emulator speaks."""
