@@ -75,7 +75,7 @@ def recorded(tmp_path_factory):
                     connection.execute(f"create table members_{day} (id bigint, name text)")
                     connection.execute(f"insert into members_{day} values {rows}")
             patch.setattr(Recording, "statements", folds.setdefault(title, []))
-            dayfold.fold("main.members_*", key="id", into="members_history", db=db)
+            dayfold.fold("table:members_*", key="id", into="members_history", db=db)
     return folds
 
 

@@ -24,6 +24,9 @@ from dayfold.sql import Dialect, Sql, Value, name, sql, values, verbatim
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Row = tuple[Any, ...]
+
 OWN_SCHEMA = "dayfold_meta"
 BEGIN_COMMENT = "Begin a transaction: readers see all of its changes or none."
 COMMIT_COMMENT = "Commit the transaction."
@@ -94,9 +97,6 @@ class Publication:
         return statement, f"Delete the rows of {self.target} that are replaced."
 
 
-Row = tuple[Any, ...]
-
-
 class Access(Enum):
     READ = auto()  # may still make scratch tables
     WRITE = auto()
@@ -135,9 +135,9 @@ class Engine(ABC):
     def resolve(self, table: TableName) -> TableName:
         """The exact name of the table that a user means: with its schema, and its catalog only if that is another."""
 
-    @abstractmethod
     def describe(self, table: TableName) -> Schema | None:
         """The columns of a table or view, or None if there is none."""
+        return self.describe_all([table]).get(table)
 
     @abstractmethod
     def tables(self, prefix: TableName) -> list[TableInfo]:
@@ -188,9 +188,12 @@ class Engine(ABC):
     def publish(self, publication: Publication) -> None:
         """Readers see all of the change or none. Publishing the same again changes nothing."""
 
-    @abstractmethod
     def lock(self, node: str) -> AbstractContextManager[None]:
         """Be the only writer of a node, or raise BusyError. A dead process lets go."""
+        return self._lock(node) if self.session.access is Access.WRITE else nullcontext()
+
+    @abstractmethod
+    def _lock(self, node: str) -> AbstractContextManager[None]: ...
 
     @abstractmethod
     def _run(self, statement: str) -> None: ...
@@ -203,10 +206,14 @@ class Engine(ABC):
         else:
             self._run(self._announced(piece))
 
+    def _ensure(self, statement: Sql | str, comment: str) -> None:
+        """Like `execute`, for a statement that can be sent again when its fate is unknown."""
+        self.execute(statement, comment)
+
     def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
         """Make an empty table, unless it is there."""
         self.create_schema_of(table)
-        self.execute(self._create_empty(table, schema, partition_by), f"Create {table}, unless it exists.")
+        self._ensure(self._create_empty(table, schema, partition_by), f"Create {table}, unless it exists.")
 
     def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
         return f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
@@ -240,7 +247,7 @@ class Engine(ABC):
         return
 
     def drop(self, table: TableName) -> None:
-        self.execute(f"DROP TABLE IF EXISTS {self.dialect.table(table)}", f"Drop {table}.")
+        self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}", f"Drop {table}.")
 
     @property
     def fills_scratch(self) -> bool:

@@ -32,7 +32,7 @@ ABANDONED_SECONDS = 3 * 86_400  # after which a scratch table is swept even if i
 
 # A kept table is marked by an empty one beside it, since not every catalogue can rename a table.
 SCRATCH_NAME = re.compile(
-    rf"(?P<table>{SCRATCH_PREFIX}\w+?_(?P<run>[0-9a-f]{{8}})_[0-9]+_(?P<born>[0-9]+))(?P<mark>_kept_\w+)?"
+    rf"(?P<table>{SCRATCH_PREFIX}\w+?_(?P<run>[0-9a-f]{{8}})_[0-9]+_(?P<born>[0-9]{{10}}))(?P<mark>_kept_\w+)?"
 )
 
 
@@ -137,7 +137,6 @@ class Warehouse(Engine):
         self._sent(statement, repeatable=False)
 
     def _ensure(self, statement: Sql | str, comment: str) -> None:
-        """Like `execute`, for a statement that can be sent again when its fate is unknown."""
         if self.session.access is Access.DRY_RUN:
             self.execute(statement, comment)
         else:
@@ -154,10 +153,6 @@ class Warehouse(Engine):
     def publish(self, publication: Publication) -> None:
         self._check_leases()
         self._publish(publication)
-
-    def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
-        self.create_schema_of(table)
-        self._ensure(self._create_empty(table, schema, partition_by), f"Create {table}, unless it exists.")
 
     def create_schema_of(self, table: TableName) -> None:
         if (table.catalog, table.schema) not in self._schemas:
@@ -192,7 +187,7 @@ class Warehouse(Engine):
         self._scratch.release(node)
 
     def drop(self, table: TableName) -> None:
-        self._ensure(f"DROP TABLE IF EXISTS {self.dialect.table(table)}", f"Drop {table}.")
+        super().drop(table)
         self._scratch.tables.discard(table)
 
     @cached_property
@@ -205,10 +200,7 @@ class Warehouse(Engine):
         return self._scratch.add(self._scratch_name(purpose))
 
     @contextmanager
-    def lock(self, node: str) -> Iterator[None]:
-        if self.session.access is not Access.WRITE:
-            yield
-            return
+    def _lock(self, node: str) -> Iterator[None]:
         lease = self._lease(node)
         with lease.held(self.session.patience):
             if lease.dead_runs or not self._scratch.is_swept:

@@ -263,11 +263,8 @@ class DuckDB(LocalEngine):
         return {} if self.session.access is Access.DRY_RUN else dict(self.fetch(query))
 
     @contextmanager
-    def lock(self, node: str) -> Iterator[None]:
+    def _lock(self, node: str) -> Iterator[None]:
         """DuckDB keeps other processes out. Within this one, connections share a table in memory for each lock."""
-        if self.session.access is not Access.WRITE:
-            yield
-            return
         held = self.dialect.table(TableName(node, "main", "dayfold_locks"))
         aside = self._closing.enter_context(self._db.cursor())  # so that a failed transaction cannot keep the lock
 

@@ -25,6 +25,9 @@ from dayfold.model.names import TableName
 from dayfold.model.types import MOST_DIGITS, NESTED, Kind, Schema, Type
 from dayfold.sql import Sql, func, sql, verbatim
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 _SETTINGS = {
     "TimeZone": "UTC",
     "DateStyle": "ISO, YMD",
@@ -46,9 +49,6 @@ _TUNING = {
 
 # libpq gives a failure to connect no code.
 _PASSING = ("starting up", "shutting down", "recovery mode", "too many", "slots are reserved", "closed the connection")
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 def opened(url: DatabaseUrl, session: Session) -> psycopg.Connection[Row]:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, TypeVar
 import psycopg
 
 from dayfold.engines.base import (
-    Access,
     Content,
     LocalEngine,
     Publication,
@@ -104,9 +103,6 @@ class PostgreSQL(Transactional):
     def tables(self, prefix: TableName) -> list[TableInfo]:
         """PostgreSQL's counts of changed rows lag and can be reset, so there are no stamps."""
         return [TableInfo(table, Content(size=size)) for table, size in self._catalog.sizes(prefix).items()]
-
-    def describe(self, table: TableName) -> Schema | None:
-        return self.describe_all([table]).get(table)
 
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         return {} if self.session.offline else self._catalog.describe(tables)
@@ -231,10 +227,7 @@ class PostgreSQL(Transactional):
             self.execute(f"ALTER TABLE {self.dialect.table(target)} {', '.join(changes)}", "Change the columns.")
 
     @contextmanager
-    def lock(self, node: str) -> Iterator[None]:
-        if self.session.access is not Access.WRITE:
-            yield
-            return
+    def _lock(self, node: str) -> Iterator[None]:
         try:
             self._run(f"SELECT pg_advisory_lock({_lock_id('node', node)})")
         except BusyError:

@@ -162,9 +162,6 @@ class Snowflake(CloudWarehouse):
             for table, size, rows, altered in listed
         ]
 
-    def describe(self, table: TableName) -> Schema | None:
-        return self.describe_all([table]).get(table)
-
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         columns = defaultdict(list)
         for batch in batches([] if self.session.offline else tables, _TABLES_A_QUERY):
