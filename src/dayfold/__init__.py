@@ -1,13 +1,18 @@
 """Fold dated dumps of a table into type-2 history. Each command is a function here, of the same name and options."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dayfold.model.errors import BusyError as BusyError
 from dayfold.model.errors import DayfoldError as DayfoldError
 from dayfold.model.errors import EngineError as EngineError
 from dayfold.model.errors import NotYetError as NotYetError
 from dayfold.model.errors import UsageError as UsageError
+from dayfold.model.names import did_you_mean
+from dayfold.model.options import SOURCE
 
 if TYPE_CHECKING:
     from dayfold.api.drift import *  # noqa: F403
@@ -39,8 +44,29 @@ else:
     def __getattr__(name: str) -> object:
         for module, names in _NAMES.items():
             if name in names.split():
-                return getattr(import_module(f"dayfold.{module}"), name)
+                found = getattr(import_module(f"dayfold.{module}"), name)
+                return globals().setdefault(name, _checking_keywords(found) if inspect.isfunction(found) else found)
         raise AttributeError(f"module 'dayfold' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return [*globals(), *" ".join(_NAMES.values()).split()]
+        return list({*globals(), *" ".join(_NAMES.values()).split()})
+
+    def _checking_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+        """An unknown keyword is a UsageError with a near name, as an unknown flag or YAML option is."""
+        known = _keywords(function)
+
+        @wraps(function)
+        def checked(*arguments: Any, **options: Any) -> Any:
+            if unknown := next((name for name in options if name not in known), None):
+                raise UsageError(f"{function.__name__}() has no option {unknown}.{did_you_mean(unknown, known)}")
+            return function(*arguments, **options)
+
+        checked.__module__ = __name__  # pickle looks for it here
+        return checked
+
+    def _keywords(function: Callable[..., Any]) -> list[str]:
+        spec = inspect.getfullargspec(function)
+        own = [*spec.args, *spec.kwonlyargs]
+        if function.__name__ == "watch":  # it passes its options to `run`, and sets `now` itself
+            return own + [name for name in _keywords(function.__globals__["run"]) if name != "now"]
+        return own + [option.name for option in SOURCE if spec.varkw == "source_options"]

@@ -1,6 +1,158 @@
-"""Telling people of failures, bad dumps and drift, once each."""
+"""Telling people of failures, bad dumps and drift, once each.
 
-from dayfold.alerts.outbox import Report, deliver, reporting
-from dayfold.alerts.webhook import Webhook
+Bad dumps and drift are read back from the database, so whatever a failed post or a killed run left untold is still due.
+"""
+
+import hashlib
+import logging
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+
+from dayfold.alerts.webhook import Alert, UndeliveredError, Webhook
+from dayfold.engines import Engine, Session, connect
+from dayfold.ledger import INTERNAL, Change, Ledger, Record, Status
+from dayfold.model.addresses import Place
+from dayfold.model.days import label
+from dayfold.model.errors import DayfoldError, NotYetError, Spelling, UsageError, message_of, some_of
+from dayfold.model.names import TableName
+from dayfold.schemas import SchemaChange
+from dayfold.schemas.tables import CHANGES, Logged, SchemaTables
+from dayfold.sql import sql
 
 __all__ = ["Report", "Webhook", "deliver", "reporting"]
+
+_NODE = "dayfold_meta.webhook"
+_PATIENCE = 15  # seconds to wait for the database, which is longer than another run's post can hold it
+_DIFFERS_EACH_RUN = re.compile(r"dayfold(_scratch_|-)\w+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+Topics = Mapping[str, Sequence[Alert]]
+
+
+@dataclass
+class Report:
+    """What came of one node's run."""
+
+    subject: str  # the same in each run of it; stored only as a digest
+    name: str
+    node: str | TableName | None = None  # in the ledger, once that is known
+    failures: Sequence[str] = ()
+    reach: Callable[[SchemaChange], Sequence[str]] = lambda change: ()  # the nodes downstream of a breaking change
+    spelling: Spelling = Spelling.FLAGS  # of the options that its reasons name
+
+    def is_of(self, table: str) -> None:
+        self.name, self.node = table, TableName.parse(table)
+
+
+@contextmanager
+def reporting(webhook: Webhook | None, db: Place, report: Report) -> Iterator[Report]:
+    """Around the use of a database. A wrong option, or a day that is not there yet, is no news."""
+    try:
+        yield report
+    except (UsageError, NotYetError):
+        raise
+    except (DayfoldError, OSError) as error:
+        report.failures = [message_of(error)]
+        deliver(webhook, db, [report])
+        raise
+    deliver(webhook, db, [report])
+
+
+def deliver(webhook: Webhook | None, db: Place, reports: Sequence[Report]) -> None:
+    """A post that fails is a warning, since the work itself is done."""
+    if not webhook:
+        return
+    attempted = False
+    try:
+        try:
+            with connect(db, Session(patience=_PATIENCE)) as engine:
+                ledger = Ledger(engine)
+                topics = _topics(engine, ledger, reports)
+                if _told(topics, record := ledger.record(_NODE)) == record.settings:
+                    return
+                with ledger.writing(_NODE) as record:
+                    attempted = True
+                    if due := _due(topics, record):
+                        webhook.post(due)
+                    ledger.commit(record, Change(INTERNAL, _told(topics, record)))
+        except (DayfoldError, OSError):
+            failures = [alert for report in reports for alert in _failures(report)]
+            if attempted or not failures:
+                raise
+            # Without the database nothing is known of earlier posts, and silence would be the worse mistake.
+            webhook.post(failures)
+    except UndeliveredError as error:
+        logging.getLogger("dayfold").warning(f"Nothing was posted to the webhook: {error}. The next run tries again.")
+    except (DayfoldError, OSError) as error:
+        logging.getLogger("dayfold").warning(f"The record of the webhook's posts could not be kept: {error}")
+
+
+def _topics(engine: Engine, ledger: Ledger, reports: Sequence[Report]) -> Topics:
+    """All that holds now, under the topic that it is remembered by."""
+    nodes = [ledger.node_of(r.node) if isinstance(r.node, TableName) else r.node for r in reports]
+    logs = SchemaTables(engine).logs_of([node for node in nodes if node])
+    holding = sql("select distinct node from :ledger where status = :held", ledger=ledger.table, held=Status.HELD.value)
+    have_held = {node for (node,) in engine.fetch(holding)} if ledger.exists() else set()
+    topics: dict[str, list[Alert]] = {}
+    for report, node in zip(reports, nodes, strict=True):
+        held = list(_bad_dumps(report, ledger.record(node))) if node and node in have_held else []
+        # A run that failed for a held dump is told of once, as that dump.
+        told = [str(bad.facts["reason"]) for bad in held]
+        failures = [f for f in _failures(report) if not any(reason in f.text for reason in told)]
+        topics[_digest(report.subject)] = failures
+        if node:
+            topics[node] = [*held, *_drift(report, node, logs[node])]
+    return topics
+
+
+def _failures(report: Report) -> Iterator[Alert]:
+    for failure in dict.fromkeys(message_of(failure).spelled(report.spelling) for failure in report.failures):
+        identity = _DIFFERS_EACH_RUN.sub("", failure)
+        yield Alert("failure", report.name, f"{report.name} failed: {failure}", identity, {"reason": failure})
+
+
+def _bad_dumps(report: Report, record: Record) -> Iterator[Alert]:
+    for entry in (entry for entry in record.latest.values() if entry.status is Status.HELD):
+        day, reason = label(entry.day), message_of(entry.reason)
+        spelled, identity = reason.spelled(report.spelling), f"{day} {reason.spelled(Spelling.FLAGS)}"
+        text = f"{report.name}, {day}: the dump is held back: {spelled}"
+        yield Alert("bad_dump", report.name, text, identity, {"day": day, "reason": spelled})
+
+
+def _drift(report: Report, node: str, log: Sequence[Logged]) -> Iterator[Alert]:
+    """A change is known by what it is and how often it has been, so that a late dump can move it unannounced."""
+    times: Counter[str] = Counter()
+    alerts = []
+    for row in sorted(log, key=lambda row: row.change.day):
+        change = row.change
+        times[change.signature] += 1
+        reached = report.reach(change)
+        notes = [
+            *(["breaking"] if change.breaking else []),
+            *([f"reaches {some_of(reached)}"] if reached else []),
+            *([f"perhaps {change.renamed_from} renamed"] if change.renamed_from else []),
+        ]
+        text = f"{change.table_name}: {change}" + (f" ({'; '.join(notes)})" if notes else "")
+        facts = {column.name: cell for column, cell in zip(CHANGES[:-1], row.cells(node), strict=False)}
+        identity = f"{change.signature} {times[change.signature]}"
+        alerts.append(Alert("drift", report.name, text, identity, {**facts, "downstream": list(reached)}))
+    yield from reversed(alerts)
+
+
+def _told(topics: Topics, record: Record) -> dict[str, list[str]]:
+    """What no longer holds is forgotten, so a failure that comes back after a good run is news again."""
+    current = {topic: sorted({_digest(alert.identity) for alert in alerts}) for topic, alerts in topics.items()}
+    return {topic: digests for topic, digests in {**record.settings, **current}.items() if digests}
+
+
+def _due(topics: Topics, record: Record) -> list[Alert]:
+    told = {topic: set(digests) for topic, digests in record.settings.items()}
+    due = ([a for a in alerts if _digest(a.identity) not in told.get(topic, ())] for topic, alerts in topics.items())
+    return sorted(chain.from_iterable(due), key=lambda alert: alert.kind != "failure")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

@@ -27,7 +27,7 @@ class Alert:
 
 
 class UndeliveredError(DayfoldError):
-    pass
+    """The webhook did not take the post."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from dayfold.alerts import Report
+from dayfold.model.errors import Spelling
 from dayfold.model.nodes import Node
 from dayfold.model.outcomes import NodeResult, State
 from dayfold.project.loader import Project
@@ -12,7 +13,7 @@ from dayfold.schemas.drift import DriftJob
 
 def report_of(project: Project, node: Node, failures: Sequence[str]) -> Report:
     watched = node.spec.source.address if isinstance(node.spec, DriftJob) else f"table:{node.table}"
-    return Report(str(node.table), node.name, node.table, failures, reach(project.nodes, watched))
+    return Report(str(node.table), node.name, node.table, failures, reach(project.nodes, watched), Spelling.YAML)
 
 
 def report_of_run(project: Project, result: NodeResult) -> Report:
@@ -20,4 +21,4 @@ def report_of_run(project: Project, result: NodeResult) -> Report:
     node = project.nodes.named(result.name)
     failed = [problem for problem in result.problems if problem.state is State.FAILED]
     is_drift = isinstance(node.spec, DriftJob)
-    return report_of(project, node, [p.reason if is_drift else f"{p.first}: {p.reason}" for p in failed])
+    return report_of(project, node, [p.reason if is_drift else f"{p.first}: " + p.reason for p in failed])

@@ -1,10 +1,16 @@
-"""Which database a function means when it needs no project, but may be called in one."""
+"""The arguments that several functions share: the database, the source, and the options in the table."""
 
 import os
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from dayfold.engines import DEFAULT_DB
 from dayfold.model.addresses import Place
+from dayfold.model.days import parse_date_format
+from dayfold.model.names import split_names
+from dayfold.model.options import SOURCE, OptionSpec, ValueKind
 from dayfold.project.finding import enclosing
+from dayfold.sources import SourceSpec
 
 
 def located(db: Place | None, project: Place | None, target: str | None, table: str = "") -> tuple[Place, str]:
@@ -17,3 +23,22 @@ def located(db: Place | None, project: Place | None, target: str | None, table: 
 
     settings = Settings.read(project, target)
     return settings.db, table and str(settings.placed(table))
+
+
+def options_given(options: Iterable[OptionSpec], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the options that have a value among a function's arguments. Lists become tuples."""
+    given = {}
+    for option in options:
+        if (value := arguments.get(option.name)) is None:
+            continue
+        if option.kind is ValueKind.COLUMNS:
+            names = split_names(value) if isinstance(value, str) else value
+            value = tuple(name.strip() for name in names if name.strip())
+        elif option.kind is ValueKind.LIST:
+            value = (value,) if isinstance(value, str) else tuple(value)
+        given[option.name] = tuple(map(parse_date_format, value)) if option.name == "date_formats" else value
+    return given
+
+
+def source_spec(address: Place, options: Mapping[str, Any]) -> SourceSpec:
+    return SourceSpec(os.fspath(address), **options_given(SOURCE, options))

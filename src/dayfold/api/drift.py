@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.api.databases import located
+from dayfold.api.databases import located, options_given, source_spec
 from dayfold.engines import Access, Session, connect
 from dayfold.model.addresses import Place
-from dayfold.model.days import DayLike, Days, each_day, span_between, span_of
-from dayfold.model.errors import UsageError
+from dayfold.model.days import DayLike, Days, DaySelection
+from dayfold.model.errors import Option, UsageError
 from dayfold.model.events import Listener, unheard
+from dayfold.model.options import SOURCE
 from dayfold.project.finding import enclosing
 from dayfold.schemas import DriftError, OnDrift, SchemaChange
 from dayfold.schemas import drift as drifting
@@ -54,18 +55,14 @@ def drift(
     In a project, the source may be a node, and the result names the nodes that a change reaches.
     """
     if fail_on and fail_on not in _POLICIES:
-        raise UsageError(f"--fail-on takes breaking or any, not {fail_on!r}.")
+        raise UsageError(Option("fail_on"), f" takes breaking or any, not {fail_on!r}.")
     loaded = _loaded(project or (None if db else enclosing()), target)
     node = loaded and _node_named(loaded, os.fspath(source))
-    if node and (rename or any(source_options.values())):
+    if node and (rename or options_given(SOURCE, source_options)):
         raise UsageError(f"{node.name} takes the options for reading its source from {node.path.name}.")
-    job = _job_of(node) if node else DriftJob(SourceSpec(os.fspath(source), **source_options), rename=rename or {})
-    job = replace(
-        job,
-        fail_on=_POLICIES[fail_on] if fail_on else None,
-        accept=[span_of(day) for day in each_day(accept)],
-        span=span_between(from_, to),
-    )
+    job = _job_of(node) if node else DriftJob(source_spec(source, source_options), rename=rename or {})
+    days = DaySelection.parse(from_=from_, to=to, accept=accept)
+    job = replace(job, fail_on=_POLICIES.get(fail_on or ""), accept=days.accept, span=DaySelection(days.spans).reach)
     if loaded:
         from dayfold.runs.reach import reach
 

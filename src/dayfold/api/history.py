@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.api.databases import located
-from dayfold.api.dbt import connected, database, find_snapshot
+from dayfold.api.databases import located, options_given, source_spec
+from dayfold.api.dbt import find_snapshot
+from dayfold.dbt import Snapshot
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.history import fold as folding
-from dayfold.history import queries as questions
+from dayfold.history import queries
 from dayfold.history import retract as retracting
 from dayfold.history import verify as verifying
 from dayfold.history.dbt.detect import as_found
@@ -25,11 +25,11 @@ from dayfold.history.spec import HistorySpec
 from dayfold.history.table import History
 from dayfold.history.verify import VerifyResult
 from dayfold.model.addresses import Place
-from dayfold.model.days import DayLike, Days, DaySelection, span_between, span_of
-from dayfold.model.errors import UsageError
+from dayfold.model.days import DayLike, Days, DaySelection, span_of
+from dayfold.model.errors import Option, UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.model.names import TableName
-from dayfold.sources import SourceSpec
+from dayfold.model.options import HISTORY
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -71,6 +71,7 @@ def fold(
     on_drift: str | None = None,
     skip_bad: bool = False,
     accept: Days = (),
+    day: Days = (),
     from_: DayLike | None = None,
     to: DayLike | None = None,
     rebuild: bool = False,
@@ -96,51 +97,31 @@ def fold(
     With `snapshot`, dbt gives the table, the options and, unless there is a `db`, the database. Without a `source`,
     the snapshot's select is then folded as it is now.
     """
-    options = {
-        "key": _columns(key),
-        "strategy": strategy,
-        "check_cols": _columns(check_cols),
-        "ignore_cols": _columns(ignore_cols),
-        "updated_at": updated_at,
-        "hard_deletes": hard_deletes,
-        "valid_to_current": valid_to_current,
-        "meta_names": meta_names,
-        "rename": rename,
-        "types": types,
-        "keep_latest_by": keep_latest_by,
-        "on_drift": on_drift,
-    }
-    given = {option: value for option, value in options.items() if value is not None}
+    given = options_given(HISTORY, locals())
     if not (source or snapshot):
-        raise UsageError("Give a SOURCE, or --snapshot NAME to fold a dbt snapshot's select as it is now.")
-    days = DaySelection.parse((), from_, to, accept=accept)
-    wanted = Wanted(span_between(from_, to), days.accept)
-    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target or (snapshot and target), dbt_vars, given)
+        other = Option("snapshot", "NAME")
+        raise UsageError("Give a SOURCE, or ", other, " to fold a dbt snapshot's select as it is now.")
+    days = DaySelection.parse(day, from_, to, accept=accept)
+    found = _snapshot(locals(), given)
     if not found:
         db, into = located(db, project, target, into or "")
     job = FoldJob(
-        SourceSpec(f"query:{found.select}" if found and not source else os.fspath(source or ""), **source_options),
+        source_spec(f"query:{found.select}" if found and not source else source or "", source_options),
         given,
         TableName.parse(into) if into else None,
-        wanted,
-        skip_bad,
-        rebuild,
-        moved,
+        wanted=Wanted(DaySelection(days.spans).reach, days.accept),
+        days=days,
+        skip_bad=skip_bad,
+        rebuild=rebuild,
+        moved=moved,
         snapshot=found,
         is_own_select=not source,
         dbt_since=span_of(dbt_since).first if dbt_since else None,
-        days=days,
     )
-    hook = None if dry_run else Webhook.at(webhook, webhook_format)
-    report, session = Report(f"fold {source} {into or snapshot}", "fold"), _writing(dry_run, listener)
-    with database(db, found) as place, reporting(hook, place, report), connected(place, found, session) as engine:
-        try:
-            result = folding.fold(engine, job)
-        except NewestHeldError as error:
-            report.is_of(error.result.table)
-            raise
-        report.is_of(result.table)
-        return result
+    hook = Webhook.at(webhook, webhook_format) if webhook and not dry_run else None
+    with _database(db, found) as place:
+        work = partial(_fold, place, job, _writing(dry_run, listener))
+        return _reported(work, hook, place, f"fold {source} {into or snapshot}") if hook else work()
 
 
 def retract(
@@ -166,7 +147,7 @@ def asof(
     """The source table as it was after a day's last dump, or at a moment."""
     moment = span_of(day).last
     with _reading(*located(db, project, target, table)) as (engine, history):
-        return questions.asof(engine, history, moment)
+        return queries.asof(engine, history, moment)
 
 
 def diff(
@@ -181,7 +162,7 @@ def diff(
     """The rows added, removed and changed from one day to another, with the columns that changed."""
     moments = span_of(first).last, span_of(second).last
     with _reading(*located(db, project, target, table)) as (engine, history):
-        return questions.diff(engine, history, *moments)
+        return queries.diff(engine, history, *moments)
 
 
 def trace(
@@ -189,7 +170,7 @@ def trace(
 ) -> pa.Table:
     """One key's versions, oldest first. Give a value for each part of the key."""
     with _reading(*located(db, project, target, table)) as (engine, history):
-        return questions.trace(engine, history, key)
+        return queries.trace(engine, history, key)
 
 
 def verify(
@@ -212,35 +193,52 @@ def verify(
 
     Any dbt snapshot table can be checked too, given its `key` or its `snapshot`.
     """
-    options = {"key": _columns(key), "valid_to_current": valid_to_current, "meta_names": meta_names}
-    given: dict[str, Any] = {option: value for option, value in options.items() if value}
+    given = {name: value for name, value in options_given(HISTORY, locals()).items() if value}
     if not (table or snapshot):
-        raise UsageError("Give a TABLE, or --snapshot NAME.")
-    found = find_snapshot(snapshot, dbt_project, dbt_profiles_dir, dbt_target or (snapshot and target), dbt_vars, given)
+        raise UsageError("Give a TABLE, or ", Option("snapshot", "NAME"), ".")
+    found = _snapshot(locals(), given)
     if not found:
         db, table = located(db, project, target, table or "")
-    with database(db, found) as place, connected(place, found, Session(Access.READ, listener)) as engine:
+    with _database(db, found) as place, _connected(place, found, Session(Access.READ, listener)) as engine:
         name = found.table if found and not table else TableName.parse(table or "")
         given = options_of(engine, found, for_dumps=False) if found else given
         return verifying.verify_table(engine, engine.resolve(name), HistorySpec.from_json(given))
 
 
-def _columns(given: Columns | None) -> tuple[str, ...] | None:
-    if given is None:
-        return None
-    return tuple(name.strip() for name in (_split(given) if isinstance(given, str) else given) if name.strip())
+def _fold(db: Place, job: FoldJob, session: Session) -> FoldResult:
+    with _connected(db, job.snapshot, session) as engine:
+        return folding.fold(engine, job)
 
 
-def _split(text: str) -> list[str]:
-    """At the commas that are not inside an expression's brackets or quotes."""
-    parts, depth = [""], 0
-    for piece in re.findall(r"(?<!\w)'[^']*'|.", text, re.DOTALL):
-        depth += (piece == "(") - (piece == ")")
-        if piece == "," and depth <= 0:
-            parts.append("")
-        else:
-            parts[-1] += piece
-    return parts
+def _reported(work: Callable[[], FoldResult], webhook: Webhook, db: Place, subject: str) -> FoldResult:
+    with reporting(webhook, db, Report(subject, "fold")) as report:
+        try:
+            result = work()
+        except NewestHeldError as error:
+            report.is_of(error.result.table)
+            raise
+        report.is_of(result.table)
+        return result
+
+
+def _snapshot(arguments: Mapping[str, Any], options: Collection[str]) -> Snapshot | None:
+    names = ("snapshot", "dbt_project", "dbt_profiles_dir", "dbt_target", "dbt_vars")
+    return find_snapshot(arguments, options) if any(arguments[name] for name in names) else None
+
+
+def _database(db: Place | None, snapshot: Snapshot | None) -> AbstractContextManager[Place]:
+    if db:
+        return nullcontext(db)
+    assert snapshot
+    return snapshot.profile.address(snapshot.table.catalog)
+
+
+@contextmanager
+def _connected(db: Place, snapshot: Snapshot | None, session: Session) -> Iterator[Engine]:
+    with connect(db, session) as engine:
+        if snapshot:
+            snapshot.profile.attach_others(engine, snapshot.table.catalog)
+        yield engine
 
 
 def _writing(dry_run: bool, listener: Listener) -> Session:

@@ -10,18 +10,15 @@ from dayfold.engines import Session, connect
 from dayfold.feeds.spec import FeedSpec
 from dayfold.model.addresses import Place
 from dayfold.model.days import utc_now
-from dayfold.model.errors import DayfoldError, UsageError, some_of
-from dayfold.model.flags import as_options
+from dayfold.model.errors import DayfoldError, Option, Spelling, UsageError, message_of, some_of
 from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.nodes import Node
-from dayfold.project import document
-from dayfold.project.authoring import SpecFile, SpecsResult, differences, with_options
+from dayfold.project.authoring import SpecFile, SpecsResult, differences, schema_files, template_files, with_options
 from dayfold.project.design import Designed, designs_in
 from dayfold.project.discovery import described, feeds_under
-from dayfold.project.document import Document, Key, SpecError, read_document, shown
-from dayfold.project.feeds import KIND, FeedOptions
+from dayfold.project.document import Document, Key, Location, SpecError, read_document, shown
+from dayfold.project.kinds import FEEDS, FeedOptions
 from dayfold.project.loader import Project, load_project, node_from
-from dayfold.project.starter import schema_files, template_files
 from dayfold.sources.open import SourceSpec, check_options
 
 __all__ = ["SpecsResult", "import_feeds", "infer_feeds", "init", "json_schemas"]
@@ -73,7 +70,7 @@ def infer_feeds(
                 is_usual = found.paths[name] == _tried(loaded, path, {})[1].path.replace("{name}", name)
                 _infer(loaded, path, {} if is_usual else {"path": found.paths[name]}, result)
         except DayfoldError as error:
-            result.failed.append(as_options(f"{name}: {error}"))
+            result.failed.append(f"{name}: {error.message.spelled(Spelling.YAML)}")
     if not dry_run:
         result.write()
     return result
@@ -104,8 +101,8 @@ def import_feeds(
             result.kept.append(name)
     if check and result.files:
         lines = [f"  {shown(spec.path)}: {line}" for spec in result.files for line in spec.differences]
-        advice = "Correct the sheet, or bring the specs in line by running this without --check."
-        raise DayfoldError("\n".join([f"{file} and the specs have drifted apart:", *lines, advice]))
+        advice = ("\nCorrect the sheet, or bring the specs in line by running this without ", Option("check"), ".")
+        raise DayfoldError("\n".join([f"{file} and the specs have drifted apart:", *lines]), *advice)
     if not dry_run:
         result.write()
     return result
@@ -119,7 +116,7 @@ def _infer(project: Project, path: Path, options: dict[str, Any], result: SpecsR
         options["format"] = {**present.format.model_dump(exclude_unset=True, mode="json"), "header": False}
         result.notes.append(f"The files of {path.stem} seem to have no header. Give its columns their names.")
     columns = seen.columns if seen.has_header else list(_by_place(seen.columns, node.spec, present))
-    result.notes.extend(map(as_options, seen.notes))
+    result.notes.extend(message_of(note).spelled(Spelling.YAML) for note in seen.notes)
     result.files.append(SpecFile(path.stem, path, with_options(path, {**options, "columns": columns}), ()))
 
 
@@ -136,11 +133,11 @@ def _by_place(
 
 
 def _tried(
-    project: Project, path: Path, options: dict[str, Any], places: Mapping[Key, document.Place] | None = None
+    project: Project, path: Path, options: dict[str, Any], places: Mapping[Key, Location] | None = None
 ) -> tuple[Node, Any]:
     """The node and the options that a feed's file would have with `options` set."""
     present = read_document(path) if path.exists() else Document(path)
-    return node_from(project, KIND, Document(path, options, places or {}).over(present))
+    return node_from(project, FEEDS, Document(path, options, places or {}).over(present))
 
 
 def _columns(designed: Sequence[Designed], present: FeedOptions, *, is_headless: bool) -> list[dict[str, Any]]:
@@ -157,8 +154,8 @@ def _validated(
     project: Project, path: Path, columns: list[dict[str, Any]], designed: Sequence[Designed]
 ) -> FeedOptions:
     """A mistake is the sheet's, so it is reported at the sheet's row."""
-    places: dict[Key, document.Place] = {
-        ("columns", index): document.Place(Path(column.place), 0) for index, column in enumerate(designed)
+    places: dict[Key, Location] = {
+        ("columns", index): Location(Path(column.place), 0) for index, column in enumerate(designed)
     }
     try:
         options: FeedOptions = _tried(project, path, {"columns": columns}, places)[1]

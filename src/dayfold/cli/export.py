@@ -9,7 +9,7 @@ import click
 
 import dayfold
 from dayfold.cli import options
-from dayfold.cli.output import say
+from dayfold.cli.console import main, say
 
 _PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[a-z_][\w ./:-]*", re.IGNORECASE | re.ASCII)
 
@@ -21,7 +21,7 @@ class _OutFile(click.File):
         return super().convert(value, param, ctx)
 
 
-_place = options.together(
+_place = options.combine(
     click.option(
         "--out",
         type=_OutFile("w", "utf-8", lazy=True, atomic=True),
@@ -31,14 +31,14 @@ _place = options.together(
     click.option("--db", metavar="FILE|URL", help="The database, if it is not the target's."),
     options.project,
 )
-_attempts = options.together(
-    click.option("--select", "-s", metavar="NAME|+NAME|NAME+|tag:X", multiple=True, help="Only these nodes' attempts."),
+_attempts = options.combine(
+    options.select,
     options.day_range,
     click.option("--latest", is_flag=True, help="Only the last attempt at each day."),
 )
 
 
-@click.group()
+@main.group()
 def export() -> None:
     """Write files for other tools."""
 
@@ -67,14 +67,14 @@ def dbt_sources(out: IO[str], **given: Any) -> None:
 
 
 @export.command()
-@options.together(_attempts, _place)
+@options.combine(_attempts, _place)
 def manifest(out: IO[str], **given: Any) -> None:
     """Write the nodes, and the tables and days that each run read, as JSON."""
     click.echo(json.dumps(dayfold.export_manifest(**given), indent=1), out)
 
 
 @export.command()
-@options.together(_attempts, _place)
+@options.combine(_attempts, _place)
 def openlineage(out: IO[str], **given: Any) -> None:
     """Write past runs as OpenLineage events, one JSON object a line."""
     events = dayfold.export_openlineage(**given)

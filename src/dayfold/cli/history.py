@@ -1,58 +1,82 @@
-"""The commands on histories."""
+"""The commands on histories and drift logs, which need no project, and the summaries that they print."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from datetime import time
+from functools import partial, wraps
 from typing import Any
 
 import click
 
 import dayfold
 from dayfold.cli import options
-from dayfold.cli.dbt import db_or_snapshot
-from dayfold.cli.output import print_result, print_sql, print_table, say
-from dayfold.cli.progress import progress_bar
-from dayfold.cli.summary import fold_figures, fold_summary, verify_summary
+from dayfold.cli.console import labelled, main, print_result, print_sql, print_table, progress_bar, say, spelled
+from dayfold.model.days import label
+from dayfold.model.errors import counted, some_of
+from dayfold.model.names import split_names
+from dayfold.model.options import FOLD, OPTIONS, SOURCE, OptionSpec, ValueKind
 
-_meta_options = options.together(
-    click.option("--valid-to-current", metavar="SQL", help="What dbt_valid_to holds in open versions, not NULL."),
-    options.pairs("--meta-name", "meta_names", "META=NAME", "Another name for a dbt_ column."),
+_snapshot = options.combine(
+    click.option("--snapshot", metavar="NAME", help="Take the table, options and database from this dbt snapshot."),
+    click.option("--dbt-project", metavar="DIR", help="The dbt project that has it (default: this folder)."),
+    click.option("--dbt-profiles-dir", "--profiles-dir", metavar="DIR", help="As dbt's --profiles-dir."),
+    click.option("--dbt-target", metavar="NAME", help="As dbt's --target."),
+    click.option("--dbt-vars", "--vars", metavar="YAML", help="As dbt's --vars."),
 )
 
 
-@click.command()
+def _db_or_snapshot(command: Callable[..., Any]) -> Callable[..., Any]:
+    """With a snapshot, --target is dbt's, which DAYFOLD_TARGET is not."""
+
+    @options.combine(_snapshot, options.db)
+    @wraps(command)
+    def chosen(**given: Any) -> Any:
+        is_typed = click.get_current_context().get_parameter_source("target") is click.core.ParameterSource.COMMANDLINE
+        return command(**given | ({"target": None} if given["snapshot"] and not is_typed else {}))
+
+    return chosen
+
+
+def _flags(*specs: OptionSpec) -> options.Decorator:
+    """Click's options for rows of the table of options. Each arrives as the Python function takes it."""
+    return options.combine(*map(_flag, specs))
+
+
+def _flag(spec: OptionSpec) -> options.Decorator:
+    option = partial(click.option, help=spec.help, metavar=spec.metavar or None)
+    match spec.kind:
+        case ValueKind.TEXT:
+            return option(spec.flag, spec.name, type=click.Choice(spec.choices) if spec.choices else None)
+        case ValueKind.SWITCH:
+            return option(spec.flag, spec.name, is_flag=True)
+        case ValueKind.BOOLEAN:
+            return option(f"{spec.flag}/{spec.flag.replace('--', '--no-')}", spec.name, default=None)
+        case _:
+            return option(spec.flag, spec.name, multiple=True, callback=lambda _, __, given: _gathered(spec, given))
+
+
+def _gathered(spec: OptionSpec, given: tuple[str, ...]) -> object:
+    """The values of a flag that may be repeated, as one list or mapping."""
+    if not given:
+        return None
+    if spec.kind is ValueKind.MAPPING:
+        pairs = [text.rpartition("=") for text in given]
+        if not all(left.strip() and right.strip() for left, _, right in pairs):
+            raise click.BadParameter(f"write {spec.metavar}.")
+        return {left.strip(): right.strip() for left, _, right in pairs}
+    return [name for text in given for name in split_names(text)] if spec.kind is ValueKind.COLUMNS else given
+
+
+@main.command()
 @click.argument("source", required=False)
-@click.option("--key", metavar="A[,B]", help="The columns, or SQL expressions, that identify a row.")
-@click.option("--into", metavar="TABLE", help="The history table (default: the source's name plus _history).")
-@click.option("--check-cols", metavar="A,B|all", help="Only a change in these columns starts a version.")
-@click.option("--ignore-cols", metavar="A,B", help="A change in these columns starts no version.")
-@click.option("--updated-at", metavar="COL", help="Date versions by this column instead of by the dumps.")
-@click.option(
-    "--strategy",
-    type=click.Choice(["check", "timestamp"]),
-    help="What starts a version: changed values, or a later --updated-at (the default with --updated-at alone).",
-)
-@click.option(
-    "--hard-deletes",
-    type=click.Choice(["invalidate", "ignore", "new_record"]),
-    help="What a key's absence does: end its version (the default), nothing, or also add a deletion row.",
-)
-@_meta_options
-@options.pairs("--rename", "rename", "OLD=NEW", "Read a column under another name.")
-@options.pairs("--type", "types", "COL=TYPE", "Declare a column's type. A value that does not fit makes its dump bad.")
-@click.option("--keep-latest-by", metavar="COL", help="Of several rows for a key in a dump, keep the greatest COL.")
-@click.option("--skip-bad", is_flag=True, help="Fold the good dumps and hold the bad ones as gaps.")
-@click.option(
-    "--on-drift",
-    type=click.Choice(["log", "stop_on_breaking", "stop_on_any"]),
-    help="What a schema change does: it is logged (the default), or stops the fold until its day is accepted.",
-)
-@click.option("--accept", metavar="DAY", multiple=True, help="Take in an empty, shrunken, retracted or drifted dump.")
-@options.day_range
-@options.source_options
+@_flags(*FOLD)
+@options.days
+@click.option("--accept", metavar="DAYS", multiple=True, help="Take in an empty, shrunken, retracted or drifted dump.")
 @click.option("--rebuild", is_flag=True, help="Fold every dump again, as changed options need. Keeps a backup.")
 @click.option("--moved", is_flag=True, help="SOURCE is the new place of the dumps that the table was folded from.")
 @click.option("--dbt-since", metavar="DAY", help="When dbt first wrote the table, if --updated-at hides that.")
-@options.together(options.webhook, options.dry_run, db_or_snapshot, options.output_format)
+@options.combine(options.webhook, options.dry_run, _db_or_snapshot, options.output_format)
 def fold(format_: str, **given: Any) -> None:
     """Fold a source's new and changed dumps into a type-2 history.
 
@@ -68,10 +92,10 @@ def fold(format_: str, **given: Any) -> None:
     print_fold(result, format_)
 
 
-@click.command()
+@main.command()
 @click.argument("table")
 @click.argument("day")
-@options.together(options.dry_run, options.db, options.output_format)
+@options.combine(options.dry_run, options.db, options.output_format)
 def retract(format_: str, **given: Any) -> None:
     """Take a wrong dump out of a history, keeping a backup."""
     with progress_bar() as listener:
@@ -79,10 +103,10 @@ def retract(format_: str, **given: Any) -> None:
     print_fold(result, format_)
 
 
-@click.command()
+@main.command()
 @click.argument("table")
 @click.argument("day")
-@options.together(options.db, options.output_format)
+@options.combine(options.db, options.output_format)
 def asof(format_: str, **given: Any) -> None:
     """Print the source table as it was on a day."""
     rows = dayfold.asof(**given)
@@ -91,20 +115,20 @@ def asof(format_: str, **given: Any) -> None:
         say(f"{given['table']} has no rows as of {given['day']}. Is that before its first dump?")
 
 
-@click.command()
+@main.command()
 @click.argument("table")
 @click.argument("first", metavar="DAY")
 @click.argument("second", metavar="DAY")
-@options.together(options.db, options.output_format)
+@options.combine(options.db, options.output_format)
 def diff(format_: str, **given: Any) -> None:
     """Print the rows added, removed and changed between two days."""
     print_table(dayfold.diff(**given), format_)
 
 
-@click.command()
+@main.command()
 @click.argument("table")
 @click.argument("key", nargs=-1, required=True)
-@options.together(options.db, options.output_format)
+@options.combine(options.db, options.output_format)
 def trace(table: str, key: tuple[str, ...], format_: str, **given: Any) -> None:
     """Print one key's versions.
 
@@ -113,26 +137,139 @@ def trace(table: str, key: tuple[str, ...], format_: str, **given: Any) -> None:
     print_table(dayfold.trace(table, *key, **given), format_)
 
 
-@click.command()
+@main.command()
 @click.argument("table", required=False)
-@click.option("--key", metavar="A[,B]", help="The key of a dbt snapshot table that dayfold does not keep.")
-@options.together(_meta_options, db_or_snapshot, options.output_format)
+@_flags(OPTIONS["key"], OPTIONS["valid_to_current"], OPTIONS["meta_names"])
+@options.combine(_db_or_snapshot, options.output_format)
 def verify(format_: str, **given: Any) -> None:
-    """Check a history's invariants, and the dumps against it; or any dbt snapshot table."""
+    """Check a history's invariants, and the dumps against it; or any dbt snapshot table, given its key."""
     with progress_bar() as listener:
         result = dayfold.verify(**given, listener=listener)
     figures = {"table": result.table, "versions": result.versions, "problems": len(result.problems)}
-    print_result(result, format_, figures, verify_summary(result))
+    print_result(result, format_, figures, _verify_summary(result))
     if not result.ok:
         raise SystemExit(1)
 
 
 def print_fold(result: dayfold.FoldResult, format_: str) -> None:
     if result.versions is None and format_ == "table":
-        say(fold_summary(result))
+        say(_fold_summary(result))
         print_sql(result.sql)
     else:
-        print_result(result, format_, fold_figures(result), fold_summary(result))
+        print_result(result, format_, _fold_figures(result), _fold_summary(result))
 
 
-COMMANDS = (fold, asof, diff, trace, verify, retract)
+@main.command()
+@click.argument("source")
+@options.day_range
+@click.option(
+    "--fail-on",
+    type=click.Choice(["breaking", "any"]),
+    help="Exit with 1 if the days printed have such a change that is not accepted.",
+)
+@click.option("--accept", metavar="DAYS", multiple=True, help="Accept a day's changes from now on.")
+@_flags(OPTIONS["rename"], *SOURCE)
+@options.combine(options.webhook, options.dry_run, options.db, options.output_format)
+def drift(format_: str, **given: Any) -> None:
+    """Log how a source's schema changed, and print the log.
+
+    SOURCE is what fold takes, table:SCHEMA.* for every table of a schema, or a node of the project. All dumps are
+    compared; --from and --to limit what is printed.
+    """
+    try:
+        with progress_bar() as listener:
+            result = dayfold.drift(**given, listener=listener)
+    except dayfold.LoggedDriftError as error:
+        _print_drift(error.result, format_)
+        raise
+    _print_drift(result, format_)
+
+
+def _print_drift(result: dayfold.DriftResult, format_: str) -> None:
+    if format_ != "table":
+        print_table(result.log, format_)
+    elif result.rows:
+        is_daily = all(change.day.time() == time.min for change in result.changes)
+        print_table(result.log.drop_columns(["node", "dump_at"] if is_daily else ["node"]), format_)
+    say(_drift_summary(result))
+
+
+def _drift_summary(result: dayfold.DriftResult) -> str:
+    changes, dumps = result.changes, result.dumps
+    breaking = sum(change.breaking for change in changes)
+    found = f"{counted(len(changes), 'change')}, {breaking:,} breaking, {len(result.new):,} new"
+    lines = [("dumps", f"{len(dumps):,}, {label(dumps[0])} to {label(dumps[-1])}")]
+    lines += [("unread", f"{label(dump.day)}: {spelled(dump.reason)}") for dump in result.held]
+    lines += [("renamed?", f"{label(c.day)}: {c.renamed_from} to {c.column_name}") for c in changes if c.renamed_from]
+    if result.renames:
+        lines.append(("if so, add", " ".join(spelled(result.renames))))
+    if result.downstream:
+        lines.append(("downstream", some_of(result.downstream, 20)))
+    return labelled(f"{result.source}: {found if changes else 'no changes'}", lines)
+
+
+def _fold_figures(result: dayfold.FoldResult) -> dict[str, object]:
+    return {
+        "table": result.table,
+        "folded": len(result.folded),
+        "retracted": len(result.retracted),
+        "rows_read": result.rows_read,
+        "dumps": len(result.dumps),
+        "missing": sum(gap.missing for gap in result.gaps),
+        "held": len(result.held),
+        "versions": result.versions,
+        "open_versions": result.open_versions,
+    }
+
+
+def _fold_summary(result: dayfold.FoldResult) -> str:
+    lines = [("dumps", f"{len(result.dumps):,}, {_range(result)}" if result.dumps else "none")]
+    missing = sum(gap.missing for gap in result.gaps)
+    if not result.live:
+        lines.append(("gaps", f"{missing:,} missing: {some_of(reversed(result.gaps), 3)}" if missing else "none"))
+    lines += _about_dbt(result)
+    lines += [("held", f"{label(dump.day)}: {spelled(dump.reason)}") for dump in result.held]
+    lines += [("incomplete", f"{label(day)} has lost files; it stands as folded") for day in result.incomplete]
+    lines.append(("rows read", f"{result.rows_read:,} from {counted(result.dumps_read, 'dump')}"))
+    if result.versions is not None:
+        lines.append(("versions", f"{result.versions:,}, of which {result.open_versions:,} open"))
+    changes = result.schema_changes
+    lines.append(("schema", f"{counted(len(changes), 'change')}: {some_of(changes[::-1], 5)}" if changes else "steady"))
+    if result.versions and result.dumps and not result.dbt_since:
+        ratio = result.rows_in_dumps / result.versions
+        lines.append(("size", f"the dumps have {result.rows_in_dumps:,} rows, {ratio:,.1f} times the history's"))
+    if result.backup:
+        lines.append(("backup", result.backup))
+    if result.dumps and result.versions is not None and not result.live:
+        keep = "keep them: with these options a repair has to reread them"
+        lines.append(("old dumps", "may be deleted: the history holds them all" if result.lossless else keep))
+    return labelled(f"{result.table}: {_headline(result)}", lines)
+
+
+def _verify_summary(result: dayfold.VerifyResult) -> str:
+    checked = f"{counted(result.versions, 'version')}, {counted(result.dumps_checked, 'dump')} compared"
+    unchecked = f", {result.dumps_unchecked:,} not there to compare" if result.dumps_unchecked else ""
+    verdict = "sound" if result.ok else counted(len(result.problems), "problem")
+    return "\n".join([f"{result.table}: {verdict} ({checked}{unchecked})", *(f"  {p}" for p in result.problems)])
+
+
+def _about_dbt(result: dayfold.FoldResult) -> list[tuple[str, str]]:
+    lines = [("dbt", f"its rows stand from {label(result.dbt_since)} on")] if result.dbt_since else []
+    for days, why in ((result.left_to_dbt, "from dbt's time"), (result.ahead_of_dbt, "later than dbt's clock")):
+        if days:
+            lines.append(("not folded", f"{counted(len(days), 'dump')} {why}: {some_of(map(label, days), 3)}"))
+    return lines + [("columns", note) for note in result.notes]
+
+
+def _headline(result: dayfold.FoldResult) -> str:
+    is_dry = result.versions is None
+    if result.retracted:
+        return f"{'would retract' if is_dry else 'retracted'} {some_of(map(label, result.retracted))}"
+    if result.folded:
+        days = some_of(map(label, result.folded)) if len(result.folded) <= 3 else counted(len(result.folded), "dump")
+        return f"{'would fold' if is_dry else 'folded'} {days}"
+    return "nothing new"
+
+
+def _range(result: dayfold.FoldResult) -> str:
+    return f"{label(result.dumps[0])} to {label(result.dumps[-1])}"

@@ -1,38 +1,35 @@
-"""The commands that run a project and show how it stands."""
+"""The commands that run a project and show how it stands, as a summary or as a grid of nodes by days."""
 
 from __future__ import annotations
 
+import shutil
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from datetime import date, timedelta
+from textwrap import indent
 from typing import Any
 
 import click
 
 import dayfold
 from dayfold.cli import options
-from dayfold.cli.grid import attempt_lines, print_grid, run_summary
-from dayfold.cli.output import print_json, print_rows, print_sql, say
-from dayfold.cli.progress import progress_bar
-
-_select = click.option(
-    "--select",
-    "-s",
-    metavar="NAME|+NAME|NAME+|tag:X",
-    multiple=True,
-    help="Only these nodes. A + before adds all that they need, and a + after all that need them.",
-)
+from dayfold.cli.console import inert, main, print_json, print_rows, print_sql, progress_bar, say, spelled
+from dayfold.model.days import label, unbroken
+from dayfold.model.errors import counted, message_of, some_of
 
 
-@click.command()
-@_select
-@click.option("--day", metavar="[NODE=]DAY[,DAY]", multiple=True, help="Only these days, for all nodes or for one.")
+@main.command()
+@options.select
+@click.option("--day", metavar="[NODE=]DAYS", multiple=True, help="Only these days, for all nodes or for one.")
 @options.day_range
 @click.option("--force", is_flag=True, help="Redo the days of feeds and steps even if they are done.")
 @click.option("--rebuild", is_flag=True, help="Fold histories anew, as changed options need. Keeps a backup.")
-@click.option("--accept", metavar="DAY", multiple=True, help="Take a day that a guard refused at its word.")
+@click.option("--accept", metavar="DAYS", multiple=True, help="Take a day that a guard refused at its word.")
 @click.option("--threads", type=click.IntRange(1), help="How many nodes to build at once (default: the project's).")
 @click.option("--retries", type=click.IntRange(0), help="How often to try a failed node again.")
 @click.option("--watch", is_flag=True, help="Run now, and then on the schedule in dayfold.yml, until interrupted.")
-@options.together(options.dry_run, options.project, options.output_format)
+@options.combine(options.dry_run, options.project, options.output_format)
 def run(day: tuple[str, ...], watch: bool, format_: str, **given: Any) -> None:
     """Build the days of a project's nodes that are missing or stale.
 
@@ -45,7 +42,7 @@ def run(day: tuple[str, ...], watch: bool, format_: str, **given: Any) -> None:
     given |= {"day": days.pop("", ()), "days": days}
     if watch:
         for outcome in dayfold.watch(**given):
-            say(str(outcome)) if isinstance(outcome, Exception) else _print_run(outcome, format_)
+            say(message_of(outcome)) if isinstance(outcome, Exception) else _print_run(outcome, format_)
         return
     with progress_bar() as listener:
         result = dayfold.run(**given, listener=listener)
@@ -53,10 +50,10 @@ def run(day: tuple[str, ...], watch: bool, format_: str, **given: Any) -> None:
     raise SystemExit(result.exit_status)
 
 
-@click.command()
-@_select
+@main.command()
+@options.select
 @click.option("--day", metavar="DAY", help="Show the attempts at one day: reason, inputs, rows, time and commit.")
-@options.together(options.day_range, options.project, options.output_format)
+@options.combine(options.day_range, options.project, options.output_format)
 def status(day: str | None, format_: str, **given: Any) -> None:
     """Show how each day of each node stands."""
     if day:
@@ -91,3 +88,87 @@ def _print_run(result: dayfold.RunResult, format_: str) -> None:
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:
     return {fact: value for fact, value in row.items() if not isinstance(value, list | tuple | dict)}
+
+
+_CELLS = {
+    "done": ("#", "green"),
+    "stale": ("~", "yellow"),
+    "missing": ("o", "cyan"),
+    "waiting": (".", "blue"),
+    "running": (">", "cyan"),
+    "held": ("h", "magenta"),
+    "blocked": ("b", "red"),
+    "failed": ("X", "bright_red"),
+}
+_STRETCHES_SHOWN = 3  # of each node and state
+
+
+def run_summary(result: dayfold.RunResult) -> str:
+    width = max((len(node.name) for node in result.nodes), default=0)
+    lines = []
+    for node in result.nodes:
+        lines.append(f"{node.state:<8} {node.name:<{width}}  {_work(node, result.dry_run)}".rstrip())
+        lines += [indent(line, " " * 11) for line in _problems(node.problems)]
+    states = Counter(node.state.value for node in result.nodes)
+    totals = ", ".join(f"{states[state]:,} {state}" for state in ("done", "failed", "blocked", "waiting"))
+    return "\n".join([*lines, f"{counted(len(result.nodes), 'node')}: {totals}"])
+
+
+def print_grid(status: dayfold.ProjectStatus) -> None:
+    """As many of the newest days as fit the terminal."""
+    names = [inert(node.name) for node in status.nodes]
+    width = max(map(len, names), default=0)
+    first = max(status.first, status.last - timedelta(max(shutil.get_terminal_size().columns - width - 12, 24) - 1))
+    complete = f"complete through {status.complete_through}" if status.complete_through else "no day is complete"
+    say(f"{status.project} ({status.target}): {complete}; {status.due} is due\n", err=False)
+    size = (status.last - first).days + 1
+    ends = f"{first}{status.last!s:>{size - 10}}" if size > 20 else f"{first} to {status.last}"
+    click.echo(f"{'':<{width}}  {ends}")
+    for name, node in zip(names, status.nodes, strict=True):
+        click.echo(f"{name:<{width}}  {_row(node, first, status.last)}  {node.state}")
+    click.echo("\n" + "  ".join(f"{click.style(mark, fg=colour)} {state}" for state, (mark, colour) in _CELLS.items()))
+    if notes := [f"{node.name}: {line}" for node in status.nodes for line in _problems(node.stretches)]:
+        say("\n" + "\n".join(notes), err=False)
+
+
+def attempt_lines(attempt: dayfold.Attempt) -> Iterator[str]:
+    commit = f", commit {attempt.commit}" if attempt.commit else ""
+    yield (
+        f"{attempt.node}, {label(attempt.day)}: {attempt.status} at {attempt.recorded_at:%Y-%m-%d %H:%M:%S} UTC, "
+        f"{counted(attempt.rows, 'row')} in {attempt.seconds:.2f} s{commit}"
+    )
+    yield from (f"  read {read.table} ({read.operation}) {_days(read.days)}".rstrip() for read in attempt.inputs)
+    yield from (indent(text, "  ") for text in (some_of(attempt.files), spelled(attempt.reason)) if text)
+    yield from [indent(attempt.sql.expandtabs(), "  | ")] if attempt.sql else ()
+
+
+def _row(node: dayfold.NodeStatus, first: date, last: date) -> str:
+    cells, at = [], first
+    for stretch in node.stretches:
+        if stretch.last >= first:
+            start, (mark, colour) = max(stretch.first, first), _CELLS[stretch.state]
+            cells.append(" " * (start - at).days + click.style(mark * ((stretch.last - start).days + 1), fg=colour))
+            at = stretch.last + timedelta(1)
+    return "".join(cells) + " " * ((last - at).days + 1)
+
+
+def _work(node: dayfold.NodeResult, is_dry: bool) -> str:
+    if not node.built:
+        return "nothing new" if node.unchanged else ""
+    days = _days(unbroken(node.built)) + (f" ({len(node.built):,} days)" if len(node.built) > 1 else "")
+    return f"would build {days}" if is_dry else f"built {days}, {counted(node.rows, 'row')} in {node.seconds:.1f} s"
+
+
+def _problems(stretches: Sequence[dayfold.Stretch]) -> Iterator[str]:
+    for state in reversed(_CELLS):
+        alike = [stretch for stretch in stretches if stretch.state == state != "done"]
+        for stretch in alike[-_STRETCHES_SHOWN:]:
+            yield f"{stretch} {state}" + (
+                ": " + spelled(stretch.reason).replace("\n", "\n  ") if stretch.reason else ""
+            )
+        if earlier := alike[:-_STRETCHES_SHOWN]:
+            yield f"also {state}: {some_of(earlier)}"
+
+
+def _days(runs: Sequence[tuple[date, date]]) -> str:
+    return some_of((first if first == last else f"{first} to {last}" for first, last in runs), 3)

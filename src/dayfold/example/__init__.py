@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 from dayfold.api.history import FoldResult, fold
 from dayfold.engines import DEFAULT_DB, Session, connect
 from dayfold.example import dumps
+from dayfold.model.addresses import Place
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName
 from dayfold.model.types import DATE, TEXT, Column, parse_type
@@ -33,9 +33,7 @@ class DemoResult:
     page: Path
 
 
-def demo(
-    folder: str | os.PathLike[str] = "dayfold-demo", *, on_fold: Callable[[FoldResult], object] = lambda _: None
-) -> DemoResult:
+def demo(folder: Place = "dayfold-demo", *, on_fold: Callable[[FoldResult], object] = lambda _: None) -> DemoResult:
     """Write a made-up shop's dumps into a folder, fold its members, run its project, and write the page.
 
     `on_fold` is called before the project is begun. In a folder that has the demo, files that are there are kept.

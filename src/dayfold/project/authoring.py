@@ -1,9 +1,11 @@
-"""Writing feeds' spec files. What a file holds besides the options that are set, comments too, stays."""
+"""Writing a project's files: those that it starts with, JSON Schemas for editors, and feeds' specs."""
 
 import io
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,9 @@ from ruamel.yaml.comments import CommentedMap
 from dayfold.model.names import name_key
 from dayfold.model.types import parse_type
 from dayfold.project.document import read_document, text_of
-from dayfold.project.feeds import ColumnOptions
+from dayfold.project.kinds import KINDS, ColumnOptions
+from dayfold.project.options import Options
+from dayfold.project.settings import ProjectOptions
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class SpecsResult:
 
 
 def with_options(path: Path, options: Mapping[str, Any]) -> str:
-    """The text of a spec file, which need not exist, with these options set."""
+    """The text of a spec file, which need not exist, with these options set. All else in it stays, comments too."""
     if path.suffix == ".json":
         return json.dumps({**read_document(path).data, **options}, ensure_ascii=False, indent=2) + "\n"
     yaml, text = YAML(), io.StringIO()
@@ -80,3 +84,25 @@ def _facts(column: ColumnOptions) -> dict[str, str | None]:
         "date_format": column.date_format,
         "description": column.description,
     }
+
+
+_TEMPLATE = Path(__file__).with_name("template")
+
+
+def template_files(name: str, today: date) -> Iterator[tuple[str, str]]:
+    """Each file's place and text. In a place, `day-2` stands for two days ago and `dot-` for a leading dot."""
+    for path in sorted(_TEMPLATE.rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            place = re.sub(r"\bdot-", ".", path.relative_to(_TEMPLATE).as_posix())
+            place = re.sub(r"day-([0-9]+)", lambda ago: f"{today - timedelta(int(ago[1])):%Y%m%d}", place)
+            yield place, path.read_text(encoding="utf-8").replace("PROJECT_NAME", name)
+
+
+def schema_files() -> Iterator[tuple[str, str]]:
+    """The name and text of a schema for dayfold.yml, and for each kind of node that is written in YAML or JSON."""
+    models: dict[str, type[Options]] = {"project": ProjectOptions}
+    models |= {kind.name: kind.options for kind in KINDS if ".yml" in kind.suffixes}
+    for name, model in models.items():
+        schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}
+        schema.pop("required", None)  # it may come from the defaults
+        yield f"{name}.json", json.dumps(schema, ensure_ascii=False, indent=1) + "\n"

@@ -11,8 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
-from dayfold.model.errors import UsageError
-from dayfold.model.flags import as_options
+from dayfold.model.errors import Spelling, UsageError, message_of
 
 MOST_BYTES = 4 * 2**20
 MOST_VALUES = 200_000  # with every alias written out
@@ -25,9 +24,10 @@ _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 class SpecError(UsageError):
-    """A mistake in one of a project's files."""
+    """A mistake in one of a project's files. It names options as those files do, whoever prints it."""
 
     def __init__(self, path: Path, line: int | None, why: str) -> None:
+        why = message_of(why).spelled(Spelling.YAML)
         super().__init__(f"{shown(path)}, line {line}: {why}" if line else f"{shown(path)}: {why}")
 
 
@@ -36,7 +36,7 @@ def shown(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     path: Path
     line: int
 
@@ -47,11 +47,11 @@ class Document:
 
     path: Path
     data: Mapping[str, Any] = field(default_factory=dict)
-    places: Mapping[Key, Place] = field(default_factory=dict)
+    places: Mapping[Key, Location] = field(default_factory=dict)
 
     def error(self, key: Key, why: str) -> SpecError:
         known = (self.places[key[:size]] for size in range(len(key), -1, -1) if key[:size] in self.places)
-        place = next(known, Place(self.path, 1))
+        place = next(known, Location(self.path, 1))
         return SpecError(place.path, place.line, why)
 
     @contextmanager
@@ -62,7 +62,7 @@ class Document:
         except SpecError:
             raise
         except UsageError as error:
-            raise self.error(key, as_options(str(error))) from None
+            raise self.error(key, error.message) from None
 
     def part(self, *key: str) -> "Document":
         data = self.data
@@ -121,7 +121,7 @@ class _Builder:
 
     path: Path
     stream: Iterator[Any]
-    places: dict[Key, Place] = field(default_factory=dict)
+    places: dict[Key, Location] = field(default_factory=dict)
     anchors: dict[str, tuple[Any, int]] = field(default_factory=dict)
     values: int = 0
 
@@ -137,7 +137,7 @@ class _Builder:
     def _value(self, event: Any, key: Key) -> Any:
         if len(key) > MOST_NESTING:
             raise self._error(event, f"values are nested deeper than the limit of {MOST_NESTING} levels.")
-        self.places.setdefault(key, Place(self.path, event.start_mark.line + 1))
+        self.places.setdefault(key, Location(self.path, event.start_mark.line + 1))
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self._error(event, "a value that starts with * must be quoted.")
@@ -163,7 +163,7 @@ class _Builder:
                 raise self._error(name, "a name is expected here. Quote a value that starts with { or [.")
             if name.value in found:
                 raise self._error(name, f"{name.value} is given twice.")
-            self.places[*key, name.value] = Place(self.path, name.start_mark.line + 1)
+            self.places[*key, name.value] = Location(self.path, name.start_mark.line + 1)
             found[name.value] = self._value(next(self.stream), (*key, name.value))
         merged = found.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:

@@ -1,9 +1,9 @@
 """Where the project is. Every command asks, so this imports nothing heavy."""
 
-import os
 from pathlib import Path
 
-from dayfold.model.errors import UsageError
+from dayfold.model.addresses import Place
+from dayfold.model.errors import Option, UsageError
 
 _NAMES = ("dayfold.yml", "dayfold.yaml")
 
@@ -14,11 +14,12 @@ def enclosing() -> Path | None:
     return next(filter(None, map(_inside, (here, *here.parents))), None)
 
 
-def settings_file(project: str | os.PathLike[str] | None) -> Path:
+def settings_file(project: Place | None) -> Path:
     if project is None:
         if found := enclosing():
             return found
-        raise UsageError("There is no dayfold.yml here or above. Give --project DIR, or start one with `dayfold init`.")
+        advice = ("Give ", Option("project", "DIR"), ", or start one with `dayfold init`.")
+        raise UsageError("There is no dayfold.yml here or above. ", *advice)
     given = Path(project).expanduser().resolve()
     if found := given if given.is_file() else _inside(given):
         return found

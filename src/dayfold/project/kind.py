@@ -10,8 +10,7 @@ from dayfold.model.errors import UsageError
 from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, read_document
-from dayfold.project.formats import Format
-from dayfold.project.options import NodeOptions
+from dayfold.project.options import Format, NodeOptions
 from dayfold.project.settings import Settings
 from dayfold.sources import SourceSpec
 from dayfold.sources.open import check_options
@@ -63,33 +62,33 @@ class Context:
 
     def files(self, address: str, format_: Format) -> SourceSpec:
         with self.document.blaming("format"):
-            spec = SourceSpec(address, **self.settings.format(format_).model_dump(exclude_defaults=True))
+            spec = SourceSpec(address, **self.settings.format(format_).given())
             check_options(spec)
         return spec
 
-    def source(self, given: str, format_: Format, day_column: str | None) -> tuple[SourceSpec, Node | None]:
-        """The option `source`: another node, whose days are in `_day`, or what the command line takes as SOURCE."""
+    def source(self, given: str, format_: Format, day_column: str | None) -> tuple[SourceSpec, list[str]]:
+        """The option `source`, and the nodes that it reads. It is another node, or what `fold` takes as SOURCE."""
         address = self.document.expanded(given, "source")
         is_table = address.lower().startswith("table:")
         if node := self.nodes.exactly(address[len("table:") :] if is_table else address):
-            return SourceSpec(f"table:{node.table}", day_column or "_day"), node
+            return SourceSpec(f"table:{node.table}", day_column or "_day"), [node.name]
         if is_table or address.lower().startswith("query:"):
-            return SourceSpec(address, day_column), None
+            return SourceSpec(address, day_column), []
         if "/" not in address and not Path(self.settings.located(address)).exists() and "*" not in address:
             with self.document.blaming("source"):
                 node = self.nodes.named(address, "node or folder")
-            return SourceSpec(f"table:{node.table}", day_column or "_day"), node
+            return SourceSpec(f"table:{node.table}", day_column or "_day"), [node.name]
         if day_column:
             raise self.document.error(("day_column",), "day_column is for a table. Files are dated by their names.")
         is_rooted = address.startswith("{files}/")
         address = self.settings.files + address.removeprefix("{files}") if is_rooted else self.settings.located(address)
         with self.document.blaming("source"):
             settled(address)
-        return self.files(address, format_), None
+        return self.files(address, format_), []
 
 
 @dataclass(frozen=True)
-class Kind:
+class NodeKind:
     name: str
     folder: str
     options: type[NodeOptions]

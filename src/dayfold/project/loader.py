@@ -1,6 +1,5 @@
 """From a project's folder to its nodes."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -8,10 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 from pathlib import Path
 
+from dayfold.model.addresses import Place
 from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, SpecError, shown
-from dayfold.project.kind import Context, Kind, Nodes
+from dayfold.project.kind import Context, NodeKind, Nodes
 from dayfold.project.kinds import KINDS
 from dayfold.project.options import NodeOptions, checked, validated
 from dayfold.project.settings import Settings
@@ -30,13 +30,13 @@ class Project:
 class _Draft:
     """A node that is named, and still to be converted."""
 
-    kind: Kind
+    kind: NodeKind
     node: Node
     options: NodeOptions
     document: Document
 
 
-def load_project(project: str | os.PathLike[str] | None = None, target: str | None = None) -> Project:
+def load_project(project: Place | None = None, target: str | None = None) -> Project:
     """The result can be given wherever a project's folder can, to save reading its files again."""
     if isinstance(project, Project) and target in (None, project.settings.target):
         return project
@@ -58,7 +58,7 @@ def load_project(project: str | os.PathLike[str] | None = None, target: str | No
     return Project(settings, Nodes(nodes[name] for name in order))
 
 
-def node_from(project: Project, kind: Kind, document: Document) -> tuple[Node, NodeOptions]:
+def node_from(project: Project, kind: NodeKind, document: Document) -> tuple[Node, NodeOptions]:
     """What a file that is yet to be written would give."""
     draft = _draft(kind, document, project.settings)
     return _converted(draft, Context(project.settings, project.nodes, draft.document)), draft.options
@@ -80,7 +80,7 @@ def _check_settings(settings: Settings) -> None:
         validated(kind.options, document.part("defaults", folder), partial=True)
 
 
-def _files(folder: Path, kind: Kind) -> Iterator[Path]:
+def _files(folder: Path, kind: NodeKind) -> Iterator[Path]:
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if path.name.startswith((".", "~")):
             continue
@@ -93,7 +93,7 @@ def _files(folder: Path, kind: Kind) -> Iterator[Path]:
             yield from _files(path, kind)
 
 
-def _suffix_meant(path: Path, kind: Kind) -> str | None:
+def _suffix_meant(path: Path, kind: NodeKind) -> str | None:
     """For .ymal, or the .yml.txt that an editor makes of a name, but not for backups, notes or data."""
     given = path.suffix.lower()
     if given == ".txt":
@@ -104,7 +104,7 @@ def _suffix_meant(path: Path, kind: Kind) -> str | None:
     return next(chain(jumbled, get_close_matches(given, kind.suffixes, cutoff=0.8)), None)
 
 
-def _draft(kind: Kind, document: Document, settings: Settings) -> _Draft:
+def _draft(kind: NodeKind, document: Document, settings: Settings) -> _Draft:
     path = document.path
     inside = path.relative_to(settings.root)
     folders = sorted((f for f in settings.options.defaults if inside.is_relative_to(f)), key=len, reverse=True)

@@ -1,16 +1,17 @@
-"""The base of every file's options, and pydantic's complaints put in users' words."""
+"""The parts from which every file's options are made, and pydantic's complaints put in users' words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
-from dayfold.model.days import day_of
+from dayfold.model.days import day_of, parse_date_format
 from dayfold.model.errors import UsageError
-from dayfold.model.names import did_you_mean
+from dayfold.model.names import did_you_mean, split_names
+from dayfold.model.options import FORMAT, OPTIONS, OptionSpec, ValueKind
 from dayfold.model.types import Kind, parse_type
 from dayfold.project.document import Document, SpecError
 
@@ -32,9 +33,32 @@ class Options(BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True, defer_build=True
     )
 
+    def given(self) -> dict[str, Any]:
+        """Those of its options from the table that differ from their defaults, by their Python names."""
+        return self.model_dump(include=set(OPTIONS), exclude_defaults=True)
 
-def _listed(given: Any) -> Any:
-    return [name.strip() for name in given.split(",") if name.strip()] if isinstance(given, str) else given or ()
+
+Model = TypeVar("Model", bound=Options)
+
+
+def _names(given: Any) -> Any:
+    return split_names(given) if isinstance(given, str) else given or ()
+
+
+def _one_or_more(given: Any) -> Any:
+    return ["null" if word is None else word for word in given] if isinstance(given, list) else [given]
+
+
+def _validator(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """pydantic gives the place of a mistake only if it is a ValueError."""
+
+    def validate(given: Any) -> Any:
+        try:
+            return parse(given)
+        except UsageError as error:
+            raise ValueError(str(error)) from None
+
+    return validate
 
 
 def _known_type(text: str) -> str:
@@ -46,17 +70,61 @@ def _known_type(text: str) -> str:
     return text
 
 
-def _day(given: Any) -> date:
-    try:
-        return day_of(given)
-    except UsageError as error:
-        raise ValueError(str(error)) from None
-
-
 Word = Annotated[str, Field(pattern=r"\S")]
-Names = Annotated[tuple[Word, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
-Day = Annotated[date, BeforeValidator(_day, json_schema_input_type=str | int)]
+Names = Annotated[tuple[Word, ...], BeforeValidator(_names, json_schema_input_type=str | list[str])]
+Day = Annotated[date, BeforeValidator(_validator(day_of), json_schema_input_type=str | int)]
 TypeName = Annotated[str, AfterValidator(_known_type)]
+DateFormat = Annotated[str, AfterValidator(_validator(parse_date_format))]
+
+_ONE_OR_MORE = BeforeValidator(_one_or_more, json_schema_input_type=str | list[str | None])
+_VALUE_TYPES = {"types": TypeName, "date_formats": DateFormat}  # the options whose values are checked further
+
+
+def taking(*options: OptionSpec, required: str = "") -> Callable[[type[Model]], type[Model]]:
+    """A class decorator that adds a field for each of these rows of the table of options."""
+
+    def extend(model: type[Model]) -> type[Model]:
+        fields: dict[str, Any] = {}
+        for option in options:
+            annotation, default = _field_type(option)
+            rule: dict[str, Any] = {"min_length": 1} if option.name == required else {"default": default}
+            fields[option.name] = annotation, Field(alias=option.yaml, description=option.help, **rule)
+        return create_model(model.__name__, __base__=model, __doc__=model.__doc__, **fields)
+
+    return extend
+
+
+def _field_type(option: OptionSpec) -> tuple[Any, Any]:
+    """Its annotation and its default. A format's text may be blank, as a tab is."""
+    choice: Any = option.choices and Literal[option.choices]
+    value: Any = _VALUE_TYPES.get(option.name, str if option in FORMAT else Word)
+    match option.kind:
+        case ValueKind.SWITCH | ValueKind.BOOLEAN:
+            return bool, option.kind is ValueKind.BOOLEAN
+        case ValueKind.LIST:
+            return Annotated[tuple[value, ...], _ONE_OR_MORE], ()
+        case ValueKind.COLUMNS:
+            return Names, ()
+        case ValueKind.MAPPING:
+            key: Any = choice or str
+            return dict[key, value], {}
+        case ValueKind.TEXT:
+            return (choice or value) | None, None
+
+
+@taking(*FORMAT)
+class Format(Options):
+    """How a source's files are written. Whatever is left out is found from the files."""
+
+    use: Word | None = None
+    """A format of dayfold.yml to start from."""
+
+
+def _named(given: Any) -> Any:
+    return {"use": given} if isinstance(given, str) else given
+
+
+NamedOrInline = Annotated[Format, BeforeValidator(_named, json_schema_input_type=str | Format)]
 
 
 class NodeOptions(Options):
@@ -74,9 +142,6 @@ class NodeOptions(Options):
     """Nodes to build first, besides those that it reads."""
     retries: int | None = Field(None, ge=0, le=100)
     """How often a run tries again after a failure. By default, as the project says."""
-
-
-Model = TypeVar("Model", bound=Options)
 
 
 def validated(model: type[Model], document: Document, *, partial: bool = False) -> Model | None:

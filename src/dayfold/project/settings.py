@@ -12,13 +12,12 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field
 
-from dayfold.model.addresses import is_url
+from dayfold.model.addresses import Place, is_url
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName, did_you_mean
 from dayfold.project.document import Document, Key, environment_in, read_document
 from dayfold.project.finding import settings_file
-from dayfold.project.formats import Format
-from dayfold.project.options import Day, Options, Word, checked
+from dayfold.project.options import Day, Format, Options, Word, checked
 
 if TYPE_CHECKING:
     from dayfold.alerts import Webhook
@@ -93,7 +92,7 @@ class Settings:
     document: Document = field(repr=False)
 
     @classmethod
-    def read(cls, project: str | os.PathLike[str] | None = None, target: str | None = None) -> "Settings":
+    def read(cls, project: Place | None = None, target: str | None = None) -> "Settings":
         """Of the project in a folder or, by default, in the working directory or above it."""
         document = read_document(settings_file(project))
         options = checked(ProjectOptions, document)
@@ -126,7 +125,7 @@ class Settings:
 
     @property
     def db(self) -> str:
-        """What --db would be. It may hold a secret."""
+        """The address of the target's database. It may hold a secret."""
         address = self._of_target("db") or ""
         extras = {option: value for option in _IN_URL if (value := self._of_target(option))}
         if not extras:

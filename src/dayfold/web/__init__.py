@@ -1,18 +1,31 @@
-"""The page: a front end that only reads, through the public API."""
+"""The page: a front end that only reads, through the public API. It is written to a file or served to this machine."""
 
-import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 from typing import Self
+from urllib.parse import parse_qs, urlsplit
 
+from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike
-from dayfold.model.errors import UsageError
+from dayfold.model.errors import DayfoldError, Option, Spelling, UsageError, message_of
 from dayfold.web.answers import Answers
-from dayfold.web.document import document
-from dayfold.web.server import PageServer
+from dayfold.web.document import document, to_json
 
 __all__ = ["Page", "ui"]
+
+# Any port, since a tunnel may forward another. Any other name is a site that has pointed its own at this machine.
+_OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +33,7 @@ class Page:
     """A written page, or one that is served until it is closed or the program ends."""
 
     url: str
-    _server: PageServer | None = None
+    _server: "PageServer | None" = None
     _thread: Thread | None = None
 
     def wait(self) -> None:
@@ -41,11 +54,11 @@ class Page:
 
 def ui(
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Place | None = None,
     port: int = 8365,
     from_: DayLike | None = None,
     to: DayLike | None = None,
-    project: str | os.PathLike[str] | None = None,
+    project: Place | None = None,
     target: str | None = None,
 ) -> Page:
     """Serve a project's page on 127.0.0.1 from another thread or, with `out`, write it as one self-contained file."""
@@ -60,9 +73,75 @@ def ui(
 
 def _written(path: Path, answers: Answers) -> str:
     if path.suffix.lower() not in (".html", ".htm"):  # nor is a database or a dump written over by a slip
-        raise UsageError(f"--out {path}: a browser needs the name to end in .html.")
+        raise UsageError(Option("out", str(path)), ": a browser needs the name to end in .html.")
     overview = answers.overview()
     page = document(overview, answers.of_all(overview["nodes"]))
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(page)
     return path.resolve().as_uri()
+
+
+class PageServer(ThreadingHTTPServer):
+    def __init__(self, answers: Answers, port: int) -> None:
+        self.answers = answers
+        self.overview = answers.overview()  # the latest, with which the page opens while it asks for a newer
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except (OSError, OverflowError) as error:
+            advice = ("Give another ", Option("port"), ", or 0 for any.")
+            raise DayfoldError(f"Port {port} cannot be used: {error}. ", *advice) from None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}/"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: PageServer
+    timeout = 60
+
+    def do_GET(self) -> None:
+        address = urlsplit(self.path)
+        is_from_elsewhere = self.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
+        if not _OWN_HOST.fullmatch(self.headers.get("Host", "")) or (is_from_elsewhere and address.path != "/"):
+            return self._refuse(HTTPStatus.FORBIDDEN, f"This page is served at {self.server.url} alone.")
+        try:
+            self._answer(address.path, parse_qs(address.query, keep_blank_values=True))
+        except UsageError as error:
+            self._refuse(HTTPStatus.BAD_REQUEST, message_of(error))
+        except (DayfoldError, OSError) as error:
+            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, message_of(error))
+
+    def _answer(self, path: str, query: dict[str, list[str]]) -> None:
+        server, node = self.server, query.get("node", [""])[0]
+        answer: object
+        match path:
+            case "/":
+                return self._send(HTTPStatus.OK, "text/html", document(server.overview))
+            case "/overview":
+                server.answers.reread()
+                answer = server.overview = server.answers.overview()
+            case "/attempts":
+                answer = server.answers.attempts(node)
+            case "/churn":
+                answer = server.answers.churn(node)
+            case "/trace":
+                answer = server.answers.trace(node, query.get("key", []))
+            case _:
+                return self._refuse(HTTPStatus.NOT_FOUND, "There is no such page.")
+        return self._send(HTTPStatus.OK, "application/json", to_json(answer))
+
+    def _refuse(self, status: HTTPStatus, why: str) -> None:
+        self._send(status, "text/plain", message_of(why).spelled(Spelling.YAML).encode(errors="replace"))
+
+    def _send(self, status: HTTPStatus, media_type: str, body: bytes) -> None:
+        self.send_response(status)
+        headers = {"Content-Type": f"{media_type}; charset=utf-8", "Content-Length": str(len(body)), **_HEADERS}
+        for name, value in headers.items():
+            self.send_header(name, value)
+        with suppress(ConnectionError):  # the reader has moved on
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, *_: object, **__: object) -> None:
+        """Requests are not logged: they hold keys of the user's rows."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from dayfold.api import insights, runs
 from dayfold.model.addresses import Place
-from dayfold.model.errors import DayfoldError
+from dayfold.model.errors import DayfoldError, Spelling, message_of
 from dayfold.schemas import SchemaChange
 
 Answer = dict[str, Any]
@@ -52,7 +52,7 @@ class Answers:
             with self._looking:
                 churn = insights.churn(node, project=self._project)
         except DayfoldError as error:
-            return {"trouble": str(error)}
+            return {"trouble": _spelled(error.message)}
         trouble = None if churn.is_current else "The database is in use, so these figures are from an earlier look."
         return {**churn.to_json(), "columns": list(churn.columns.items()), "trouble": trouble}
 
@@ -82,10 +82,15 @@ class Answers:
             "inputs": list(map(vars, node.inputs)),
             "run": shlex.join(["dayfold", "run", *target, "--select", node.name]),
             "state": status.state,
-            "stretches": [(each.first, each.last, each.state, each.reason) for each in status.stretches],
+            "stretches": [(each.first, each.last, each.state, _spelled(each.reason)) for each in status.stretches],
             "changes": [{**vars(c), "subject": c.column_name or c.table_name, "what": c.what} for c in changes],
         }
 
 
 def _attempt(attempt: runs.Attempt) -> Answer:
-    return {**vars(attempt), "inputs": list(map(vars, attempt.inputs)), "columns": list(attempt.columns.items())}
+    inputs, columns = list(map(vars, attempt.inputs)), list(attempt.columns.items())
+    return {**vars(attempt), "reason": _spelled(attempt.reason), "inputs": inputs, "columns": columns}
+
+
+def _spelled(reason: str) -> str:
+    return message_of(reason).spelled(Spelling.YAML)

@@ -1,31 +1,42 @@
-"""The commands on projects and feeds."""
+"""The commands that start a project, load its feeds, write their specs, and show its page."""
 
 from __future__ import annotations
 
 import os
 import shlex
+import webbrowser
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
 import dayfold
 from dayfold.cli import options
-from dayfold.cli.output import print_json, print_rows, print_sql, say
-from dayfold.cli.progress import progress_bar
+from dayfold.cli.console import (
+    main,
+    print_json,
+    print_rows,
+    print_sql,
+    print_table,
+    progress_bar,
+    say,
+)
+from dayfold.cli.history import print_fold
+from dayfold.cli.runs import print_grid, run_summary
 from dayfold.model.days import label
 from dayfold.model.errors import counted, some_of
 
 
-@click.command()
+@main.command()
 @click.argument("feeds", metavar="[FEED[=DAYS]]...", nargs=-1)
 @click.option("--latest", is_flag=True, help="Only each feed's newest day.")
-@click.option("--day", metavar="DAY", multiple=True, help="Only this day. May be repeated.")
-@options.day_range
+@options.days
 @click.option("--force", is_flag=True, help="Load the days even if they are unchanged.")
-@click.option("--accept", metavar="DAY", multiple=True, help="Take an emptied, shrunken or drifted day at its word.")
+@click.option("--accept", metavar="DAYS", multiple=True, help="Take an emptied, shrunken or drifted day at its word.")
 @click.option("--threads", type=int, default=4, metavar="N", help="How many feeds load at once (default: 4).")
-@options.together(options.dry_run, options.project, options.output_format)
+@options.combine(options.dry_run, options.project, options.output_format)
 def load(feeds: tuple[str, ...], format_: str, **given: Any) -> None:
     """Load the new and changed days of a project's feeds.
 
@@ -46,7 +57,7 @@ def _print_load(result: dayfold.LoadResult, format_: str, is_dry: bool) -> None:
     elif format_ == "csv":
         print_rows([_figures(feed) for feed in result.feeds])
     else:
-        say("\n".join(_summary(result, is_dry)), err=is_dry)
+        say("\n".join(_load_summary(result, is_dry)), err=is_dry)
         print_sql(result.sql)
 
 
@@ -66,7 +77,7 @@ def _figures(feed: dayfold.FeedResult) -> dict[str, object]:
     return {"feed": feed.feed, "table": feed.table, "rows": sum(feed.loaded.values()), **counts}
 
 
-def _summary(result: dayfold.LoadResult, is_dry: bool) -> Iterator[str]:
+def _load_summary(result: dayfold.LoadResult, is_dry: bool) -> Iterator[str]:
     quiet = []
     for feed in result.feeds:
         days, words = [label(day) for day in sorted(feed.loaded)], []
@@ -88,7 +99,7 @@ def _summary(result: dayfold.LoadResult, is_dry: bool) -> Iterator[str]:
         yield f"{some_of(quiet, 5)}: nothing new"
 
 
-@click.command()
+@main.command()
 @click.argument("folder", metavar="[DIR]", default=".")
 def init(folder: str) -> None:
     """Start a project in DIR, with an example of each kind of node, its data, a DAG, a Dockerfile and CI."""
@@ -97,14 +108,14 @@ def init(folder: str) -> None:
     say(f"Wrote {counted(len(written), 'file')}. Next: {enter}dayfold run", err=False)
 
 
-@click.command()
+@main.command()
 @click.argument("folder", metavar="[DIR]", default="schemas")
 def schemas(folder: str) -> None:
     """Write JSON Schemas of a project's files into DIR, for editors."""
     say("\n".join(map(str, dayfold.json_schemas(folder))), err=False)
 
 
-@click.group("feeds")
+@main.group("feeds")
 def feed_specs() -> None:
     """Write feeds' specs without typing them."""
 
@@ -115,7 +126,7 @@ _print_only = click.option("--dry-run", is_flag=True, help="Print the specs, and
 @feed_specs.command()
 @click.argument("feeds", metavar="[FEED]...", nargs=-1)
 @click.option("--force", is_flag=True, help="Also replace the columns of the specs that are there.")
-@options.together(_print_only, options.project)
+@options.combine(_print_only, options.project)
 def infer(feeds: tuple[str, ...], **given: Any) -> None:
     """Write a spec for each series of dated files under the target's `files`."""
     _print_specs(dayfold.infer_feeds(*feeds, **given), given["dry_run"])
@@ -126,7 +137,7 @@ def infer(feeds: tuple[str, ...], **given: Any) -> None:
 @click.option("--check", is_flag=True, help="Write nothing, and fail if the sheet and the specs differ.")
 @click.option("--sheet", metavar="NAME", help="Read only this sheet of a workbook.")
 @click.option("--encoding", metavar="NAME", help="The encoding of a CSV file, where it is not found.")
-@options.together(_print_only, options.project)
+@options.combine(_print_only, options.project)
 def import_(**given: Any) -> None:
     """Set feeds' columns from a design sheet: CSV or xlsx, with a row for each column."""
     _print_specs(dayfold.import_feeds(**given), given["dry_run"])
@@ -144,4 +155,44 @@ def _print_specs(result: dayfold.SpecsResult, is_dry: bool) -> None:
         raise SystemExit(1)
 
 
-COMMANDS = (init, load, feed_specs, schemas)
+@main.command()
+@click.option("--out", metavar="FILE", help="Write the page as one self-contained file instead of serving it.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8365, show_default=True, help="On 127.0.0.1; 0 for any.")
+@click.option("--open", "opens", is_flag=True, help="Open the page in a browser.")
+@options.combine(options.day_range, options.project)
+def ui(opens: bool, **given: Any) -> None:
+    """Serve a read-only page that shows every day at a glance."""
+    with dayfold.ui(**given) as page:
+        click.echo(page.url)
+        if opens:
+            webbrowser.open(page.url)
+        if not given["out"]:
+            say("Serving until you press Ctrl-C.")
+            with suppress(KeyboardInterrupt):
+                page.wait()
+
+
+@main.command()
+@click.argument("folder", metavar="[DIR]", default="dayfold-demo")
+def demo(folder: str) -> None:
+    """Write a small example into DIR and run it."""
+    result = dayfold.demo(folder, on_fold=lambda fold: _show_history(folder, fold))
+    click.echo(
+        f"\n# The folder is a project too, of feeds, histories and steps.\n$ dayfold run\n{run_summary(result.run)}"
+    )
+    click.echo(f"\n# A day of orders comes late.\n$ dayfold run\n{run_summary(result.late_run)}")
+    click.echo("\n$ dayfold status")
+    print_grid(dayfold.status(project=folder))
+    click.echo(f"\n$ dayfold ui --out {result.page.name}\n{result.page.resolve().as_uri()}")
+
+
+def _show_history(folder: str, fold: dayfold.FoldResult) -> None:
+    db = Path(folder, "dayfold.duckdb")
+    click.echo(f"$ cd {shlex.quote(folder)}\n$ dayfold fold data/members --key member_id")
+    print_fold(fold, "table")
+    click.echo("\n$ dayfold diff members_history 2024-01-19 2024-01-20")
+    changes = dayfold.diff("members_history", "2024-01-19", "2024-01-20", db=db)
+    print_table(changes, "table")
+    for member in changes["member_id"].to_pylist()[:1]:
+        click.echo(f"\n$ dayfold trace members_history {member}")
+        print_table(dayfold.trace("members_history", member, db=db), "table")
