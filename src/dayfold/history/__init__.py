@@ -1,1 +1,1 @@
-"""Type-2 history from dumps: folding it, repairing it, asking it and checking it."""
+"""Type-2 history from dumps. Start at fold.py, which lists the stages; docs/developing.md follows three rows through."""

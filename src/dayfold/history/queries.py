@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
+from dayfold.sql import cte
+from dayfold.history.table import same
 from dayfold.engines import Engine
 from dayfold.history.table import History, Layout
 from dayfold.model.errors import UsageError
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 def asof(engine: Engine, history: History, moment: datetime) -> pa.Table:
     layout = history.layout
     query = sql(
-        "select :cells from :rows as s where :stands order by :key",
+        "select :cells from :rows where :stands order by :key",
         cells=_shown(layout),
         rows=layout.live_rows(history.table),
         stands=_stands_at(moment),
@@ -35,7 +37,7 @@ def diff(engine: Engine, history: History, first: datetime, second: datetime) ->
     layout = history.layout
     sides = union_all(
         sql(
-            "select :cells, :side as side from :rows as s where :stands and not :stays",
+            "select :cells, :side as side from :rows where :stands and not :stays",
             cells=layout.cells(),
             side=side,
             rows=layout.live_rows(history.table),
@@ -47,20 +49,20 @@ def diff(engine: Engine, history: History, first: datetime, second: datetime) ->
     others = [index for index in layout.data if index not in layout.key]
     before = "lag(:cell) over (partition by :key order by side)"
     paired = sql(
-        "select :cells, :olds, side, count(*) over (partition by :key) as sides from :sides as s",
+        "select :cells, :olds, side, count(*) over (partition by :key) as sides from :sides",
         cells=layout.cells(),
         olds=[as_(sql(before, cell=internal(f"c{n}"), key=layout.key_cells()), internal(f"old{n}")) for n in others],
         key=layout.key_cells(),
-        sides=sides,
+        sides=cte("sides", sides),
     )
     query = sql(
         """select case when sides = 2 then 'changed' when side = 1 then 'removed' else 'added' end as verdict, :cells,
                   case when sides = 2 then :names end as column_names, case when sides = 2 then :olds end as old_values
-           from :paired as p where sides = 1 or (side = 2 and not :same) order by :key""",
+           from :paired where sides = 1 or (side = 2 and not :same) order by :key""",
         cells=_shown(layout),
         names=_where_changed({n: literal(layout.schema[n].name) for n in others}),
         olds=_where_changed({n: _old_value(layout, n) for n in others}),
-        paired=paired,
+        paired=cte("paired", paired),
         same=all_of(map(_is_same, others)),
         key=layout.key_cells(),
     )
@@ -80,9 +82,9 @@ def timeline(engine: Engine, history: History, key: Sequence[object]) -> pa.Tabl
     """A trace for showing: the same three columns lead for every history, and the values are text."""
     layout = history.layout
     query = sql(
-        "select valid_from, valid_to, is_deleted, :texts from :rows as r order by valid_from",
+        "select valid_from, valid_to, is_deleted, :texts from :rows order by valid_from",
         texts=[as_(convert(internal(f"c{n}"), layout.schema[n].type, TEXT), internal(f"text{n}")) for n in layout.data],
-        rows=_versions_of(history, key),
+        rows=cte("versions_of_key", _versions_of(history, key)),
     )
     return engine.arrow(query).rename_columns(["_since", "_until", "_is_deleted", *_names(layout)])
 
@@ -92,7 +94,7 @@ def _versions_of(history: History, key: Sequence[object]) -> Sql:
     if len(key) != len(layout.key):
         raise UsageError(f"The key of {history.table} is {', '.join(layout.spec.key)}: give one value for each part.")
     return sql(
-        "select * from :rows as s where :is_key",
+        "select * from :rows where :is_key",
         rows=layout.stored_rows(history.table),
         is_key=all_of(_is_value(layout, index, part) for index, part in zip(layout.key, key, strict=True)),
     )
@@ -111,7 +113,7 @@ def _stands_at(moment: datetime) -> Sql:
 
 
 def _is_same(index: int) -> Sql:
-    return func("same", internal(f"c{index}"), internal(f"old{index}"))
+    return same(internal(f"c{index}"), internal(f"old{index}"))
 
 
 def _old_value(layout: Layout, index: int) -> Sql:
@@ -192,7 +194,7 @@ def churn(engine: Engine, history: History) -> Churn:
 
 
 def _by_day(engine: Engine, rows: Sql, edge: str) -> dict[date, int]:
-    query = "select cast(:edge as date), count(*) from :rows as v where :edge is not null group by 1"
+    query = "select cast(:edge as date), count(*) from :rows where :edge is not null group by 1"
     return dict(engine.fetch(sql(query, edge=internal(edge), rows=rows)))
 
 
@@ -204,9 +206,9 @@ def _successions(layout: Layout, rows: Sql, tracked: Sequence[int]) -> Sql:
            from :rows as later join :closed as earlier on :same_key and earlier.valid_to = later.valid_from
            group by 1""",
         differing=[
-            sql(differs, same=func("same", internal(f"c{n}", "later"), internal(f"c{n}", "earlier"))) for n in tracked
+            sql(differs, same=same(internal(f"c{n}", "later"), internal(f"c{n}", "earlier"))) for n in tracked
         ],
         rows=rows,
-        closed=sql("select * from :rows as v where valid_to is not null", rows=rows),
+        closed=cte("closed", sql("select * from :rows where valid_to is not null", rows=rows)),
         same_key=layout.same_key("later", "earlier"),
     )

@@ -4,10 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from dayfold.history.intake import BadDump
+from dayfold.model.errors import Message, Option
 from dayfold.model.days import Gap, label
 from dayfold.model.errors import DayfoldError, counted
 from dayfold.schemas import SchemaChange
+
+
+@dataclass(frozen=True)
+class BadDump:
+    day: datetime
+    place: str
+    reason: str
+    remedy: str = ""  # what would let it in, apart from correcting it
 
 
 @dataclass(frozen=True)
@@ -44,13 +52,16 @@ class BadDumpsError(DayfoldError):
 
     def __init__(self, node: str, bad: Sequence[BadDump]) -> None:
         self.bad = bad
-        remedies = [remedy for dump in bad if (remedy := dump.remedy)]
-        by_kind = {remedy.partition(" --accept ")[0]: remedy for remedy in reversed(remedies)}
-        steps = ", ".join(reversed(by_kind.values())) or "correct it"
+        # One remedy of each kind is enough, since many differ only in the day to accept.
+        by_kind: dict[tuple[str, ...], str] = {}
+        for remedy in (Message(dump.remedy) for dump in bad if dump.remedy):
+            by_kind.setdefault(tuple(option.name for option in remedy.options), remedy)
+        first, *others = Message(", ").join(by_kind.values() or ["correct it"]).parts
         days = "the day" if len(bad) == 1 else f"these {counted(len(bad), 'day')}"
         super().__init__(
-            "".join(_named(node, dump) for dump in bad)
-            + f"Nothing was written. {steps[0].upper()}{steps[1:]}, or leave {days} out with --skip-bad."
+            *(_named(node, dump) for dump in bad),
+            Message("Nothing was written. ", str(first).capitalize(), *others),
+            Message(f", or leave {days} out with ", Option("skip_bad"), "."),
         )
 
 
@@ -60,12 +71,13 @@ class NewestHeldError(DayfoldError):
     def __init__(self, node: str, newest: BadDump, result: FoldResult) -> None:
         self.result = result
         super().__init__(
-            _named(node, newest)
-            + "This is the newest dump, so the history is behind; all other good dumps are folded. "
-            + f"Correct it{f', {newest.remedy},' if newest.remedy else ''} or wait for the next dump."
+            _named(node, newest),
+            "This is the newest dump, so the history is behind; all other good dumps are folded. Correct it",
+            Message(", ", newest.remedy, ",") if newest.remedy else "",
+            " or wait for the next dump.",
         )
 
 
-def _named(node: str, dump: BadDump) -> str:
+def _named(node: str, dump: BadDump) -> Message:
     where = "" if dump.place in dump.reason else f"  in {dump.place}\n"
-    return f"{node}, {label(dump.day)}: {dump.reason}\n{where}"
+    return Message(f"{node}, {label(dump.day)}: ", dump.reason, f"\n{where}")

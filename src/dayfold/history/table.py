@@ -1,4 +1,4 @@
-"""How a history lies in its table, and the way between that and the numbered columns that our queries use.
+"""A history's table: its layout, what the ledger says of it, and the numbered columns that our queries use.
 
 Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestamps, with NULL for open.
 """
@@ -8,6 +8,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from collections.abc import Iterable
+from dayfold.model.errors import Message, Option
+from dayfold.sql import cte
 from dayfold.engines import Engine, Publication, ReplaceTable
 from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.ledger import Ledger, Record
@@ -30,6 +33,18 @@ from dayfold.reduce.distinct_rows import cells, numbered, renumbered
 from dayfold.sources import SourceSpec
 from dayfold.sources.derived import expression
 from dayfold.sql import Dialect, Sql, all_of, as_, convert, func, internal, literal, name, sql, verbatim
+
+KIND = "history"
+UNDO_OR_REBUILD = Message("Undo that, or run again with ", Option("rebuild"), ", which keeps a backup.")
+
+
+def same(left: Sql, right: Sql) -> Sql:
+    """NULL is a value, so two NULLs are the same."""
+    return sql(":left is not distinct from :right", left=left, right=right)
+
+
+def key_text(parts: Iterable[str | None]) -> str:
+    return " / ".join("NULL" if part is None else part for part in parts)
 
 
 @dataclass(frozen=True)
@@ -94,6 +109,13 @@ class Layout:
             return sql(":a = :b", a=pairs[0][0], b=pairs[0][1])
         return all_of(func("same_key", *pair) for pair in pairs)
 
+    def lacks_key(self) -> Sql:
+        return all_of(sql(":part is null", part=part) for part in self.key_cells())
+
+    def key_texts(self) -> list[Sql]:
+        """The key's parts as text, for messages."""
+        return [as_(convert(internal(f"c{n}"), self.schema[n].type, TEXT), internal(f"text{n}")) for n in self.key]
+
     def meta_name(self, meta: str) -> str:
         return self.dialect.column_name(self.spec.meta_names.get(meta, meta))
 
@@ -127,12 +149,17 @@ class Layout:
         """Refuse columns that this table could not hold."""
         if (twice := repeated(column.name for column in self.stored_schema)) is not None:
             raise DayfoldError(
-                f"{node}: two columns would both be stored as {twice}. Nothing was written. Give one a --rename."
+                f"{node}: two columns would both be stored as {twice}. ",
+                "Nothing was written. Give one another name with ",
+                Option("rename"),
+                ".",
             )
         if self.time_type.kind not in INSTANTS:
             raise DayfoldError(
-                f"{node}: --updated-at needs dates or timestamps, but {self.spec.updated_at} holds {self.time_type}. "
-                f"Nothing was written. Add --type '{self.spec.updated_at}=timestamp' to see the values that are not."
+                Message(f"{node}: ", Option("updated_at"), " needs dates or timestamps, "),
+                f"but {self.spec.updated_at} holds {self.time_type}. Nothing was written. Add ",
+                Option("types", {self.spec.updated_at or "": "timestamp"}),
+                " to see the values that are not.",
             )
 
     def stored_rows(self, table: TableName) -> Sql:
@@ -142,7 +169,7 @@ class Layout:
             valid_to = sql("nullif(:valid_to, :current)", valid_to=valid_to, current=self._current())
         deleted = sql("coalesce(:flag, '') = 'True'", flag=name(self.meta_name("dbt_is_deleted")))
         names = {index: name(column.name) for index, column in zip(self.data, self.stored_data, strict=True)}
-        return sql(
+        rows = sql(
             """select :cells, :since as valid_from, :until as valid_to, :id as scd_id, :deleted as is_deleted
                from :table as dayfold_history""",
             cells=numbered([names.get(index) or expression(column.name) for index, column in enumerate(self.schema)]),
@@ -152,9 +179,11 @@ class Layout:
             deleted=deleted if self.has_deletion_rows else literal(False),
             table=table,
         )
+        return cte("stored_rows", rows)
 
     def live_rows(self, table: TableName) -> Sql:
-        return sql("select * from :rows as s where not is_deleted", rows=self.stored_rows(table))
+        """The table's versions, without the rows that only mark a deletion."""
+        return cte("stored_versions", sql("select * from :rows where not is_deleted", rows=self.stored_rows(table)))
 
     def cells_from(self, old: "Layout", of: str | None = None) -> list[Sql]:
         """The cells of another layout, as this one's."""
@@ -172,13 +201,12 @@ class Layout:
         deleted = sql("case when is_deleted then 'True' else 'False' end")
         values = (*(internal(f"c{index}") for index in self.data), internal("scd_id"), since, since, until, deleted)
         columns = [as_(value, name(column.name)) for column, value in zip(self.stored_schema, values, strict=False)]
-        return sql("select :columns from :rows as r", columns=columns, rows=rows)
+        return sql("select :columns from :rows", columns=columns, rows=cte("history_rows", rows))
 
     def _current(self) -> Sql:
         return verbatim(f"CAST({self.spec.valid_to_current} AS {self.dialect.type_name(self.time_type)})")
 
 
-KIND = "history"
 
 
 @dataclass(frozen=True)
@@ -201,8 +229,8 @@ class History:
         if record.kind != KIND or engine.describe(table) is None:
             known = [node.partition(".")[2] for node, other in ledger.records().items() if other.kind == KIND]
             others = [name for name in known if name != table.name.lower()]
-            hint = did_you_mean(table.name, others) or " Check --db, or fold it first."
-            raise DayfoldError(f"{table} is no history that dayfold keeps in this database.{hint}")
+            hint = did_you_mean(table.name, others) or Message(" Check ", Option("db"), ", or fold it first.")
+            raise DayfoldError(f"{table} is no history that dayfold keeps in this database.", hint)
         return cls.of(engine, table, record)
 
     @property
@@ -218,8 +246,8 @@ class History:
         if found != expected:
             raise DayfoldError(
                 f"{self.table}: its columns were changed outside dayfold "
-                f"({', '.join(sorted(found ^ expected))}). Nothing was written. "
-                "Undo that, or run again with --rebuild, which keeps a backup."
+                f"({', '.join(sorted(found ^ expected))}). Nothing was written. ",
+                UNDO_OR_REBUILD,
             )
 
 
@@ -240,7 +268,7 @@ def backup(engine: Engine, table: TableName) -> Publication:
 def count_versions(engine: Engine, layout: Layout, table: TableName) -> tuple[int, int]:
     """All rows, and the open ones that are no deletion."""
     query = sql(
-        "select count(*), count(case when valid_to is null and not is_deleted then 1 end) from :rows as s",
+        "select count(*), count(case when valid_to is null and not is_deleted then 1 end) from :rows",
         rows=layout.stored_rows(table),
     )
     [(versions, open_)] = engine.fetch(query)

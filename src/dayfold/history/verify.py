@@ -1,29 +1,42 @@
-"""Checking a history against its invariants, its ledger and the dumps that are still there."""
+"""Checking a history against the invariants of type-2 tables, its ledger, and the dumps that are still there."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from dayfold.engines import Engine
-from dayfold.history.chunk import Chunk
-from dayfold.history.dbt.detect import lacking_metas, layout_of
-from dayfold.history.handover import surveyed
-from dayfold.history.intake import Intake
-from dayfold.history.invariants import Problem, broken_invariants, example_keys
-from dayfold.history.pieces import disagreements
-from dayfold.history.plan import Wanted, plan
-from dayfold.history.rewrite import Rewrite
-from dayfold.history.seam import Stage
-from dayfold.history.source import expressions_among, source_of
+from dayfold.history.chunks import Chunk, reduce_to
+from dayfold.history.dbt.detect import Stage, detect_dbt_writes, lacking_metas, layout_of
+from dayfold.history.dbt.shared_table import SharedTable
+from dayfold.history.merge import Merge, disagreements
+from dayfold.history.read import DumpReader, expressions_among, read, source_of
+from dayfold.history.results import BadDump
+from dayfold.history.schema import ResolvedSchema, columns_for
 from dayfold.history.spec import HistorySpec
-from dayfold.history.table import KIND, History, Layout, count_versions
-from dayfold.history.widths import columns_for
+from dayfold.history.table import KIND, History, Layout, count_versions, key_text
+from dayfold.history.versions import same_as_before
 from dayfold.ledger import Ledger, Status
-from dayfold.model.days import label
-from dayfold.model.errors import DayfoldError, some_of
+from dayfold.model.days import DaySelection, label
+from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
-from dayfold.sql import Sql, func, internal, sql, union_all
+from dayfold.planning import plan_dumps
+from dayfold.sql import Fill, Sql, cte, internal, sql, union_all
+
+_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Problem:
+    check: str
+    count: int
+    examples: tuple[str, ...] = ()  # keys
+
+    def __str__(self) -> str:
+        more = ", ..." if self.count > len(self.examples) >= _EXAMPLES else ""
+        return f"{self.check}: {self.count:,}" + (f" ({', '.join(self.examples)}{more})" if self.examples else "")
+
+
 
 
 @dataclass(frozen=True)
@@ -50,24 +63,24 @@ def verify_table(engine: Engine, table: TableName, given: HistorySpec) -> Verify
     if given.key:
         return _verify_snapshot(engine, table, given)
     if not lacking_metas(engine.describe(table) or (), given):
-        raise DayfoldError(f"{table} is no history that dayfold keeps. To check it as a dbt snapshot, add --key.")
+        raise DayfoldError(f"{table} is no history that dayfold keeps. To check it as a dbt snapshot, add ", Option("key"), ".")
     return verify(engine, History.open(engine, table, record))
 
 
 def verify(engine: Engine, history: History) -> VerifyResult:
-    survey = surveyed(engine, history, is_strict=False)
-    if not survey:
-        problems = broken_invariants(engine, history.layout, history.table, is_ours=True)
+    writes = detect_dbt_writes(engine, history, is_strict=False)
+    if not writes:
+        problems = _broken_invariants(engine, history.layout, history.table, is_ours=True)
         versions, _ = count_versions(engine, history.layout, history.table)
         return _against_source(engine, history, VerifyResult(str(history.table), versions, problems))
-    seam = survey.seam(history.layout.spec)
-    result = _on_its_own(engine, seam.found, history.table)
-    if seam.stage is Stage.ADOPTING:
+    shared = SharedTable.of(writes, history.layout.spec)
+    result = _on_its_own(engine, shared.found, history.table)
+    if shared.stage is Stage.ADOPTING:
         return result
-    folded = seam.folded(engine, history.layout)
-    odd = engine.scratch(seam.missing(history.layout, folded))
+    folded = shared.folded_table(engine, history.layout, is_needed=True)
+    odd = engine.scratch(shared.missing(history.layout, folded), "lost_keys", "Find the versions that the table lost.")
     if count := engine.fetch(sql("select count(*) from :odd", odd=odd))[0][0]:
-        lost = Problem("folded versions that the table has lost", count, example_keys(engine, seam.found, odd))
+        lost = Problem("folded versions that the table has lost", count, _example_keys(engine, shared.found, odd))
         result = replace(result, problems=[*result.problems, lost])
     return _against_source(engine, replace(history, table=folded), result)
 
@@ -76,10 +89,10 @@ def _verify_snapshot(engine: Engine, table: TableName, spec: HistorySpec) -> Ver
     """Any table with dbt's meta columns, whoever keeps it."""
     columns = engine.describe(table)
     if columns is None:
-        raise DayfoldError(f"There is no table {table} in this database. Check --db.")
+        raise DayfoldError(f"There is no table {table} in this database. Check ", Option("db"), ".")
     if lacking := lacking_metas(columns, spec):
         raise DayfoldError(
-            f"{table} is no dbt snapshot: it has no {some_of(lacking)}. If they are renamed, add --meta-name META=NAME."
+            f"{table} is no dbt snapshot: it has no {some_of(lacking)}. If they are renamed, add ", Option("meta_names", "META=NAME"), "."
         )
     spec = replace(spec, computed=spec.computed or expressions_among(engine, spec.key, columns))
     return _on_its_own(engine, layout_of(engine, table, columns, spec), table)
@@ -87,7 +100,7 @@ def _verify_snapshot(engine: Engine, table: TableName, spec: HistorySpec) -> Ver
 
 def _on_its_own(engine: Engine, layout: Layout, table: TableName) -> VerifyResult:
     versions, _ = count_versions(engine, layout, table)
-    return VerifyResult(str(table), versions, broken_invariants(engine, layout, table, is_ours=False))
+    return VerifyResult(str(table), versions, _broken_invariants(engine, layout, table, is_ours=False))
 
 
 def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> VerifyResult:
@@ -96,20 +109,20 @@ def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> V
         problems += _against_ledger(engine, history)
 
     source = source_of(engine, history.source, layout.spec)
-    todo = plan(source.dumps(), history.record, Wanted(), source.digest)
-    dumps = [*todo.unchanged.values(), *(dump for dump in todo.arrivals if dump.moment in standing)]
-    if layout.spec.updated_at and len(dumps) < len(standing):
-        dumps = []
-    intake = Intake(engine, source, layout.spec, so_far.table, standing)
-    intake.read(dumps)
-    for moment, schema in intake.good.items():
-        if schema != standing[moment].columns and not _holds(layout, schema):
-            intake.condemn(moment, "its columns are not those that were folded; run fold.")
-    problems += [Problem(f"{label(bad.day)}: {bad.reason.rstrip('.')}", 1) for bad in intake.bad.values()]
-    if chunks := intake.chunks(layout):
+    listed = source.dumps()
+    planned = plan_dumps(listed, history.record, DaySelection(), digest=source.digest)
+    comparable = {*planned.unchanged, *(dump.moment for dump in planned.todo)} & standing.keys()
+    if layout.spec.updated_at and len(comparable) < len(standing):
+        comparable = set()
+    reader = DumpReader(engine, source, layout.spec, so_far.table, standing)
+    dumps = read(reader, [dump for dump in listed if dump.moment in comparable])
+    unfit = [at for at, schema in dumps.good.items() if schema != standing[at].columns and not _holds(layout, schema)]
+    dumps = dumps.rejecting([BadDump(at, "", "its columns are not those that were folded; run fold") for at in unfit])
+    problems += [Problem(f"{label(bad.day)}: {bad.reason.rstrip('.')}", 1) for bad in dumps.bad.values()]
+    if chunks := reduce_to(ResolvedSchema(layout), dumps).chunks:
         problems += (_against_refold if layout.spec.updated_at else _against_dumps)(engine, history, chunks)
     dated = sum(not entry.detail.get("live") for entry in standing.values())
-    return replace(so_far, problems=problems, dumps_checked=len(dumps), dumps_unchecked=dated - len(dumps))
+    return replace(so_far, problems=problems, dumps_checked=len(comparable), dumps_unchecked=dated - len(comparable))
 
 
 def _holds(layout: Layout, dump: Schema) -> bool:
@@ -121,10 +134,10 @@ def _against_ledger(engine: Engine, history: History) -> Iterator[Problem]:
     """Versions start and end at dumps, and as many stand at each dump as it had rows. This needs no dump."""
     rows = history.layout.live_rows(history.table)
     events = [
-        sql("select valid_from as moment, 1 as step from :rows as s", rows=rows),
-        sql("select valid_to as moment, -1 as step from :rows as s where valid_to is not null", rows=rows),
+        sql("select valid_from as moment, 1 as step from :rows", rows=rows),
+        sql("select valid_to as moment, -1 as step from :rows where valid_to is not null", rows=rows),
     ]
-    query = sql("select moment, sum(step) from :events as e group by moment", events=union_all(events))
+    query = sql("select moment, sum(step) from :events group by moment", events=cte("events", union_all(events)))
     steps = {moment: int(step) for moment, step in engine.fetch(query)}
     standing = history.record.standing
     if strays := sorted(moment for moment in steps if moment and moment not in standing):
@@ -145,46 +158,94 @@ def _against_dumps(engine: Engine, history: History, chunks: Sequence[Chunk]) ->
         found = [disagreements(layout, chunk, stored)]
         if not layout.tracks_all:
             found.append(_wrong_first_values(layout, chunk, stored))
-        by_dump = chunk.by_dump(engine.scratch(union_all(found)))
-        keys = sql("select distinct flag, :key from :rows as d", key=layout.key_cells(), rows=by_dump)
-        for flag, count in sorted(engine.fetch(sql("select flag, count(*) from :keys as k group by flag", keys=keys))):
-            examples = example_keys(engine, layout, sql("select * from :keys as k where flag = :f", keys=keys, f=flag))
-            yield Problem(f"keys that differ from the dump of {label(chunk.moment_of(flag))}", count, examples)
+        wrong = engine.scratch(union_all(found), "disagreements", "Find where the dumps and the history disagree.")
+        keys = sql("select distinct dump_bit, :key from :rows", key=layout.key_cells(), rows=chunk.by_dump(wrong))
+        keys = cte("keys_by_dump", keys)
+        for bit, count in sorted(engine.fetch(sql("select dump_bit, count(*) from :keys group by dump_bit", keys=keys))):
+            examples = _example_keys(engine, layout, keys, sql("dump_bit = :bit", bit=bit))
+            yield Problem(f"keys that differ from the dump of {label(chunk.moment_of(bit))}", count, examples)
 
 
 def _wrong_first_values(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
     """A version's untracked values are those of the dump that started it."""
-    both = [
-        sql("select :cells, dump_mask, 0 as started from :pile as p", cells=layout.cells(), pile=chunk.table),
-        sql(
-            """select :cells, 0 as dump_mask, t.flag as started
-               from :stored as s join :slots as t on s.valid_from = t.valid_from""",
-            cells=layout.cells(),
-            stored=stored,
-            slots=chunk.slots({}),
-        ),
-    ]
-    dump_mask, started = (func("bit_or", internal(column, "b")) for column in ("dump_mask", "started"))
-    return sql(
-        "select * from (select :key, :wrong as dump_mask from :both as b group by :cells) as g where dump_mask <> 0",
-        key=layout.key_cells(),
-        wrong=func("bit_and", started, func("bit_not", dump_mask)),
-        both=union_all(both),
+    both = sql(
+        """select :cells, dump_mask, 0 as start_bit from :rows
+           union all
+           select :cells, 0 as dump_mask, d.dump_bit as start_bit
+           from :stored as s join :dump_times as d on s.valid_from = d.valid_from""",
         cells=layout.cells(),
+        rows=chunk.table,
+        stored=stored,
+        dump_times=chunk.dump_times({}),
     )
+    query = "select :key, bit_or(b.start_bit) & ~bit_or(b.dump_mask) as dump_mask from :both as b group by :cells"
+    wrong = sql(query, key=layout.key_cells(), both=cte("first_values", both), cells=layout.cells())
+    return sql("select * from :wrong where dump_mask <> 0", wrong=cte("wrong_first_values", wrong))
 
 
 def _against_refold(engine: Engine, history: History, chunks: Sequence[Chunk]) -> Iterator[Problem]:
     """Versions dated by `updated_at` cannot be matched to single dumps, so all are folded again."""
     layout = history.layout
-    again = Rewrite(history.table, layout, chunks, list(history.record.standing)).rows(engine)
+    again = cte("folded_again", Merge(history.table, layout, chunks, list(history.record.standing)).rows(engine))
     columns = [*layout.cells(), internal("valid_from"), internal("valid_to"), internal("scd_id")]
     both = union_all(
         sql("select :columns, :side as side from :rows as r", columns=columns, side=side, rows=rows)
         for side, rows in ((1, again), (-1, layout.stored_rows(history.table)))
     )
     query = "select :key from :both as b group by :columns having sum(side) <> 0"
-    odd = engine.scratch(sql(query, key=layout.key_cells(), both=both, columns=columns))
+    differing = sql(query, key=layout.key_cells(), both=cte("both_sides", both), columns=columns)
+    odd = engine.scratch(differing, "differing_keys", "Find the versions that a fresh fold would not give.")
     [(count,)] = engine.fetch(sql("select count(*) from :odd", odd=odd))
     if count:
-        yield Problem("versions that differ from a fresh fold of the dumps", count, example_keys(engine, layout, odd))
+        yield Problem("versions that differ from a fresh fold of the dumps", count, _example_keys(engine, layout, odd))
+
+
+
+def _broken_invariants(engine: Engine, layout: Layout, table: TableName, *, is_ours: bool) -> list[Problem]:
+    """One pass counts the rows that break each rule; only a broken rule costs another, for examples."""
+    rules = {
+        "rows without a key": layout.lacks_key(),
+        "rows without an id or a start": sql("scd_id is null or valid_from is null"),
+        "rows with a repeated id": sql("scd_id is not null and sharing_id > 1"),
+        "inverted versions": sql("valid_to < valid_from"),
+        "double open rows": sql("valid_to is null and open_before > 0"),
+        "overlapping versions": sql("valid_from < latest_end or (valid_to is not null and open_before > 0)"),
+    }
+    if is_ours and not layout.spec.updated_at:
+        rules["versions that repeat the one before"] = sql(
+            "latest_end = valid_from and unchanged and is_deleted = was_deleted"
+        )
+    order = [
+        internal("valid_from"),
+        sql("coalesce(valid_to, valid_from)"),
+        sql("case when valid_to is null then 1 end"),
+    ]
+    rows = sql(
+        """select :key, scd_id, valid_from, valid_to, is_deleted, :unchanged as unchanged,
+                  count(*) over (partition by scd_id) as sharing_id,
+                  lag(is_deleted) over (partition by :key order by :by) as was_deleted,
+                  max(valid_to) over (partition by :key order by :by
+                                      rows between unbounded preceding and 1 preceding) as latest_end,
+                  sum(case when valid_to is null then 1 else 0 end) over (partition by :key order by :by
+                                      rows between unbounded preceding and 1 preceding) as open_before
+           from :rows""",
+        key=layout.key_cells(),
+        by=order,
+        unchanged=same_as_before(layout, order),
+        rows=layout.stored_rows(table),
+    )
+    rows = cte("compared", rows)
+    counts = [sql("count(case when :broken then 1 end)", broken=broken) for broken in rules.values()]
+    [found] = engine.fetch(sql("select :counts from :rows", counts=counts, rows=rows))
+    return [
+        Problem(check, count, _example_keys(engine, layout, rows, broken))
+        for (check, broken), count in zip(rules.items(), found, strict=True)
+        if count
+    ]
+
+
+def _example_keys(engine: Engine, layout: Layout, rows: Sql | TableName, wanted: Fill = True) -> tuple[str, ...]:
+    query = "select distinct :key from :rows where :wanted order by :key limit :most"
+    keys = cte("example_keys", sql(query, key=layout.key_cells(), rows=rows, wanted=wanted, most=_EXAMPLES))
+    found = engine.fetch(sql("select :texts from :keys", texts=layout.key_texts(), keys=keys))
+    return tuple(sorted(map(key_text, found)))

@@ -1,91 +1,132 @@
-"""From pieces to versions dated by the dumps, and from versions to rows with dbt's ids."""
+"""From masks to intervals, from intervals to versions, and from versions to rows with dbt's ids.
 
-from dayfold.history.table import Layout
+An interval is c0, c1, ..., `valid_from` and `valid_to`: a stretch of time over which a row stood. It comes from new
+dumps or from the stored history alike. One key's intervals never overlap, but they may touch and have the same values.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from dayfold.history.chunks import Chunk
+from dayfold.history.table import Layout, same
 from dayfold.model.names import TableName
-from dayfold.model.types import NUMBERS, TIMESTAMP
-from dayfold.sql import Sql, all_of, any_of, convert, func, id_text, internal, sql, union_all
+from dayfold.model.types import NUMBERS, TIMESTAMP, Column
+from dayfold.sql import Sql, all_of, any_of, convert, cte, func, id_text, internal, sql, union_all, values
+
+# Consecutive dumps that only the stored history speaks for: the first, the last, and the dump after them.
+Segment = tuple[datetime, datetime, datetime | None]
 
 
-def joined(layout: Layout, pieces: Sql) -> Sql:
-    """Join each piece to the one before it where they are the same. A version keeps its first piece's values."""
-    order = {"key": layout.key_cells(), "cells": layout.cells()}
-    marked = sql(
-        """select :cells, valid_from,
+def new_intervals(layout: Layout, chunk: Chunk, rows: Sql | TableName, following: Mapping[datetime, datetime]) -> Sql:
+    """Each run of set bits as an interval. Few masks are distinct, so the runs are worked out once for each mask."""
+    dump_times = chunk.dump_times(following)
+    masks = cte("masks", sql("select distinct dump_mask from :rows", rows=rows))
+    run_edges = sql(
+        """select dump_mask,
+                  dump_mask & ~((dump_mask & :linked) << 1) as first_bits,
+                  dump_mask & ~((dump_mask >> 1) & :linked) as last_bits
+           from :masks""",
+        linked=chunk.linked_bits(following),
+        masks=masks,
+    )
+    # `0 - bit` has that bit and all higher ones, and `bits & (0 - bits)` is the lowest of the bits.
+    run_starts = sql(
+        """select e.dump_mask, d.valid_from, e.last_bits & (0 - d.dump_bit) as later_last_bits
+           from :run_edges as e cross join :dump_times as d
+           where (e.first_bits & d.dump_bit) <> 0""",
+        run_edges=cte("run_edges", run_edges),
+        dump_times=dump_times,
+    )
+    runs = sql(
+        """select s.dump_mask, s.valid_from, d.valid_to
+           from :run_starts as s join :dump_times as d on d.dump_bit = (s.later_last_bits & (0 - s.later_last_bits))""",
+        run_starts=cte("run_starts", run_starts),
+        dump_times=dump_times,
+    )
+    query = "select :cells, t.valid_from, t.valid_to from :rows as r join :runs as t on r.dump_mask = t.dump_mask"
+    return sql(query, cells=layout.cells("r"), rows=rows, runs=cte("runs", runs))
+
+
+def stored_intervals(layout: Layout, old: Layout, stored: Sql, segments: Sequence[Segment]) -> Sql:
+    """The stored versions, cut down to the segments."""
+    columns = tuple(Column(name, TIMESTAMP) for name in ("first_dump", "last_dump", "next_dump"))
+    return sql(
+        """select :cells, greatest(s.valid_from, g.first_dump) as valid_from,
+                  case when s.valid_to <= g.last_dump then s.valid_to else g.next_dump end as valid_to
+           from :stored as s cross join :segments as g
+           where s.valid_from <= g.last_dump and (s.valid_to is null or s.valid_to > g.first_dump)""",
+        cells=layout.cells_from(old, "s"),
+        stored=stored,
+        segments=cte("unread_dumps", values(columns, segments)),
+    )
+
+
+def versions_of(layout: Layout, intervals: Sql) -> Sql:
+    """Join each interval to the one before it where they are the same. A version has its first interval's values."""
+    key, cells = layout.key_cells(), layout.cells()
+    compared = sql(
+        """select :cells, valid_from, :unchanged as unchanged,
                   lag(valid_to) over (partition by :key order by valid_from) as previous_end,
                   last_value(valid_to) over (partition by :key order by valid_from
-                                             rows between unbounded preceding and unbounded following) as final_end,
-                  :unchanged as unchanged
-           from :pieces as p""",
+                                             rows between unbounded preceding and unbounded following) as final_end
+           from :intervals""",
+        cells=cells,
+        key=key,
         unchanged=same_as_before(layout, [internal("valid_from")]),
-        pieces=pieces,
-        **order,
+        intervals=intervals,
     )
     if layout.records_deletes:
-        goes_on = sql("previous_end = valid_from and unchanged")
-        until = sql("coalesce(lead(previous_end) over (partition by :key order by valid_from), final_end)", **order)
+        query = """select :cells, valid_from,
+                          coalesce(lead(previous_end) over (partition by :key order by valid_from), final_end)
+                            as valid_to
+                   from :compared where previous_end is null or not (previous_end = valid_from and unchanged)"""
     else:
-        goes_on = sql("unchanged")
-        until = sql("lead(valid_from) over (partition by :key order by valid_from)", **order)
-    return sql(
-        "select :cells, valid_from, :until as valid_to from :marked as m where previous_end is null or not :goes_on",
-        until=until,
-        marked=marked,
-        goes_on=goes_on,
-        **order,
-    )
+        query = """select :cells, valid_from, lead(valid_from) over (partition by :key order by valid_from) as valid_to
+                   from :compared where previous_end is null or not unchanged"""
+    return sql(query, cells=cells, key=key, compared=cte("compared", compared))
 
 
 def same_as_before(layout: Layout, order: list[Sql]) -> Sql:
-    """Whether a piece's tracked values are those of its key's previous piece."""
-
-    def unchanged(cell: Sql) -> Sql:
-        before = sql("lag(:cell) over (partition by :key order by :by)", cell=cell, key=layout.key_cells(), by=order)
-        return func("same", cell, before)
-
-    return all_of(unchanged(internal(f"c{index}")) for index in layout.compared)
+    """Whether an interval's tracked values are those of its key's previous interval."""
+    before = "lag(:cell) over (partition by :key order by :by)"
+    cells = (internal(f"c{index}") for index in layout.compared)
+    return all_of(same(cell, sql(before, cell=cell, key=layout.key_cells(), by=order)) for cell in cells)
 
 
-def identified(layout: Layout, versions: Sql) -> Sql:
+def with_ids(layout: Layout, versions: Sql) -> Sql:
     """Versions with `scd_id` and `is_deleted`."""
-    return sql(
-        "select :cells, valid_from, valid_to, :id as scd_id, false as is_deleted from :versions as v",
-        cells=layout.cells(),
-        id=_id(layout),
-        versions=versions,
-    )
+    query = "select :cells, valid_from, valid_to, :id as scd_id, false as is_deleted from :versions"
+    return sql(query, cells=layout.cells(), id=_id(layout), versions=cte("versions", versions))
 
 
 def with_deletion_rows(layout: Layout, versions: TableName) -> Sql:
-    """Identified versions, and a row for each stretch during which a key was gone."""
+    """Versions with ids, and a row for each stretch of time during which a key was gone."""
+    query = "select v.*, lead(valid_from) over (partition by :key order by valid_from) as returns_at from :rows as v"
     deletions = sql(
         """select :cells, valid_to as valid_from, returns_at as valid_to, :id as scd_id, true as is_deleted
-           from (select v.*, lead(valid_from) over (partition by :key order by valid_from) as returns_at
-                 from :versions as v) as d
+           from :with_returns as d
            where d.valid_to is not null and (returns_at is null or returns_at > d.valid_to)""",
         cells=layout.cells(),
-        key=layout.key_cells(),
         id=func("md5", sql("d.scd_id || '|' || :time", time=_time_text(layout, internal("valid_to", "d")))),
-        versions=versions,
+        with_returns=cte("with_returns", sql(query, key=layout.key_cells(), rows=versions)),
     )
     return union_all([sql("select * from :versions", versions=versions), deletions])
 
 
 def _id(layout: Layout) -> Sql:
     """dbt's formula. Where two keys could give the same text, the lengths of their parts follow it."""
-    parts = [id_text(cell, layout.schema[at].type) for cell, at in zip(layout.key_cells(), layout.key, strict=True)]
-    text = _barred(
-        [*(sql("coalesce(:part, '')", part=part) for part in parts), _time_text(layout, internal("valid_from"))]
-    )
-    free = [
-        part for part, index in zip(parts, layout.key, strict=True) if layout.schema[index].type.kind not in NUMBERS
-    ]
-    if len(parts) > 1 and free:
+    types = [layout.schema[index].type for index in layout.key]
+    parts = [id_text(cell, type_) for cell, type_ in zip(layout.key_cells(), types, strict=True)]
+    start = _time_text(layout, internal("valid_from"))
+    text = _with_bars([*(sql("coalesce(:part, '')", part=part) for part in parts), start])
+    free_texts = [part for part, type_ in zip(parts, types, strict=True) if type_.kind not in NUMBERS]
+    if len(parts) > 1 and free_texts:
         lengths = [sql("coalesce(:n, '')", n=func("dbt_text", sql("length(:part)", part=part))) for part in parts]
         text = sql(
             ":text || case when :ambiguous then '|' || :lengths else '' end",
             text=text,
-            ambiguous=any_of(sql(":part = '' or :part like '%|%'", part=part) for part in free),
-            lengths=_barred(lengths),
+            ambiguous=any_of(sql(":part = '' or :part like '%|%'", part=part) for part in free_texts),
+            lengths=_with_bars(lengths),
         )
     return func("md5", text)
 
@@ -94,7 +135,7 @@ def _time_text(layout: Layout, time: Sql) -> Sql:
     return id_text(convert(time, TIMESTAMP, layout.time_type), layout.time_type)
 
 
-def _barred(parts: list[Sql]) -> Sql:
+def _with_bars(parts: list[Sql]) -> Sql:
     text, *rest = parts
     for part in rest:
         text = sql(":text || '|' || :part", text=text, part=part)

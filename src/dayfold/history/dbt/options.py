@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from dayfold.model.errors import Message, Option
 from dayfold.dbt import Snapshot
 from dayfold.engines import Engine
 from dayfold.history.spec import HardDeletes, Strategy
@@ -13,8 +14,9 @@ from dayfold.sql.user_sql import SqlSyntaxError, UserSql
 
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _OF_THE_RUN = re.compile(r"run_started_at|invocation_id|modules\.datetime\.\w+\.(?:now|utcnow|today)")
-_INSTEAD = (
-    "Nothing was written. Fold a view that gives each day's result, with --into and --key in place of --snapshot."
+_INSTEAD = Message(
+    "\nNothing was written. Fold a view that gives each day's result, with ",
+    Message(Option("into"), " and ", Option("key"), " in place of ", Option("snapshot"), "."),
 )
 
 
@@ -75,7 +77,7 @@ def _parsed(engine: Engine, snapshot: Snapshot, text: str) -> UserSql:
     try:
         return UserSql(text, engine.dialect).checked()
     except SqlSyntaxError as error:
-        raise DayfoldError(f"{snapshot.name}: dayfold cannot parse its SQL ({error}).\n{_INSTEAD}") from None
+        raise DayfoldError(f"{snapshot.name}: dayfold cannot parse its SQL ({error}).", _INSTEAD) from None
 
 
 def _read_by(engine: Engine, snapshot: Snapshot, select: str, computed: list[str]) -> Schema:
@@ -92,4 +94,4 @@ def _read_by(engine: Engine, snapshot: Snapshot, select: str, computed: list[str
             why = f"reads {some_of(several)}, and a dump holds the past of one table only"
         case other:
             why = f"reads {some_of(other) or 'nothing'}, which is no table that a dump could stand in for"
-    raise DayfoldError(f"{snapshot.name}: its select cannot be applied to old dumps: it {why}.\n{_INSTEAD}")
+    raise DayfoldError(f"{snapshot.name}: its select cannot be applied to old dumps: it {why}.", _INSTEAD)

@@ -7,6 +7,8 @@ of dbt's starts. If the two that meet there are the same, dbt's row takes the ea
 from dataclasses import dataclass
 from datetime import datetime
 
+from dayfold.sql import cte
+from dayfold.history.table import same
 from dayfold.engines import Engine
 from dayfold.history.spec import HardDeletes, HistorySpec, Strategy
 from dayfold.history.table import Layout
@@ -25,16 +27,17 @@ class Splice:
 
     def rows(self, engine: Engine, ours: Sql) -> tuple[TableName, TableName]:
         """From our versions without deletion rows: our rows as they are to be, and the joins."""
-        firsts = engine.scratch(first_rows(self.layout, self.theirs))
-        cut = engine.scratch(self._cut(ours, firsts))
+        firsts = engine.scratch(first_rows(self.layout, self.theirs), "first_dbt_rows", "Find each key's first dbt row.")
+        cut = engine.scratch(self._cut(ours, firsts), "cut_versions", "End the folded versions where dbt's begin.")
         query = """select scd_id as our_id, dbt_id as scd_id, valid_from, dbt_from from :cut as c
                    where is_same = 1 and valid_to = dbt_from"""
-        joins = engine.scratch(sql(query, cut=cut))
+        joins = engine.scratch(sql(query, cut=cut), "joins", "Find where a folded version goes on in a row of dbt's.")
         query = "select :cells, valid_from, valid_to, scd_id, false as is_deleted from :cut as c"
         versions = sql(query, cells=self.layout.cells(), cut=cut)
         if self.spec.hard_deletes is HardDeletes.NEW_RECORD:
-            versions = with_deletion_rows(self.layout, engine.scratch(versions))
-        return engine.scratch(self._in_front(versions, firsts, joins)), joins
+            versions = with_deletion_rows(self.layout, engine.scratch(versions, "versions", "Keep the cut versions."))
+        in_front = self._in_front(cte("versions", versions), firsts, joins)
+        return engine.scratch(in_front, "rows_in_front", "Make the rows that stand in front of dbt's."), joins
 
     def their_rows(self, joins: TableName) -> Sql:
         return sql(
@@ -58,7 +61,7 @@ class Splice:
 
     def _cut(self, ours: Sql, firsts: TableName) -> Sql:
         layout = self.layout
-        same = [func("same", internal(f"c{n}", "o"), internal(f"c{n}", "f")) for n in layout.compared]
+        equal = [same(internal(f"c{n}", "o"), internal(f"c{n}", "f")) for n in layout.compared]
         return sql(
             """select :cells, o.valid_from, o.scd_id, f.valid_from as dbt_from, f.scd_id as dbt_id,
                       case when o.valid_to is null and :is_absent then :absent_at
@@ -73,7 +76,7 @@ class Splice:
             absent_at=self.absent_at or null(TIMESTAMP),
             # Under the timestamp strategy dbt would take an earlier start for a change.
             compares=literal(self.spec.strategy is Strategy.CHECK),
-            same=all_of(same),
+            same=all_of(equal),
             ours=ours,
             firsts=firsts,
             same_key=layout.same_key("o", "f"),
@@ -93,7 +96,7 @@ class Splice:
                from :versions as v
                left join :firsts as f on :same_key
                left join :joins as j on j.our_id = v.scd_id
-               left join (select distinct scd_id from :theirs as a) as t on t.scd_id = v.scd_id
+               left join :their_ids as t on t.scd_id = v.scd_id
                where j.our_id is null and (f.valid_from is null or v.valid_from < f.valid_from)""",
             cells=self.layout.cells("v"),
             other_id=func("md5", sql("v.scd_id || '|dayfold'")),
@@ -101,17 +104,16 @@ class Splice:
             firsts=firsts,
             same_key=self.layout.same_key("v", "f"),
             joins=joins,
-            theirs=self.theirs,
+            their_ids=cte("dbt_ids", sql("select distinct scd_id from :theirs", theirs=self.theirs)),
         )
 
 
 def first_rows(layout: Layout, theirs: Sql | TableName) -> Sql:
-    return sql(
-        """select * from (
-             select t.*, row_number() over (partition by :key order by valid_from, scd_id) as place,
-                    count(*) over (partition by scd_id) as sharing
-             from :theirs as t where valid_from is not null) as n
-           where place = 1""",
+    numbered = sql(
+        """select t.*, row_number() over (partition by :key order by valid_from, scd_id) as place,
+                  count(*) over (partition by scd_id) as sharing
+           from :theirs as t where valid_from is not null""",
         key=layout.key_cells(),
         theirs=theirs,
     )
+    return cte("first_dbt_rows", sql("select * from :numbered where place = 1", numbered=cte("numbered", numbered)))

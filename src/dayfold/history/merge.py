@@ -1,0 +1,187 @@
+"""The `merge` stage: the change that the reduced dumps make to a stored history.
+
+The stored history is one more source of intervals, which speaks for the dumps that were not read. Where only some keys
+can change, those are found first, and only their versions are made anew.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import groupby, pairwise
+
+from dayfold.engines import Engine, Publication, ReplaceRows, ReplaceTable
+from dayfold.history.chunks import Chunk, ReducedDumps
+from dayfold.history.schema import Baseline
+from dayfold.history.table import Layout, same
+from dayfold.history.timestamp import versions_by_timestamp
+from dayfold.history.versions import Segment, new_intervals, stored_intervals, versions_of, with_deletion_rows, with_ids
+from dayfold.model.names import TableName
+from dayfold.model.types import NULL
+from dayfold.sql import Sql, all_of, as_, cte, internal, name, sql, union_all
+
+
+@dataclass(frozen=True)
+class Merge:
+    table: TableName
+    layout: Layout
+    chunks: Sequence[Chunk]
+    timeline: Sequence[datetime]  # every dump that the history is to hold
+    old: Layout | None = None  # the table's present layout, if it is built on
+    before: Sequence[datetime] = ()  # the dumps that it holds now
+    has_changes: bool = True
+
+    def publication(self, engine: Engine) -> Publication:
+        layout = self.layout
+        if not self._changes_only_some_keys():
+            rows = layout.published(self.rows(engine))
+            content = engine.scratch(rows, "versions", "Make all versions anew.") if self.old else rows
+            return Publication(self.table, layout.stored_schema, content, ReplaceTable(), cluster_by=layout.cluster_by)
+        why = "Find the keys on which the dumps and the history disagree."
+        keys = engine.scratch(self._changed_keys(), "changed_keys", why)
+        why = "Take those keys' stored versions that may change."
+        old_rows = engine.scratch(self._of_keys(self._rows_that_may_change(), keys), "old_versions", why)
+        why = "Make their versions anew, from the dumps and the stored versions."
+        new_rows = engine.scratch(layout.published(self.rows(engine, keys, old_rows)), "new_versions", why)
+        id_name = layout.meta_name("dbt_scd_id")
+        query = "select :id from :new_rows union distinct select scd_id from :old_rows"
+        ids = sql(query, id=name(id_name), new_rows=new_rows, old_rows=old_rows)
+        replaced = ReplaceRows(id_name, engine.scratch(ids, "replaced_ids", "List the ids of the rows to replace."))
+        return Publication(self.table, layout.stored_schema, new_rows, replaced, cluster_by=layout.cluster_by)
+
+    def rows(self, engine: Engine, keys: TableName | None = None, their_rows: TableName | None = None) -> Sql:
+        """The history as it is to be. With `keys` and their stored rows, only the part for those keys."""
+        layout, stored = self.layout, None
+        inputs = [cte("changed_rows", self._of_keys(c.table, keys)) if keys else c.table for c in self.chunks]
+        intervals = [new_intervals(layout, *pair, self._following) for pair in zip(self.chunks, inputs, strict=True)]
+        if self.old:
+            query = sql("select * from :rows where not is_deleted", rows=their_rows or self.old.stored_rows(self.table))
+            stored = cte("stored_versions", query)
+        versions = with_ids(layout, self._versions(engine, intervals, stored))
+        if not layout.has_deletion_rows:
+            return versions
+        return with_deletion_rows(layout, engine.scratch(versions, "versions", "Make the versions, without deletions."))
+
+    @cached_property
+    def _read(self) -> list[datetime]:
+        return sorted(moment for chunk in self.chunks for moment in chunk.bits)
+
+    @cached_property
+    def _following(self) -> Mapping[datetime, datetime]:
+        return dict(pairwise(self.timeline))
+
+    def _unread_segments(self) -> list[Segment]:
+        unread = set(self.timeline) - set(self._read)
+        stretches = groupby(sorted({*self.before, *self.timeline}), unread.__contains__)
+        segments = (list(moments) for is_unread, moments in stretches if is_unread)
+        return [(moments[0], moments[-1], self._following.get(moments[-1])) for moments in segments]
+
+    def _versions(self, engine: Engine, intervals: list[Sql], stored: Sql | None) -> Sql:
+        layout, segments, so_far = self.layout, self._unread_segments(), None
+        if self.old and stored:
+            query = "select :cells, valid_from, valid_to from :rows"
+            so_far = cte("versions_so_far", sql(query, cells=layout.cells_from(self.old), rows=stored))
+        if so_far and not (intervals or segments):
+            return sql("select * from :versions where 1 = 0", versions=so_far)
+        if layout.spec.updated_at:
+            fresh = cte("intervals", union_all(intervals))
+            return versions_by_timestamp(layout, fresh, (so_far, self._read[0]) if so_far and segments else None)
+        if self.old and stored and segments:
+            intervals = [*intervals, stored_intervals(layout, self.old, stored, segments)]
+        elif len(intervals) == 1 and self._runs_are_versions(engine, self.chunks[0]):
+            return intervals[0]
+        return versions_of(layout, cte("intervals", union_all(intervals)))
+
+    def _runs_are_versions(self, engine: Engine, chunk: Chunk) -> bool:
+        """If no run is followed at once by another with the same tracked values, nothing needs to be sorted."""
+        layout = self.layout
+        if not layout.records_deletes or chunk.linked_bits(self._following).bit_count() < len(chunk.bits) - 1:
+            return False
+        touching = """select 1 from :rows group by :tracked
+                      having (bit_or((dump_mask << 1) & ~dump_mask) & bit_or(dump_mask)) <> 0 limit 1"""
+        query = sql(touching, rows=chunk.table, tracked=layout.tracked_cells())
+        return layout.is_lossless or (chunk.is_two_pass and not engine.fetch(query))
+
+    def _changes_only_some_keys(self) -> bool:
+        """Whether only the keys on which the dumps disagree with the table can change."""
+        if not (self.old and self.before and self._read and self.old.is_stored_like(self.layout)):
+            return False
+        none_leaves = set(self.before) <= set(self.timeline)
+        return none_leaves and (self.layout.is_lossless or self._read[0] > self.before[-1])
+
+    def _changed_keys(self) -> Sql:
+        layout = self.layout
+        stored = layout.live_rows(self.table)
+        if len(self._read) == 1 and self._read[0] > self.before[-1]:
+            return _changed_by_one_dump(layout, self.chunks[0], stored)
+        if layout.spec.updated_at:
+            # Its times say nothing of dumps, but what is open stood in the last one.
+            query = "select :cells, :last as valid_from, valid_to from :stored where valid_to is null"
+            stored = cte("open_versions", sql(query, cells=layout.cells(), last=self.before[-1], stored=stored))
+        keys = cte("disagreements", union_all(disagreements(layout, chunk, stored) for chunk in self.chunks))
+        return sql("select distinct :key from :keys", key=layout.key_cells(), keys=keys)
+
+    def _rows_that_may_change(self) -> Sql:
+        """Versions that ended before the first dump read stand, unless later rows are derived from them."""
+        stored = self.layout.stored_rows(self.table)
+        if self.layout.spec.updated_at or self.layout.has_deletion_rows:
+            return stored
+        query = "select * from :stored where valid_to is null or valid_to >= :first"
+        return cte("recent_versions", sql(query, stored=stored, first=self._read[0]))
+
+    def _of_keys(self, rows: Sql | TableName, keys: TableName) -> Sql:
+        query = "select r.* from :rows as r join :keys as k on :same_key"
+        return sql(query, rows=rows, keys=keys, same_key=self.layout.same_key("r", "k"))
+
+
+def merge(checked: ReducedDumps, baseline: Baseline) -> Merge:
+    # No stored value of a narrowed column is used, and some would not convert.
+    old = baseline.layout and baseline.layout.retyped(dict.fromkeys(checked.schema.narrowed, NULL))
+    timeline = sorted(baseline.schemas_with(checked.dumps.good))
+    has_changes = bool(baseline.touched(checked.dumps.bad) or (checked.chunks and not old))
+    return Merge(baseline.table, checked.schema.layout, checked.chunks, timeline, old, list(baseline.folded), has_changes)
+
+
+def _changed_by_one_dump(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
+    """The keys on which one dump and the open versions disagree. A join on the key takes half an aggregate's time."""
+    sides = zip(layout.key_cells("d"), layout.key_cells("s"), layout.key_cells(), strict=True)
+    return sql(
+        """select distinct :key
+           from :dump as d full join :open_versions as s on :same_key
+           where case when d.dump_mask is null then :records_deletes else s.valid_from is null or not :same end""",
+        key=[as_(sql("coalesce(:new, :old)", new=new, old=old), part) for new, old, part in sides],
+        dump=chunk.table,
+        open_versions=cte("open_versions", sql("select * from :stored where valid_to is null", stored=stored)),
+        same_key=layout.same_key("d", "s"),
+        records_deletes=layout.records_deletes,
+        same=all_of(same(internal(f"c{index}", "d"), internal(f"c{index}", "s")) for index in layout.compared),
+    )
+
+
+def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
+    """The keys on which a chunk and the stored versions disagree, with the dumps concerned in `dump_mask`."""
+    moments, tracked = list(chunk.bits), layout.tracked_cells()
+    both = sql(
+        """select :tracked, dump_mask, 0 as stored_mask from :rows
+           union all
+           select :tracked, 0 as dump_mask, :since - :until as stored_mask from :stored
+           where valid_from <= :last and (valid_to is null or valid_to > :first)""",
+        tracked=tracked,
+        rows=chunk.table,
+        since=chunk.bits_from(internal("valid_from")),
+        until=chunk.bits_from(internal("valid_to")),
+        stored=stored,
+        first=moments[0],
+        last=moments[-1],
+    )
+    differing = sql("bit_or(b.dump_mask) & ~bit_or(b.stored_mask)")
+    if layout.records_deletes:
+        differing = sql(":added + (bit_or(b.stored_mask) & ~bit_or(b.dump_mask))", added=differing)
+    differences = sql(
+        "select :key, :differing as dump_mask from :both as b group by :tracked",
+        key=layout.key_cells(),
+        differing=differing,
+        both=cte("both_sides", both),
+        tracked=tracked,
+    )
+    return sql("select * from :differences where dump_mask <> 0", differences=cte("differences", differences))

@@ -1,0 +1,192 @@
+"""Which columns a history has, and which of its folded dumps must be read again for a change.
+
+The columns follow from the dumps' columns alone, as far as the dumps that are still there allow. Types widen.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+
+from dayfold.engines import Engine
+from dayfold.history.results import BadDump
+from dayfold.history.spec import HistorySpec
+from dayfold.history.table import Layout
+from dayfold.ledger import Entry
+from dayfold.model.days import label
+from dayfold.model.errors import DayfoldError, Message, Option, some_of
+from dayfold.model.names import TableName, name_key
+from dayfold.model.types import INSTANTS, NULL, TEXT, Column, Kind, Schema, Type, position, widen_schemas
+from dayfold.sources import Dump
+from dayfold.sql import Dialect, Sql, cte, internal, sql
+
+_CATCH_ALLS = (Kind.TEXT, Kind.JSON)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The stored history that a run builds on, and the days at which the run changes it."""
+
+    table: TableName
+    layout: Layout | None  # None where nothing stored is built on: for a new table, and in a rebuild
+    folded: Mapping[datetime, Entry]
+    list_dumps: Callable[[], Sequence[Dump]]  # all that the source has; listing a table can mean reading it
+    arrivals: Collection[datetime] = ()  # the new and changed dumps
+    removed: Collection[datetime] = ()
+    accepted: Collection[datetime] = field(default_factory=set)
+
+    @cached_property
+    def rereadable(self) -> dict[datetime, Dump]:
+        """The folded dumps that are still there as they were."""
+        folded = {moment: entry.fingerprint for moment, entry in self.folded.items()}
+        return {dump.moment: dump for dump in self.list_dumps() if folded.get(dump.moment) == dump.fingerprint}
+
+    def touched(self, bad: Collection[datetime]) -> set[datetime]:
+        """The moments at which the history's content changes."""
+        return {moment for moment in self.arrivals if moment not in bad} | set(self.removed)
+
+    def untouched(self, bad: Collection[datetime]) -> list[datetime]:
+        touched = self.touched(bad)
+        return [moment for moment in self.folded if moment not in touched]
+
+    def gone(self, moments: Collection[datetime], bad: Collection[datetime]) -> list[datetime]:
+        return sorted(moment for moment in moments if moment not in self.rereadable or moment in bad)
+
+    def schemas_with(self, read: Mapping[datetime, Schema]) -> dict[datetime, Schema]:
+        """The columns of each dump that the history is to hold."""
+        return {moment: entry.columns for moment, entry in self.folded.items() if moment not in self.removed} | dict(read)
+
+    def having_values(self, columns: Collection[str], bad: Collection[datetime]) -> set[datetime]:
+        """The untouched dumps that have a value in one of these columns."""
+        if not (columns and self.layout):
+            return set()
+        schemas, applied = {at: self.folded[at].columns for at in self.untouched(bad)}, self.layout.spec.reading.applied
+        concerned = {
+            schema
+            for schema in set(schemas.values())
+            if any(name_key(c.name) in columns and c.type.kind is not Kind.NULL for c in applied(schema))
+        }
+        return {moment for moment, schema in schemas.items() if schema in concerned}
+
+
+@dataclass(frozen=True)
+class ResolvedSchema:
+    layout: Layout
+    narrowed: Sequence[str] = ()  # the text columns that go back to a narrower type, for which dumps are read again
+
+
+def columns_for(spec: HistorySpec, dumps: Mapping[datetime, Schema]) -> Schema:
+    """The columns that rows are identified and dated by stay, even when the only dump that had them is gone."""
+    distinct = dict.fromkeys(schema for _, schema in sorted(dumps.items()))
+    essential = tuple(Column(name, NULL) for name in (*spec.key, spec.updated_at, spec.keep_latest_by) if name)
+    return widen_schemas([*map(spec.reading.applied, distinct), essential])
+
+
+def resolve_schema(
+    widest: Layout, baseline: Baseline, bad: Collection[datetime], as_text: Collection[str]
+) -> ResolvedSchema:
+    """Text goes back to a narrower type only when what widened it has left, and the other dumps can be read again."""
+    fixed: dict[str, Type] = dict.fromkeys(as_text, TEXT)
+    is_correction = bool(baseline.touched(bad) & baseline.folded.keys())
+    narrowed = []
+    for key, type_ in _leaving_text(baseline.layout, widest).items() if baseline.layout else ():
+        if key in fixed or not is_correction or baseline.gone(baseline.having_values([key], bad), bad):
+            fixed[key] = type_
+        else:
+            narrowed.append(key)
+    return ResolvedSchema(widest.retyped(fixed), narrowed)
+
+
+def widest_layout(spec: HistorySpec, dumps: Mapping[datetime, Schema], dialect: Dialect) -> Layout:
+    layout = Layout(spec, columns_for(spec, dumps), dialect)
+    return layout.retyped({name_key(column.name): dialect.groupable(column.type) for column in layout.schema})
+
+
+def too_long_for_floats(
+    engine: Engine, layout: Layout, baseline: Baseline, schemas: Collection[Schema], chunks: Sequence[TableName]
+) -> list[str]:
+    """The float columns into which some exact numbers, new or stored, would not go whole."""
+    floats = [name_key(column.name) for column in layout.schema if column.type.kind is Kind.FLOAT]
+    limits: dict[str, Decimal] = {}
+    for schema in map(layout.spec.reading.applied, set(schemas)) if floats else ():
+        for key in floats:
+            type_ = NULL if (index := position(schema, key)) is None else schema[index].type
+            if not type_.fits_float:
+                limits[key] = min(limits.get(key, type_.float_limit), type_.float_limit)
+    relations: list[Sql | TableName] = list(chunks) if engine.fills_scratch else []
+    if limits and (old := baseline.layout) and _changed_to(old, layout, [Kind.FLOAT]):
+        kept = old.retyped(dict.fromkeys(_leaving_text(old, layout), NULL))
+        widened = sql("select :cells from :rows", cells=layout.cells_from(kept), rows=kept.stored_rows(baseline.table))
+        relations.append(cte("widened", widened))
+
+    def has_long_number(key: str, rows: Sql | TableName) -> bool:
+        query = "select 1 from :rows where abs(:number) >= :limit limit 1"
+        return bool(engine.fetch(sql(query, rows=rows, number=internal(f"c{layout.index(key)}"), limit=limits[key])))
+
+    return [key for key in limits if any(has_long_number(key, rows) for rows in relations)]
+
+
+def dumps_to_reread(
+    node: str, resolved: ResolvedSchema, baseline: Baseline, bad: Mapping[datetime, BadDump]
+) -> set[datetime]:
+    """The folded dumps that have what the table does not tell. Raises if the work cannot be done without one."""
+
+    def required(moments: Collection[datetime], work: str) -> set[datetime]:
+        if gone := baseline.gone(moments, bad):
+            raise DayfoldError(
+                f"{node}: {work} needs dumps that are gone, changed or no longer readable: ",
+                f"{some_of(map(label, gone), most=20)}.",
+                *(Message(f"\n  {label(moment)}: ", bad[moment].reason) for moment in gone if moment in bad),
+                "\nNothing was written. Put them back, or fold what there is into another table with ",
+                Option("into"),
+                ".",
+            )
+        return set(moments)
+
+    old, layout = baseline.layout, resolved.layout
+    touched, untouched = baseline.touched(bad), baseline.untouched(bad)
+    if not old:
+        return required(untouched, "A rebuild")
+    needed = baseline.having_values(resolved.narrowed, bad)
+    if touched and baseline.folded and min(touched) <= max(baseline.folded):
+        needed |= required(_needed_for_repair(old, touched, untouched), "This repair")
+    # Values in a column that turns to text get their own spelling back, where their dumps are still there.
+    respelled = baseline.having_values(_changed_to(old, layout, [Kind.TEXT]), bad)
+    if not layout.spec.updated_at:
+        return needed | (respelled - set(baseline.gone(respelled, bad)))
+    # A history that is dated by `updated_at` can only be added to, or made anew from all its dumps.
+    is_redated = old.time_type.kind is not layout.time_type.kind and layout.time_type.kind in INSTANTS
+    return set(untouched) if needed or ((respelled or is_redated) and not baseline.gone(untouched, bad)) else set()
+
+
+def _needed_for_repair(layout: Layout, touched: Collection[datetime], others: Sequence[datetime]) -> list[datetime]:
+    """Those of the other dumps that hold what the table forgot, and what a change at `touched` brings to light."""
+    if layout.is_lossless:
+        return []
+    if layout.spec.updated_at:
+        return list(others)  # its versions do not say which dump they came from
+    earliest = min(touched)
+    later = [moment for moment in others if moment > earliest]
+    if not layout.records_deletes:
+        return later  # any later dump may be the next one that has a key
+    # The dump after a change may now start a version, with untracked values that were never stored.
+    following = (next((moment for moment in later if moment > change), None) for change in touched)
+    return sorted({moment for moment in following if moment})
+
+
+def _changed_to(old: Layout, new: Layout, kinds: Collection[Kind]) -> dict[str, Type]:
+    """The columns with values that went from another kind to one of `kinds`, and their new types."""
+    was = {name_key(column.name): column.type.kind for column in old.schema}
+    return {
+        key: column.type
+        for column in new.schema
+        if column.type.kind in kinds
+        and was.get(key := name_key(column.name)) not in (None, Kind.NULL, column.type.kind)
+    }
+
+
+def _leaving_text(old: Layout, new: Layout) -> dict[str, Type]:
+    """The text columns that the remaining dumps no longer need as text, with their present types."""
+    leaving = _changed_to(new, old, _CATCH_ALLS)
+    return {key: type_ for key, type_ in leaving.items() if new.schema[new.index(key)].type.kind is not Kind.TEXT}
