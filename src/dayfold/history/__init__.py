@@ -1,1 +1,1 @@
-"""Type-2 history from dumps. Start at fold.py, which lists the stages; docs/developing.md follows three rows through."""
+"""Type-2 history from dumps. Start at fold.py, which lists the stages of a fold."""

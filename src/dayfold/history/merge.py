@@ -139,7 +139,9 @@ def merge(checked: ReducedDumps, baseline: Baseline) -> Merge:
     old = baseline.layout and baseline.layout.retyped(dict.fromkeys(checked.schema.narrowed, NULL))
     timeline = sorted(baseline.schemas_with(checked.dumps.good))
     has_changes = bool(baseline.touched(checked.dumps.bad) or (checked.chunks and not old))
-    return Merge(baseline.table, checked.schema.layout, checked.chunks, timeline, old, list(baseline.folded), has_changes)
+    return Merge(
+        baseline.table, checked.schema.layout, checked.chunks, timeline, old, list(baseline.folded), has_changes
+    )
 
 
 def _changed_by_one_dump(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from dayfold.sql import cte
-from dayfold.history.table import same
 from dayfold.engines import Engine
-from dayfold.history.table import History, Layout
+from dayfold.history.table import History, Layout, same
 from dayfold.model.errors import UsageError
 from dayfold.model.types import TEXT, Kind
-from dayfold.sql import Sql, all_of, as_, convert, func, internal, literal, sql, union_all
+from dayfold.sql import Sql, all_of, as_, convert, cte, internal, literal, sql, union_all
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -205,9 +203,7 @@ def _successions(layout: Layout, rows: Sql, tracked: Sequence[int]) -> Sql:
         """select cast(later.valid_from as date), count(*), :differing
            from :rows as later join :closed as earlier on :same_key and earlier.valid_to = later.valid_from
            group by 1""",
-        differing=[
-            sql(differs, same=same(internal(f"c{n}", "later"), internal(f"c{n}", "earlier"))) for n in tracked
-        ],
+        differing=[sql(differs, same=same(internal(f"c{n}", "later"), internal(f"c{n}", "earlier"))) for n in tracked],
         rows=rows,
         closed=cte("closed", sql("select * from :rows where valid_to is not null", rows=rows)),
         same_key=layout.same_key("later", "earlier"),

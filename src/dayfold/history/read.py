@@ -1,13 +1,12 @@
 """The `read` stage: scanning dumps once, and learning their columns. It also checks the options that name columns."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import combinations
 
-from contextlib import suppress
-from dayfold.sql.user_sql import SqlSyntaxError
 from dayfold.engines import Engine
 from dayfold.history.results import BadDump
 from dayfold.history.schema import columns_for
@@ -23,7 +22,7 @@ from dayfold.sources import CHUNK, Batch, DatedSource, Dump, SourceSpec, open_so
 from dayfold.sources.derived import Computed, Derived, Selected
 from dayfold.sources.tables import Live
 from dayfold.sql import cte, sql, union_all
-from dayfold.sql.user_sql import UserSql
+from dayfold.sql.user_sql import SqlSyntaxError, UserSql
 
 _DUMPS_TRIED_FOR_KEYS = 3
 _COLUMNS_PAIRED_FOR_KEYS = 8
@@ -135,7 +134,9 @@ def check_named_columns(dumps: ReadDumps, remembered: HistorySpec, folded: Colle
         renamed = reader.spec.reading.renames.get(name_key(column))
         hint = f" Use its new name, {renamed}." if renamed and option.name != "rename" else None
         hint = hint or did_you_mean(column, [c.name for c in known]) or f" The columns are {_names(known)}."
-        raise DayfoldError(f"{reader.node}: ", option, f" names {column}, which no dump has.{hint} Nothing was written.")
+        raise DayfoldError(
+            f"{reader.node}: ", option, f" names {column}, which no dump has.{hint} Nothing was written."
+        )
 
 
 def check_columns_before_select(reader: DumpReader, remembered: HistorySpec) -> None:

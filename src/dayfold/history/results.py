@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from dayfold.model.errors import Message, Option
 from dayfold.model.days import Gap, label
-from dayfold.model.errors import DayfoldError, counted
+from dayfold.model.errors import DayfoldError, Message, Option, counted
 from dayfold.schemas import SchemaChange
 
 

@@ -12,7 +12,7 @@ from dayfold.history.read import DumpReader, read, source_of
 from dayfold.history.results import FoldResult
 from dayfold.history.schema import Baseline
 from dayfold.history.table import History
-from dayfold.history.target import FoldContext, OwnTable, Target
+from dayfold.history.target import FoldContext, OwnTable, TargetTable
 from dayfold.ledger import Entry, Ledger, Status
 from dayfold.model.days import Span, label
 from dayfold.model.errors import DayfoldError
@@ -37,7 +37,7 @@ def _context(engine: Engine, ledger: Ledger, history: History) -> FoldContext:
     spec, writes = history.layout.spec, detect_dbt_writes(engine, history, is_strict=True)
     if writes and not writes.history:
         raise DayfoldError(f"{history.table} was made anew by dbt, and holds no dump. Nothing was written.")
-    target: Target = SharedTable.of(writes, spec) if writes else OwnTable(history.table)
+    target: TargetTable = SharedTable.of(writes, spec) if writes else OwnTable(history.table)
     reader = DumpReader(engine, source_of(engine, history.source, spec), spec, history.table.name)
     job = FoldJob(history.source, spec)
     return FoldContext(job, ledger, history.record, target, history, history.source, reader, reader.source.dumps())

@@ -55,7 +55,9 @@ class Baseline:
 
     def schemas_with(self, read: Mapping[datetime, Schema]) -> dict[datetime, Schema]:
         """The columns of each dump that the history is to hold."""
-        return {moment: entry.columns for moment, entry in self.folded.items() if moment not in self.removed} | dict(read)
+        return {moment: entry.columns for moment, entry in self.folded.items() if moment not in self.removed} | dict(
+            read
+        )
 
     def having_values(self, columns: Collection[str], bad: Collection[datetime]) -> set[datetime]:
         """The untouched dumps that have a value in one of these columns."""

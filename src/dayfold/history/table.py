@@ -3,19 +3,17 @@
 Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestamps, with NULL for open.
 """
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from collections.abc import Iterable
-from dayfold.model.errors import Message, Option
-from dayfold.sql import cte
 from dayfold.engines import Engine, Publication, ReplaceTable
 from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.ledger import Ledger, Record
 from dayfold.model.days import utc_now
-from dayfold.model.errors import DayfoldError
+from dayfold.model.errors import DayfoldError, Message, Option
 from dayfold.model.names import TableName, did_you_mean, name_key, repeated
 from dayfold.model.types import (
     INSTANTS,
@@ -32,7 +30,7 @@ from dayfold.model.types import (
 from dayfold.reduce.distinct_rows import cells, numbered, renumbered
 from dayfold.sources import SourceSpec
 from dayfold.sources.derived import expression
-from dayfold.sql import Dialect, Sql, all_of, as_, convert, func, internal, literal, name, sql, verbatim
+from dayfold.sql import Dialect, Sql, all_of, as_, convert, cte, func, internal, literal, name, sql, verbatim
 
 KIND = "history"
 UNDO_OR_REBUILD = Message("Undo that, or run again with ", Option("rebuild"), ", which keeps a backup.")
@@ -205,8 +203,6 @@ class Layout:
 
     def _current(self) -> Sql:
         return verbatim(f"CAST({self.spec.valid_to_current} AS {self.dialect.type_name(self.time_type)})")
-
-
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Protocol
@@ -35,7 +35,7 @@ from dayfold.sources import Dump, SourceSpec, open_source
 _ANOTHER_TABLE = Message("Name another table with ", Option("into"), ".")
 
 
-class Target(Protocol):
+class TargetTable(Protocol):
     """The table that a fold writes. It is all dayfold's own, or it is shared with `dbt snapshot`."""
 
     @property
@@ -84,7 +84,7 @@ class FoldContext:
     job: FoldJob
     ledger: Ledger
     record: Record  # as it is with `dropped`
-    target: Target
+    target: TargetTable
     history: History | None  # None if there is none to go on with
     source: SourceSpec  # to be remembered
     reader: DumpReader
@@ -120,6 +120,10 @@ def open_history(engine: Engine, table: TableName, record: Record | None = None)
 
 @contextmanager
 def open_fold(engine: Engine, job: FoldJob) -> Iterator[FoldContext]:
+    if (wanted := getattr(job, "wanted", None)) and job.days == DaySelection():  # until the callers have moved on
+        job = replace(
+            job, days=DaySelection(() if wanted.span == Span() else (wanted.span,), accept=tuple(wanted.accept))
+        )
     source = open_source(job.source, engine)
     named = job.into or TableName(re.sub(r"\W+", "_", source.name).strip("_").lower() + "_history")
     table = table_of(engine, job.snapshot) if job.snapshot and not job.into else engine.resolve(named)
@@ -137,7 +141,9 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
     if (columns := engine.describe(table)) is not None:
         if any(entry.status is Status.DONE for entry in record.entries):
             history = History.of(engine, table, record)
-        writes = detect_dbt_writes(engine, history, not job.rebuild) if history else inspect_snapshot(engine, table, columns)
+        writes = (
+            detect_dbt_writes(engine, history, not job.rebuild) if history else inspect_snapshot(engine, table, columns)
+        )
         history = writes.history if writes else history
     where, spec = _options(engine, job, history, is_shared=bool(writes))
     if writes and not writes.has_meta_columns(spec):
@@ -152,13 +158,17 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
         raise missing_key_error(reader, listed)
     check_columns_before_select(reader, history.layout.spec if history else HistorySpec())
 
-    target: Target = SharedTable.of(writes, spec, job) if writes else OwnTable(table)
+    target: TargetTable = SharedTable.of(writes, spec, job) if writes else OwnTable(table)
     left = [dump.moment for dump in listed if target.shared_since and dump.moment >= target.shared_since]
-    ahead = [dump.moment for dump in listed if job.dbt_clock and dump.moment > job.dbt_clock and dump.moment not in left]
+    ahead = [
+        dump.moment for dump in listed if job.dbt_clock and dump.moment > job.dbt_clock and dump.moment not in left
+    ]
     waiting = {*left, *ahead}.difference(folded)
     dumps = [dump for dump in listed if dump.moment not in waiting]
     dropped = [] if history else [Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing]
-    return FoldContext(job, ledger, record.with_entries(dropped), target, history, where, reader, dumps, left, ahead, dropped)
+    return FoldContext(
+        job, ledger, record.with_entries(dropped), target, history, where, reader, dumps, left, ahead, dropped
+    )
 
 
 def _options(engine: Engine, job: FoldJob, history: History | None, is_shared: bool) -> tuple[SourceSpec, HistorySpec]:

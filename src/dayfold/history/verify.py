@@ -17,7 +17,7 @@ from dayfold.history.table import KIND, History, Layout, count_versions, key_tex
 from dayfold.history.versions import same_as_before
 from dayfold.ledger import Ledger, Status
 from dayfold.model.days import DaySelection, label
-from dayfold.model.errors import DayfoldError, Message, Option, some_of
+from dayfold.model.errors import DayfoldError, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
 from dayfold.planning import plan_dumps
@@ -35,8 +35,6 @@ class Problem:
     def __str__(self) -> str:
         more = ", ..." if self.count > len(self.examples) >= _EXAMPLES else ""
         return f"{self.check}: {self.count:,}" + (f" ({', '.join(self.examples)}{more})" if self.examples else "")
-
-
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,9 @@ def verify_table(engine: Engine, table: TableName, given: HistorySpec) -> Verify
     if given.key:
         return _verify_snapshot(engine, table, given)
     if not lacking_metas(engine.describe(table) or (), given):
-        raise DayfoldError(f"{table} is no history that dayfold keeps. To check it as a dbt snapshot, add ", Option("key"), ".")
+        raise DayfoldError(
+            f"{table} is no history that dayfold keeps. To check it as a dbt snapshot, add ", Option("key"), "."
+        )
     return verify(engine, History.open(engine, table, record))
 
 
@@ -92,7 +92,9 @@ def _verify_snapshot(engine: Engine, table: TableName, spec: HistorySpec) -> Ver
         raise DayfoldError(f"There is no table {table} in this database. Check ", Option("db"), ".")
     if lacking := lacking_metas(columns, spec):
         raise DayfoldError(
-            f"{table} is no dbt snapshot: it has no {some_of(lacking)}. If they are renamed, add ", Option("meta_names", "META=NAME"), "."
+            f"{table} is no dbt snapshot: it has no {some_of(lacking)}. If they are renamed, add ",
+            Option("meta_names", "META=NAME"),
+            ".",
         )
     spec = replace(spec, computed=spec.computed or expressions_among(engine, spec.key, columns))
     return _on_its_own(engine, layout_of(engine, table, columns, spec), table)
@@ -161,7 +163,9 @@ def _against_dumps(engine: Engine, history: History, chunks: Sequence[Chunk]) ->
         wrong = engine.scratch(union_all(found), "disagreements", "Find where the dumps and the history disagree.")
         keys = sql("select distinct dump_bit, :key from :rows", key=layout.key_cells(), rows=chunk.by_dump(wrong))
         keys = cte("keys_by_dump", keys)
-        for bit, count in sorted(engine.fetch(sql("select dump_bit, count(*) from :keys group by dump_bit", keys=keys))):
+        for bit, count in sorted(
+            engine.fetch(sql("select dump_bit, count(*) from :keys group by dump_bit", keys=keys))
+        ):
             examples = _example_keys(engine, layout, keys, sql("dump_bit = :bit", bit=bit))
             yield Problem(f"keys that differ from the dump of {label(chunk.moment_of(bit))}", count, examples)
 
@@ -198,7 +202,6 @@ def _against_refold(engine: Engine, history: History, chunks: Sequence[Chunk]) -
     [(count,)] = engine.fetch(sql("select count(*) from :odd", odd=odd))
     if count:
         yield Problem("versions that differ from a fresh fold of the dumps", count, _example_keys(engine, layout, odd))
-
 
 
 def _broken_invariants(engine: Engine, layout: Layout, table: TableName, *, is_ours: bool) -> list[Problem]:

@@ -1,7 +1,5 @@
 """Finding out from a table itself whether dbt has written to it, since when, and in which layout."""
 
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -190,8 +188,6 @@ class DbtWrites:
 
     def _last_recorded(self, history: History) -> datetime:
         return history.record.entries[-1].recorded_at or self._last
-
-
 
 
 def meta_columns(columns: Schema, spec: HistorySpec) -> dict[str, Column]:

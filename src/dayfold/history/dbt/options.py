@@ -3,11 +3,10 @@
 import re
 from typing import Any
 
-from dayfold.model.errors import Message, Option
 from dayfold.dbt import Snapshot
 from dayfold.engines import Engine
 from dayfold.history.spec import HardDeletes, Strategy
-from dayfold.model.errors import DayfoldError, some_of
+from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName
 from dayfold.model.types import Schema, schema_to_json
 from dayfold.sql.user_sql import SqlSyntaxError, UserSql

@@ -6,13 +6,12 @@ A mark is a row's id and the end that we gave it; or, for a row of dbt's that we
 import hashlib
 from dataclasses import replace
 
-from dayfold.sql import cte
 from dayfold.engines import Engine, Publication, ReplaceRows, ReplaceTable
 from dayfold.engines.base import OWN_SCHEMA
 from dayfold.history.table import Layout
 from dayfold.model.names import TableName
 from dayfold.model.types import TEXT, TIMESTAMP, Column
-from dayfold.sql import Sql, name, null, sql
+from dayfold.sql import Sql, cte, name, null, sql
 
 _COLUMNS = (Column("scd_id", TEXT), Column("valid_to", TIMESTAMP), Column("dbt_from", TIMESTAMP))
 
@@ -32,7 +31,11 @@ def marking(engine: Engine, table: TableName, marks: Sql) -> Publication:
 
 def with_marks(engine: Engine, layout: Layout, change: Publication) -> list[Publication]:
     """A change to a table that is all ours, and the same change to its marks."""
-    rows = change.rows if isinstance(change.rows, TableName) else engine.scratch(change.rows, "versions", "Make the versions.")
+    rows = (
+        change.rows
+        if isinstance(change.rows, TableName)
+        else engine.scratch(change.rows, "versions", "Make the versions.")
+    )
     query = "select scd_id, valid_to, :none as dbt_from from :rows"
     marks = marking(engine, change.target, sql(query, none=null(TIMESTAMP), rows=layout.stored_rows(rows)))
     if isinstance(change.replaces, ReplaceRows):
@@ -44,7 +47,9 @@ def with_marks(engine: Engine, layout: Layout, change: Publication) -> list[Publ
 
 def by_marks(layout: Layout, table: TableName, marks: TableName) -> Sql:
     """The table's rows with `is_ours`, `our_end` and `dbt_from`. dbt can repeat one of our ids in a row of its own."""
-    counted = sql("select r.*, count(*) over (partition by scd_id) as sharing from :rows as r", rows=layout.stored_rows(table))
+    counted = sql(
+        "select r.*, count(*) over (partition by scd_id) as sharing from :rows as r", rows=layout.stored_rows(table)
+    )
     rows = sql(
         """select :cells, s.valid_from, s.valid_to, s.scd_id, s.is_deleted, m.valid_to as our_end,
                   case when s.sharing = 1 then m.dbt_from end as dbt_from,

@@ -70,7 +70,9 @@ class SharedTable:
         rows = merge.rows(engine) if merge.has_changes else ours.stored_rows(merge.table)
         folded = engine.scratch(ours.published(rows), "folded", "Make the history of the dumps alone.")
         whole = _holding(self.found, ours, self.table)
-        theirs = engine.scratch(_in_layout(whole, self.found, self.theirs()), "dbt_rows", "Take the rows that dbt wrote.")
+        theirs = engine.scratch(
+            _in_layout(whole, self.found, self.theirs()), "dbt_rows", "Take the rows that dbt wrote."
+        )
         last_dump = max(merge.timeline, default=self.shared_since)
         absent_at = _first_time_after(engine, theirs, last_dump) if ours.spec.updated_at else self.shared_since
         splice = Splice(whole, ours.spec, theirs, absent_at)
@@ -103,7 +105,9 @@ class SharedTable:
             return None
         values = [convert(internal(f"c{index}"), column.type, TIMESTAMP) for index, column in times.items()]
         counts = [sql("count(case when :time = valid_from then 1 end)", time=value) for value in values]
-        query = sql("select count(valid_from), :counts from :rows", counts=counts, rows=self.found.live_rows(self.table))
+        query = sql(
+            "select count(valid_from), :counts from :rows", counts=counts, rows=self.found.live_rows(self.table)
+        )
         [(total, *equal)] = engine.fetch(query)
         return next((column.name for column, n in zip(times.values(), equal, strict=True) if n and n == total), None)
 
@@ -165,7 +169,9 @@ class SharedTable:
             sql("select scd_id from :rows as r where is_ours = 1 or dbt_from is not null", rows=self.rows),
             *(sql("select scd_id from :rows as r", rows=rows) for rows in (ours, joins)),
         ]
-        distinct = sql("select distinct :id from :ids", id=as_(internal("scd_id"), name(id_name)), ids=cte("ids", union_all(ids)))
+        distinct = sql(
+            "select distinct :id from :ids", id=as_(internal("scd_id"), name(id_name)), ids=cte("ids", union_all(ids))
+        )
         among = engine.scratch(distinct, "replaced_ids", "List the ids of the rows to replace.")
         query = "select t.* from :theirs as t join :among as a on t.scd_id = :id"
         touched = sql(query, theirs=cte("dbt_rows", theirs), among=among, id=name(id_name, "a"))

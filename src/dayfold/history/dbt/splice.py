@@ -7,15 +7,13 @@ of dbt's starts. If the two that meet there are the same, dbt's row takes the ea
 from dataclasses import dataclass
 from datetime import datetime
 
-from dayfold.sql import cte
-from dayfold.history.table import same
 from dayfold.engines import Engine
 from dayfold.history.spec import HardDeletes, HistorySpec, Strategy
-from dayfold.history.table import Layout
+from dayfold.history.table import Layout, same
 from dayfold.history.versions import with_deletion_rows
 from dayfold.model.names import TableName
 from dayfold.model.types import TIMESTAMP
-from dayfold.sql import Sql, all_of, func, internal, literal, null, sql, union_all
+from dayfold.sql import Sql, all_of, cte, func, internal, literal, null, sql, union_all
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,9 @@ class Splice:
 
     def rows(self, engine: Engine, ours: Sql) -> tuple[TableName, TableName]:
         """From our versions without deletion rows: our rows as they are to be, and the joins."""
-        firsts = engine.scratch(first_rows(self.layout, self.theirs), "first_dbt_rows", "Find each key's first dbt row.")
+        firsts = engine.scratch(
+            first_rows(self.layout, self.theirs), "first_dbt_rows", "Find each key's first dbt row."
+        )
         cut = engine.scratch(self._cut(ours, firsts), "cut_versions", "End the folded versions where dbt's begin.")
         query = """select scd_id as our_id, dbt_id as scd_id, valid_from, dbt_from from :cut as c
                    where is_same = 1 and valid_to = dbt_from"""
