@@ -16,13 +16,11 @@ from dayfold.history import fold as folding
 from dayfold.history import queries
 from dayfold.history import retract as retracting
 from dayfold.history import verify as verifying
-from dayfold.history.dbt.detect import as_found
 from dayfold.history.dbt.options import options_of
-from dayfold.history.job import FoldJob
-from dayfold.history.plan import Wanted
 from dayfold.history.results import BadDumpsError, FoldResult, NewestHeldError
-from dayfold.history.spec import HistorySpec
+from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import History
+from dayfold.history.target import open_history
 from dayfold.history.verify import VerifyResult
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, DaySelection, span_of
@@ -109,7 +107,6 @@ def fold(
         source_spec(f"query:{found.select}" if found and not source else source or "", source_options),
         given,
         TableName.parse(into) if into else None,
-        wanted=Wanted(DaySelection(days.spans).reach, days.accept),
         days=days,
         skip_bad=skip_bad,
         rebuild=rebuild,
@@ -249,4 +246,4 @@ def _writing(dry_run: bool, listener: Listener) -> Session:
 def _reading(db: Place, table: str) -> Iterator[tuple[Engine, History]]:
     name = TableName.parse(table)
     with connect(db, Session(Access.READ)) as engine:
-        yield engine, as_found(engine, History.open(engine, name))
+        yield engine, open_history(engine, name)

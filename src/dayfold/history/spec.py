@@ -1,17 +1,21 @@
-"""The options that give a history its meaning. They are remembered with the table."""
+"""The options that give a history its meaning, which are remembered with the table, and those of one fold."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from dayfold.dbt import Snapshot
+from dayfold.history.plan import Wanted
+from dayfold.model.days import DaySelection
 from dayfold.model.errors import Message, Option, UsageError
-from dayfold.model.names import merged, name_key
+from dayfold.model.names import TableName, merged, name_key
 from dayfold.model.options import META_COLUMNS as META_COLUMNS
 from dayfold.model.types import Schema, parse_type, position, widen_schemas
 from dayfold.schemas import OnDrift
-from dayfold.sources import ReadOptions
+from dayfold.sources import ReadOptions, SourceSpec
 
 
 class HardDeletes(StrEnum):
@@ -158,6 +162,27 @@ class HistorySpec:
             "valid_to_current": self.valid_to_current,
             "meta_names": {meta: name_key(self.meta_names.get(meta, meta)) for meta in META_COLUMNS},
         }
+
+
+@dataclass(frozen=True)
+class FoldJob:
+    """What one fold is asked to do."""
+
+    source: SourceSpec
+    options: Mapping[str, Any] | HistorySpec  # some fields of a spec, to amend the remembered one, or a whole spec
+    into: TableName | None = None
+    wanted: Wanted = field(default_factory=Wanted)
+    skip_bad: bool = False
+    rebuild: bool = False
+    moved: bool = False
+    snapshot: Snapshot | None = None  # gives the table and most options
+    is_own_select: bool = False  # the source is the snapshot's select, as it is now
+    dbt_since: datetime | None = None  # dbt's first write, which a table dated by `updated_at` does not show
+    days: DaySelection = field(default_factory=DaySelection)
+
+    @property
+    def dbt_clock(self) -> datetime | None:
+        return self.snapshot.clock if self.snapshot else None
 
 
 def _keys(columns: Collection[str]) -> set[str]:

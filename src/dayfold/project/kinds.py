@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from dayfold.feeds.spec import FeedSpec
-from dayfold.history.job import FoldJob
-from dayfold.history.spec import HistorySpec
+from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.model.options import HISTORY, OPTIONS
