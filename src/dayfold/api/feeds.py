@@ -8,11 +8,10 @@ from dayfold.alerts import Report, deliver, reporting
 from dayfold.api.alerts import report_of
 from dayfold.engines import Access, Session, connect
 from dayfold.feeds.load import FeedResult, LoadError, LoadResult, LoadWaitingError
-from dayfold.feeds.parallel import FeedJob, load_all, script_all
-from dayfold.feeds.plan import Choice
+from dayfold.feeds.parallel import FeedJob, load_all
 from dayfold.model.addresses import Place
-from dayfold.model.days import DayLike, Days, Span, each_day, span_between, span_of
-from dayfold.model.errors import UsageError
+from dayfold.model.days import DayLike, Days, DaySelection
+from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.project.kind import Nodes
 from dayfold.project.loader import load_project
@@ -40,40 +39,35 @@ def load(
     A feed may bring its own days, as in `customers=20230813,20230901..20230905` or `orders=latest`. After all else is
     loaded, a failed day raises LoadError and a missing one LoadWaitingError. Both hold the result.
     """
-    days = [*_spans(day), *([span_between(from_, to)] if from_ or to else [])]
-    if latest and days:
-        raise UsageError("--latest cannot go with --day, --from or --to.")
+    days = DaySelection.parse(day, from_, to, latest, force, accept)
+    if latest and days.spans:
+        others = Message(Option("day"), ", ", Option("from_"), " or ", Option("to"))
+        raise UsageError(Option("latest"), " cannot go with ", others, ".")
     if threads < 1:
-        raise UsageError("--threads is at least 1.")
+        raise UsageError(Option("threads"), " is at least 1.")
     loaded = load_project(project, target)
-    jobs = _jobs(loaded.nodes.of_kind("feed"), feeds, Choice(days, latest, force, _spans(accept)))
+    jobs = _jobs(loaded.nodes.of_kind("feed"), feeds, days)
     session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener, offline=dry_run)
     db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
     connecting = partial(connect, db, session)
     with reporting(hook, db, Report(f"load {loaded.settings.name}", "load")), connecting() as engine:
-        result = script_all(engine, jobs) if dry_run else load_all(engine, jobs, connecting, threads)
+        result = load_all(engine, jobs, connecting, threads)
     named = loaded.nodes.of_kind("feed").named
     deliver(hook, db, [report_of(loaded, named(feed.feed), feed.failures) for feed in result.feeds])
     return result.checked()
 
 
-def _jobs(feeds: Nodes, named: Sequence[str], usual: Choice) -> list[FeedJob]:
+def _jobs(feeds: Nodes, named: Sequence[str], usual: DaySelection) -> list[FeedJob]:
     if not feeds:
         raise UsageError("The project has no feeds. Add feeds/NAME.yml, or let `dayfold feeds infer` write them.")
-    choices: dict[str, Choice] = {} if named else {node.name: usual for node in feeds}
+    choices: dict[str, DaySelection] = {} if named else {node.name: usual for node in feeds}
     for text in named:
         name, has_days, days = text.partition("=")
         words = [word.strip() for word in days.split(",") if word.strip()]
         if has_days and not words:
             raise UsageError(f"{text} names no day. Write {name}=20240304, or {name} alone.")
-        own = replace(usual, days=_spans([word for word in words if word != "latest"]), latest="latest" in words)
+        own = DaySelection.parse([word for word in words if word != "latest"], latest="latest" in words)
         node, choice = feeds.named(name, "feed"), own if has_days else usual
-        before = choices.get(node.name, replace(choice, days=()))
-        choices[node.name] = replace(choice, days=[*before.days, *choice.days], latest=before.latest or choice.latest)
+        before = choices.get(node.name, DaySelection())
+        choices[node.name] = replace(usual, spans=before.spans + choice.spans, latest=before.latest or choice.latest)
     return [FeedJob(feeds.named(name).spec, choice) for name, choice in choices.items()]
-
-
-def _spans(days: Days) -> list[Span]:
-    """Text may hold several days with commas, and a range as FIRST..LAST."""
-    words = [word for day in each_day(days) for word in str(day).split(",")]
-    return [span_between(*word.split("..", 1)) if ".." in word else span_of(word) for word in words]

@@ -41,7 +41,7 @@ def churn(history: str, *, project: Place | None = None, target: str | None = No
         if is_fresh:
             return Churn.from_json(kept)
         try:
-            with StatusReader(context).database() as engine:
+            with StatusReader(context).with_timeout() as engine:
                 counted = churning.churn(engine, _opened(engine, node))
         except BusyError:
             if kept is None:
@@ -55,7 +55,7 @@ def timeline(history: str, *key: object, project: Place | None = None, target: s
     """One key's versions as text, oldest first: `_since`, `_until`, `_is_deleted`, then the source's columns."""
     loaded = load_project(project, target)
     node = _history(loaded, history)
-    with open_context(loaded) as context, StatusReader(context).database() as engine:
+    with open_context(loaded) as context, StatusReader(context).with_timeout() as engine:
         return questions.timeline(engine, _opened(engine, node), key)
 
 

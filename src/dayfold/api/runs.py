@@ -4,7 +4,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,16 @@ from dayfold.alerts import Report, deliver, reporting
 from dayfold.api.alerts import report_of_run
 from dayfold.engines import Access, Session
 from dayfold.exports import emitting
+from dayfold.feeds.listing import whole_days
 from dayfold.model.addresses import Place
-from dayfold.model.days import DayLike, Days, Span, day_of, days_span, each_day, span_between, span_of, unbroken
-from dayfold.model.errors import DayfoldError, UsageError
+from dayfold.model.days import (
+    DayLike,
+    Days,
+    DaySelection,
+    span_between,
+    span_of,
+)
+from dayfold.model.errors import DayfoldError, Option, UsageError
 from dayfold.model.events import Listener, NodeFinished, NodeStarted, unheard
 from dayfold.model.outcomes import Attempt, Input, NodeResult, State, Stretch
 from dayfold.project.loader import Project, load_project
@@ -78,11 +85,13 @@ def run(
     is called from several threads.
     """
     if (threads is not None and threads < 1) or (retries or 0) < 0:
-        raise UsageError("threads is at least 1, and retries at least 0.")
+        raise UsageError(Option("threads"), " is at least 1, and ", Option("retries"), " at least 0.")
     loaded = load_project(project, target)
-    options, spans = loaded.settings.options, _spans(day, from_, to)
-    own = {loaded.nodes.named(name).name: _spans(given) for name, given in (days or {}).items()}
-    wanted = partial(RunRequest, force=force, rebuild=rebuild, accept=[span_of(each) for each in each_day(accept)])
+    options, usual = loaded.settings.options, whole_days(DaySelection.parse(day, from_, to, force=force, accept=accept))
+    own = {
+        loaded.nodes.named(name).name: whole_days(DaySelection.parse(given, force=force, accept=accept))
+        for name, given in (days or {}).items()
+    }
     session = partial(Session, Access.DRY_RUN if dry_run else Access.WRITE, revision=_commit(loaded.settings.root))
     db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
     with (
@@ -90,11 +99,13 @@ def run(
         _with_lineage(loaded, db, listener, dry_run) as heard,
         open_context(loaded, db, now, session(heard)) as context,
     ):
-        wanted(spans).days(context.calendar.due, context.calendar.due)  # refuses too long a range before anything runs
+        # This refuses too long a range before anything runs.
+        for selection in (usual, *own.values()):
+            RunRequest(selection).days(context.calendar.due, context.calendar.due)
         names = selected(context.nodes, _listed(select), loaded.nodes.named)
         tries = {n: context.tasks[n].graph_node(options.retries).retries if retries is None else retries for n in names}
         policy = RunPolicy(threads or options.threads, tries, options.retry_seconds)
-        runner = Runner(context, {name: wanted(own.get(name, spans)) for name in names}, policy)
+        runner = Runner(context, {name: RunRequest(own.get(name, usual), rebuild) for name in names}, policy)
         result = runner.dry_run() if dry_run else runner.run()
     deliver(hook, db, [report_of_run(loaded, node) for node in result.nodes] if hook else [])
     return result
@@ -116,7 +127,7 @@ def watch(
         settings = Settings.read(options.get("project"), options.get("target"))
         with settings.document.blaming("schedule"):
             if not settings.options.schedule:
-                raise UsageError("--watch needs a schedule, such as `schedule: '30 6 * * *'`.")
+                raise UsageError(Option("watch"), " needs a schedule, such as `schedule: '30 6 * * *'`.")
             upcoming = partial(next_time, settings.document.expanded(settings.options.schedule), settings.timezone)
             upcoming(clock())
         return upcoming
@@ -186,7 +197,7 @@ def open_context(
     if address == ":memory:":
         raise UsageError("A project's db cannot be :memory:, since its ledger would be lost. Name a file.")
     reader = Session(Access.READ) if "://" in address else Session(Access.READ, patience=0)
-    with Database(address, session or reader) as database:
+    with closing(Database(address, session or reader)) as database:
         cache = StateCache(database.file, settings.name, settings.root / ".dayfold" / settings.target)
         yield RunContext(tasks_of(loaded.nodes), _calendar(settings, now), database, cache)
 
@@ -216,13 +227,6 @@ def _calendar(settings: Settings, now: datetime | None) -> Calendar:
 
 def _listed(given: Selection) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
-
-
-def _spans(day: Days, from_: DayLike | None = None, to: DayLike | None = None) -> list[Span]:
-    named = sorted({day_of(each) for given in each_day(day) for each in str(given).split(",")})
-    if named and (from_ or to):
-        raise UsageError("Give --day, or --from and --to, but not both.")
-    return [days_span(*run) for run in unbroken(named)] or [span_between(from_ and day_of(from_), to and day_of(to))]
 
 
 def _commit(root: Path) -> str:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from dayfold.engines import Access, Engine, Transactional
-from dayfold.feeds.plan import Choice, fingerprint, list_feed, plan
+from dayfold.feeds.listing import list_feed, missing_days, whole_days
 from dayfold.feeds.spec import FeedSpec
 from dayfold.feeds.table import KIND, Counts, FromLocal, FromStore, Incoming, RawTable, StagedRows, UnfitError, dates
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
-from dayfold.model.days import label
-from dayfold.model.errors import DayfoldError, EngineError, NotYetError, some_of
+from dayfold.model.days import DaySelection, label
+from dayfold.model.errors import DayfoldError, EngineError, Message, NotYetError, Option, Spelling, message_of, some_of
 from dayfold.model.events import Progress
-from dayfold.model.flags import as_options
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.types import Kind, Schema
+from dayfold.planning import plan_dumps
 from dayfold.readers.rows import Rows
 from dayfold.schemas import DriftError, SchemaChange, Watch
 from dayfold.sources import CHUNK, Dump
@@ -23,6 +23,7 @@ from dayfold.sources.files import FileSource
 from dayfold.sources.remote_files import MOST_FILES
 
 _MOST_LISTED = 10
+CHUNK_BYTES = 2**30  # the size of the files that may be open at once
 
 
 @dataclass(frozen=True)
@@ -78,28 +79,24 @@ class LoadWaitingError(NotYetError, LoadError):
     """Nothing failed, but a day that was asked for has no files yet."""
 
 
-CHUNK_BYTES = 2**30  # of the files that are open at once
-
-
-def load(engine: Engine, spec: FeedSpec, choice: Choice) -> FeedResult:
-    """A day that is bad or missing is in the result, and raises nothing."""
-    ledger, name = Ledger(engine), engine.resolve(spec.table)
+def load(engine: Engine, spec: FeedSpec, days: DaySelection) -> FeedResult:
+    """Load the selected days that are new or changed. A bad or missing day is in the result, and raises nothing."""
+    ledger, name, days = Ledger(engine), engine.resolve(spec.table), whole_days(days)
     with ledger.writing(ledger.node_of(name)) as record:
         found = list_feed(spec)
-        loader = _Loader(spec, choice, ledger, record, RawTable.open(engine, name, record), found.ready)
-        loader.forget_lost_days()
-        failed = {day.date() for day, entry in loader.record.latest.items() if entry.status is not Status.DONE}
-        todo = plan(
-            spec, found, {day.date(): e.fingerprint for day, e in loader.record.standing.items()}, failed, choice
-        )
-        loader.load(todo.wanted)
+        loader = _Loader(spec, days, ledger, record, RawTable.open(engine, name, record), found.ready)
+        if not loader.table.schema:
+            loader.note([Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing])
+        missing = list(missing_days(spec, found, loader.record.standing, days))
+        plan = plan_dumps(found.ready, loader.record, days, fingerprint=spec.fingerprint, retry_held=True)
+        loader.note(plan.entries)
+        loader.load(plan.todo)
         # Days that were read as numbers or dates get their own spelling back when a column turns to text.
-        further = (dump.moment for dump in found.ready if any(dump.moment in span for span in choice.respell))
-        asked = {*todo.unchanged, *loader.result.loaded, *further}
-        while stale := [dump for dump in found.ready if dump.moment in asked and loader.is_outdated(dump)]:
-            loader.load(stale)
-    unchanged = [day for day in todo.unchanged if day not in loader.result.loaded]
-    return replace(loader.result, unchanged=unchanged, missing=todo.missing)
+        asked = {*plan.unchanged, *loader.result.loaded}
+        while outdated := [dump for dump in found.ready if dump.moment in asked and loader.is_outdated(dump)]:
+            loader.load(outdated)
+    unchanged = [day for day in plan.unchanged if day not in loader.result.loaded]
+    return replace(loader.result, unchanged=unchanged, missing=missing, incomplete=list(plan.incomplete))
 
 
 class _DayError(Exception):
@@ -109,7 +106,7 @@ class _DayError(Exception):
 @dataclass
 class _Loader:
     spec: FeedSpec
-    choice: Choice
+    selection: DaySelection
     ledger: Ledger
     record: Record
     table: RawTable
@@ -123,35 +120,28 @@ class _Loader:
         self.source = FileSource(self.spec.source, self.engine)
         self.result = FeedResult(self.spec.name, str(self.table.name))
 
-    def forget_lost_days(self) -> None:
-        if self.record.standing and not self.table.schema:
-            self._note([Entry(day, Status.DROPPED, reason="the table was gone") for day in self.record.standing])
+    def note(self, entries: Sequence[Entry]) -> None:
+        """Commit entries that change no rows."""
+        if entries:
+            self.record = self.ledger.commit(self.record, Change(KIND, self.record.settings, entries))
 
     def is_outdated(self, dump: Dump) -> bool:
         entry = self.record.standing.get(dump.moment)
         return bool(entry and not entry.fingerprint and dump.moment not in self.result.failed)
 
-    def load(self, wanted: Sequence[Dump]) -> None:
-        whole = [dump for dump in wanted if not self._has_lost_files(dump)]
-        self.result.incomplete.extend(sorted({dump.moment for dump in wanted} - {dump.moment for dump in whole}))
+    def load(self, dumps: Sequence[Dump]) -> None:
         done = 0
-        for chunk in _chunks(whole):
-            self.engine.session.listener(Progress(self.spec.name, "loading days", done, len(whole)))
+        for chunk in _chunks(dumps):
+            self.engine.session.listener(Progress(self.spec.name, "loading days", done, len(dumps)))
             if rest := self._load_from_store(chunk):
                 with self.source.opened(rest, self.spec.reading) as read:
                     self._load_locally(read, rest, may_guess=True)
-            self._note(self._failures)
+            self.note(self._failures)
             self._failures, done = [], done + len(chunk)
         self.engine.session.listener(Progress(self.spec.name, "loading days", done, done))
 
-    def _has_lost_files(self, dump: Dump) -> bool:
-        """Files that are cleared away must not take their rows along."""
-        entry = self.record.standing.get(dump.moment)
-        is_fewer = entry is not None and dump.has_lost_parts(entry.detail["parts"])
-        return is_fewer and not self.choice.accepts(dump.moment) and not self.is_outdated(dump)
-
     def _load_from_store(self, dumps: Sequence[Dump]) -> Sequence[Dump]:
-        """Returns the days that the engine could not read by itself."""
+        """Return the days that the engine could not read by itself."""
         files = {}
         for dump in dumps:
             if not (read := self.source.read_directly(dump, self.spec.reading)):
@@ -171,7 +161,7 @@ class _Loader:
             rows = read({dump.moment for dump in dumps}, may_guess)
         except EngineError as error:
             if len(dumps) == 1 and not may_guess:
-                self._fail(dumps[0], f"{dumps[0].place}: {error}", Status.FAILED)
+                self._fail(dumps[0], f"{dumps[0].place}: " + error.message, Status.FAILED)
             else:
                 for dump in dumps:
                     self._load_locally(read, [dump], may_guess=len(dumps) > 1)
@@ -183,9 +173,9 @@ class _Loader:
             if dump.moment in rows.guessed and not isinstance(cause, DriftError):
                 self._load_locally(read, [dump], may_guess=False)
             elif isinstance(cause, EngineError):
-                self._fail(dump, f"{dump.place}: {cause}", Status.FAILED)
+                self._fail(dump, f"{dump.place}: " + cause.message, Status.FAILED)
             else:
-                self._fail(dump, str(cause or rows.problems[dump.moment]), Status.HELD)
+                self._fail(dump, message_of(cause or rows.problems[dump.moment]), Status.HELD)
 
     def _write_each(self, incoming: Incoming, dumps: Sequence[Dump]) -> dict[datetime, _DayError]:
         """Halve the days until those that cannot be written stand alone."""
@@ -203,7 +193,8 @@ class _Loader:
         engine, days = self.engine, [dump.moment for dump in dumps]
         schemas = {day: schema for day, schema in incoming.schemas.items() if day in days}
         if not self.record.kind:
-            self._note([])  # the table is known to be this feed's before it is made
+            # The table is known to be this feed's before it is made.
+            self.record = self.ledger.commit(self.record, Change(KIND, self.record.settings))
         is_committing = False
         try:
             self._check_names(schemas.values(), dumps[0])
@@ -212,10 +203,10 @@ class _Loader:
             self.table.check_floats(table, dates(days))
             entries = [*self._outdated(table, days), *(self._entry(dump, schemas[dump.moment]) for dump in dumps)]
             watch = Watch.over(engine, str(table.name), self.source, self.dumps, self.spec.reading)
-            review = watch.stopping(self.spec.on_drift, self.choice.accept).review(engine, self.record, entries)
+            review = watch.stopping(self.spec.on_drift, self.selection.accept).review(engine, self.record, entries)
             change = self._change(table, incoming.stage(table, days), dumps, entries)
-            is_committing = True
-            record = self._scripted(change) if self.is_dry else review.commit(self.ledger, change)
+            change, is_committing = replace(change, log=review.log_update()), True
+            record = self.ledger.commit(self.record, change)
         except (EngineError, UnfitError, DriftError) as error:
             # Without a transaction, a commit that broke off is left for the next run to finish.
             if is_committing and not isinstance(engine, Transactional):
@@ -252,9 +243,9 @@ class _Loader:
             raise UnfitError(problem)
         for dump in () if self.is_dry else dumps:
             before = self.record.standing.get(dump.moment)
-            if before and before.rows and not counts[dump.moment] and not self.choice.accepts(dump.moment):
-                accept = f"If that is right, add --accept {label(dump.moment)}."
-                raise UnfitError(f"{dump.place}: it has no rows, and would replace {before.rows:,}. {accept}")
+            if before and before.rows and not counts[dump.moment] and not self.selection.accepts(dump.moment):
+                problem = f"{dump.place}: it has no rows, and would replace {before.rows:,}."
+                raise UnfitError(f"{problem} If that is right, add ", Option("accept", label(dump.moment)), ".")
 
     def _check_names(self, schemas: Collection[Schema], dump: Dump) -> None:
         reading = self.spec.reading
@@ -278,17 +269,16 @@ class _Loader:
         for dump in dumps:
             columns = [column.name for column in self.spec.reading.applied(schemas[dump.moment])]
             names = set(map(name_key, columns))
-            if known and names and not known & names and not self.choice.accepts(dump.moment):
-                raise UnfitError(
-                    f"{dump.place}: it has none of the table's columns, only {some_of(columns)}. "
-                    f"Correct the file, add a `rename` or, if that is right, add --accept {label(dump.moment)}."
-                )
+            if known and names and not known & names and not self.selection.accepts(dump.moment):
+                problem = f"{dump.place}: it has none of the table's columns, only {some_of(columns)}. "
+                remedy = "Correct the file, add a `rename` or, if that is right, add "
+                raise UnfitError(problem, remedy, Option("accept", label(dump.moment)), ".")
             known |= names
 
     def _entry(self, dump: Dump, columns: Schema) -> Entry:
         detail = {"parts": dump.stamps, "spec": self.spec.digest}
         return Entry(
-            dump.moment, Status.DONE, fingerprint(self.spec, dump), 0, dump.size, columns=columns, detail=detail
+            dump.moment, Status.DONE, self.spec.fingerprint(dump), 0, dump.size, columns=columns, detail=detail
         )
 
     def _outdated(self, table: RawTable, days: Collection[datetime]) -> Iterator[Entry]:
@@ -296,32 +286,19 @@ class _Loader:
         texts = self.table.turned_to_text(table)
         for dump in (dump for dump in self.dumps if texts and dump.moment not in days):
             entry = self.record.standing.get(dump.moment)
-            if entry and entry.fingerprint == fingerprint(self.spec, dump):
+            if entry and entry.fingerprint == self.spec.fingerprint(dump):
                 columns = self.spec.reading.applied(entry.columns)
                 if any(name_key(c.name) in texts and c.inferred not in (None, Kind.NULL) for c in columns):
                     yield replace(entry, fingerprint="")
 
-    def _fail(self, dump: Dump, reason: str, status: Status) -> None:
-        self.result.failed[dump.moment] = reason = as_options(reason)
-        entry = Entry(dump.moment, status, fingerprint(self.spec, dump), size=dump.size, reason=reason)
-        last = self.record.latest.get(dump.moment)
-        if not last or (last.status, last.fingerprint, last.reason) != (status, entry.fingerprint, reason):
+    def _fail(self, dump: Dump, reason: Message, status: Status) -> None:
+        self.result.failed[dump.moment] = reason.spelled(Spelling.YAML)
+        entry = Entry(dump.moment, status, self.spec.fingerprint(dump), size=dump.size, reason=reason)
+        # A bad day is tried in every run, but the ledger needs to say so only once.
+        last = self.record.days.failed.get(dump.moment) or self.record.days.excluded.get(dump.moment)
+        is_known = last and (last.status, last.fingerprint, last.reason) == (Status.HELD, entry.fingerprint, reason)
+        if not is_known:
             self._failures.append(entry)
-
-    def _note(self, entries: Sequence[Entry]) -> None:
-        change = Change(KIND, self.record.settings, entries)
-        if entries or not self.record.kind:
-            self.record = self._scripted(change) if self.is_dry else self.ledger.commit(self.record, change)
-
-    def _scripted(self, change: Change) -> Record:
-        """A dry run leaves the ledger out of its SQL, which may be pasted into a database that it has not seen."""
-        entries = change.entries
-        for publication in change.publications:
-            self.engine.publish(publication)
-        if change.work and isinstance(self.engine, Transactional):
-            with self.engine.transaction():
-                entries = change.work()
-        return replace(self.record.with_entries(entries), kind=KIND)
 
 
 def _chunks(dumps: Sequence[Dump]) -> Iterator[Sequence[Dump]]:

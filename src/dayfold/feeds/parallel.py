@@ -1,45 +1,40 @@
-"""Loading several feeds side by side, each on a connection of its own. One that fails stops no other."""
+"""Loading several feeds in parallel, each on a connection of its own. One that fails stops no other."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
-from dayfold.engines import Engine
+from dayfold.engines import Access, Engine
+from dayfold.feeds.listing import list_feed, missing_days, whole_days
 from dayfold.feeds.load import FeedResult, LoadResult, load
-from dayfold.feeds.plan import Choice, list_feed, plan
 from dayfold.feeds.spec import FeedSpec
 from dayfold.feeds.table import KIND
 from dayfold.ledger import Ledger, Summary
-from dayfold.model.errors import DayfoldError
+from dayfold.model.days import DaySelection
+from dayfold.model.errors import DayfoldError, Spelling, message_of
 from dayfold.model.names import TableName
+from dayfold.planning import DayState, plan
 
 
 @dataclass(frozen=True)
 class FeedJob:
     spec: FeedSpec
-    choice: Choice
-
-
-def script_all(engine: Engine, jobs: Sequence[FeedJob]) -> LoadResult:
-    """A dry run, in order."""
-    return LoadResult([_loaded(engine, job) for job in jobs], engine.script)
+    days: DaySelection
 
 
 def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engine], threads: int) -> LoadResult:
     """Most feeds have nothing new on most runs, which one look at the ledger tells for them all."""
+    if engine.session.access is Access.DRY_RUN:
+        return LoadResult([_loaded(engine, job) for job in jobs], engine.script)
     ledger = Ledger(engine)
     tables = [engine.resolve(job.spec.table) for job in jobs]
-    nodes = [ledger.node_of(table) for table in tables]
-    summaries, present = ledger.summaries(nodes), engine.present(tables)
-
-    def current(job: FeedJob, table: TableName, node: str) -> FeedResult | None:
-        return _result_if_current(job, table, summaries[node] if table in present else Summary())
-
+    summaries, present = ledger.summaries(list(map(ledger.node_of, tables))), engine.present(tables)
+    known = [summaries[ledger.node_of(table)] if table in present else Summary() for table in tables]
     # Threads only slow the listing of a disk.
     with ThreadPoolExecutor(threads if any("://" in job.spec.source.address for job in jobs) else 1) as pool:
-        results = list(pool.map(current, jobs, tables, nodes))
+        results = list(pool.map(_result_if_current, jobs, tables, known))
     busy = [index for index, result in enumerate(results) if result is None]
     if len(busy) > 1 and threads > 1:
         ledger.prepare()
@@ -55,13 +50,17 @@ def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engi
 def _result_if_current(job: FeedJob, table: TableName, summary: Summary) -> FeedResult | None:
     if summary.kind != KIND:
         return None
+    spec, days, result = job.spec, whole_days(job.days), FeedResult(job.spec.name, str(table))
     try:
-        todo = plan(job.spec, list_feed(job.spec), summary.fingerprints, summary.setbacks, job.choice)
+        found = list_feed(spec)
     except DayfoldError as error:
-        return FeedResult(job.spec.name, str(table), errors=[str(error)])
-    return (
-        None if todo.wanted else FeedResult(job.spec.name, str(table), unchanged=todo.unchanged, missing=todo.missing)
-    )
+        return replace(result, errors=[error.message.spelled(Spelling.YAML)])
+    planned = plan({dump.moment: spec.fingerprint(dump) for dump in found.ready}, summary.days, days, retry_held=True)
+    if planned.todo:
+        return None
+    unchanged, incomplete = planned.days(DayState.UNCHANGED), planned.days(DayState.HELD)
+    missing = list(missing_days(spec, found, summary.days.stored, days))
+    return replace(result, unchanged=unchanged, missing=missing, incomplete=incomplete)
 
 
 def _load_in_parallel(jobs: Sequence[FeedJob], connect: Callable[[], Engine], threads: int) -> list[FeedResult]:
@@ -84,6 +83,6 @@ def _load_in_parallel(jobs: Sequence[FeedJob], connect: Callable[[], Engine], th
 
 def _loaded(engine: Engine, job: FeedJob) -> FeedResult:
     try:
-        return load(engine, job.spec, job.choice)
+        return load(engine, job.spec, job.days)
     except (DayfoldError, OSError) as error:
-        return FeedResult(job.spec.name, str(job.spec.table), errors=[str(error)])
+        return FeedResult(job.spec.name, str(job.spec.table), errors=[message_of(error).spelled(Spelling.YAML)])

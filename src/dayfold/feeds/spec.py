@@ -8,7 +8,14 @@ from functools import cached_property
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import parse_type
 from dayfold.schemas.changes import OnDrift
-from dayfold.sources import ColumnMapping, ReadOptions, SourceSpec
+from dayfold.sources import ColumnMapping, Dump, ReadOptions, SourceSpec
+
+# These names are hashed into every stored fingerprint, so a change to them would load all feeds again.
+_HASHED_FORMAT = (
+    *("day_column", "encoding", "separator", "decimal", "date_order"),
+    *("sheet", "totals", "header", "nulls", "date_formats"),
+)
+_HASHED_MAPPING = ("name", "source", "date_format", "optional")
 
 
 @dataclass(frozen=True)
@@ -30,13 +37,16 @@ class FeedSpec:
 
     @cached_property
     def digest(self) -> str:
-        """Of all that decides which rows a day's files give. Unset options do not count, so new ones reload nothing."""
-        format_ = {option: value for option, value in vars(self.source).items() if value is not None}
-        del format_["address"]
-        picks = [{option: value for option, value in vars(pick).items() if value} for pick in self.columns]
+        """A hash of the options that decide a day's rows. Unset ones do not count, so new ones reload nothing."""
+        format_ = {name: value for name in _HASHED_FORMAT if (value := getattr(self.source, name)) is not None}
+        picks = [{name: value for name in _HASHED_MAPPING if (value := getattr(pick, name))} for pick in self.columns]
         types = sorted((column, str(type_)) for column, type_ in self.reading.types.items())
         meaning = repr((format_, picks, sorted(self.reading.renames.items()), types))
         return hashlib.sha256(meaning.encode()).hexdigest()[:8]
+
+    def fingerprint(self, dump: Dump) -> str:
+        """This changes with a day's files, and with the way they are read."""
+        return dump.fingerprint + self.digest
 
     def leaves_out(self, column: str) -> bool:
         """Whether no file can give a column of this name."""

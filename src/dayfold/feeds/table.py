@@ -47,11 +47,11 @@ class RawTable:
 
     @classmethod
     def open(cls, engine: Engine, table: TableName, record: Record) -> "RawTable":
-        """The table to go on with. Any other is left alone."""
+        """Find the feed's table as it is. A table that is not the feed's is refused."""
         present = engine.describe(table)
         is_foreign = bool(present and (not record.kind or position(present, "_day") is None))
         record.check_owner(KIND, "Give the feed another `table`.", is_foreign)
-        # An engine may store a type as a wider one, so the ledger's word counts.
+        # An engine may store a type as a wider one, so the types in the ledger count.
         remembered = (*_LOAD_SCHEMA, *schema_from_json(record.settings.get("columns", [])))
         known = {name_key(engine.dialect.column_name(column.name)): column for column in remembered}
         return cls(engine, table, tuple(known.get(name_key(column.name), column) for column in present or ()))
@@ -95,8 +95,8 @@ class RawTable:
         if not self.schema:
             engine.create(self.name, new.stored, partition_by=self.day_column)
         elif engine.dialect.column_list(new.stored[:kept]) != engine.dialect.column_list(self.stored):
-            rows = self._rows_as(new, replaced)
-            copy = self._scripted_copy(rows) if self.is_scripted else engine.scratch(rows)
+            rows, kept_why = self._rows_as(new, replaced), f"Keep the other days of {self.name}, with the new columns."
+            copy = self._scripted_copy(rows) if self.is_scripted else engine.scratch(rows, "kept_days", kept_why)
             return [Publication(self.name, new.stored, copy, ReplaceTable(), self.day_column)]
         elif len(new.schema) > kept:
             engine.add_columns(self.name, new.stored[kept:])
@@ -133,7 +133,9 @@ class RawTable:
     def _scripted_copy(self, rows: Sql) -> TableName:
         copy = replace(self.name, name=f"{self.name.name}_before")
         self.engine.drop(copy)
-        self.engine.execute(sql("create table :copy as :rows", copy=copy, rows=rows))
+        self.engine.execute(
+            sql("create table :copy as :rows", copy=copy, rows=rows), f"Keep the other days of {self.name}."
+        )
         return copy
 
     def _days(self, days: Collection[date]) -> ReplacePartitions:
@@ -195,7 +197,7 @@ class FromLocal:
         if isinstance(engine := table.engine, Transactional):
             return lambda: _of_each(days, engine.replace_days(table.replacing(dates(days), rows)))
         local = engine.local
-        scratch = local.scratch(rows)
+        scratch = local.scratch(rows, "feed_rows", "Read the files of the days to load.")
         try:
             counts = _counted(local, table, scratch)
             taken = engine.upload(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))

@@ -1,13 +1,13 @@
 """What came of a node's days, as runs and status report it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from enum import StrEnum
 
 
 class State(StrEnum):
-    """The gravest first."""
+    """How a day stands. The gravest state comes first."""
 
     FAILED = "failed"
     BLOCKED = "blocked"  # by a failure upstream
@@ -17,6 +17,11 @@ class State(StrEnum):
     MISSING = "missing"  # never built, though its inputs are there
     HELD = "held"  # left out as bad, or retracted
     DONE = "done"
+
+
+def gravest(states: Iterable[State]) -> State:
+    found = set(states)
+    return next((state for state in State if state in found), State.DONE)
 
 
 @dataclass(frozen=True)

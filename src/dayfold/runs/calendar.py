@@ -1,16 +1,22 @@
 """Which days a run wants, and when the next run is due."""
 
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta, tzinfo
-from functools import cache
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta, tzinfo
+from functools import cache, partial
 from itertools import pairwise
 
-from dayfold.model.days import Span
+from dayfold.model.days import DaySelection, Span, day_of
 from dayfold.model.errors import UsageError
 from dayfold.steps.reads import MOST_DAYS
 
+_NAMED = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_LONGEST_SLEEP = 30  # the clock is read again this often, since the machine may sleep too
+
+# `status` converts every day of every node, and these share one object for each day.
 _day = cache(date.fromordinal)
+day_at = cache(datetime.date)
+midnight = cache(partial(datetime.combine, time=time.min))
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,14 @@ class Calendar:
 
 @dataclass(frozen=True)
 class RunRequest:
-    spans: Sequence[Span] = (Span(),)
-    force: bool = False  # redo the days that are done
-    rebuild: bool = False  # fold histories anew
-    accept: Sequence[Span] = ()
+    """What a run is asked to do about one node."""
+
+    selection: DaySelection = field(default_factory=DaySelection)  # Its spans are whole days.
+    rebuild: bool = False  # Fold histories anew.
 
     @property
-    def is_default(self) -> bool:
-        return list(self.spans) == [Span()]
+    def spans(self) -> Sequence[Span]:
+        return self.selection.spans or [Span()]
 
     @property
     def has_start(self) -> bool:
@@ -46,14 +52,14 @@ class RunRequest:
 
     def awaits(self, days: Sequence[date], known: Sequence[date], there: Container[date]) -> bool:
         """Nobody waits for the days between weekly or monthly dumps, unless those are all that was asked for."""
-        return is_daily(known) or not (self.is_default or any(day in there for day in days))
+        return is_daily(known) or not (self.selection.is_all or any(day in there for day in days))
 
     def days(self, first: date, last: date) -> list[date]:
-        """Oldest first. `first` and `last` stand in for the ends that were left open."""
+        """List the wanted days, oldest first. `first` and `last` stand in for the ends that were left open."""
         numbers: set[int] = set()
         for span in self.spans:
-            start = span.first.date() if span.first > datetime.min else first
-            end = span.last.date() if span.last < datetime.max else last
+            start = day_of(span.first.date()) if span.first > datetime.min else first
+            end = day_of(span.last.date()) if span.last < datetime.max else last
             if (end - start).days > MOST_DAYS:
                 raise UsageError(f"{start} to {end} is more than the limit of {MOST_DAYS:,} days. Give a later start.")
             # A day that was named is wanted, even if it is not due or is older than the data.
@@ -64,13 +70,9 @@ class RunRequest:
 
 
 def is_daily(days: Sequence[date]) -> bool:
-    """By the usual step of late, which one extra delivery does not change. A single step tells only from a week on."""
-    steps = sorted((later - earlier).days for earlier, later in pairwise(days[-8:]))
-    return not steps or steps[(len(steps) - 1) // 2] < (3 if steps[1:] else 7)
-
-
-_NAMED = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
-_LONGEST_SLEEP = 30  # the clock is read again this often, since the machine may sleep too
+    """Go by the median of the last intervals. A single interval must be a week or more to count as not daily."""
+    intervals = sorted((later - earlier).days for earlier, later in pairwise(days[-8:]))
+    return not intervals or intervals[(len(intervals) - 1) // 2] < (3 if intervals[1:] else 7)
 
 
 def next_time(schedule: str, zone: tzinfo, now: datetime) -> datetime:

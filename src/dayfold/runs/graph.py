@@ -1,4 +1,4 @@
-"""The nodes of a project and how they hang together, without a database."""
+"""The nodes of a project and how they depend on each other. Nothing here needs a database."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -67,7 +67,7 @@ def selected(nodes: Mapping[str, Node], selectors: Sequence[str], find: Callable
 
 
 def upstream(nodes: Mapping[str, Node], names: Iterable[str]) -> set[str]:
-    """With the nodes themselves."""
+    """The named nodes, and all that they depend on."""
     found = set(names)
     for name in reversed(list(nodes)):
         found.update(nodes[name].depends_on if name in found else ())

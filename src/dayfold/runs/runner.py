@@ -2,22 +2,25 @@
 
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
+from datetime import date
 from graphlib import TopologicalSorter
 
 from dayfold.ledger import Change, Entry, Ledger, Status
-from dayfold.model.days import unbroken
+from dayfold.model.days import DaySelection, unbroken
 from dayfold.model.errors import BusyError, DayfoldError, NotYetError
 from dayfold.model.events import Event, NodeFinished, NodeStarted, Statement
-from dayfold.model.outcomes import Attempt, NodeResult, State
+from dayfold.model.outcomes import Attempt, NodeResult, State, gravest
 from dayfold.runs.calendar import RunRequest
 from dayfold.runs.state_cache import HEARTBEAT_SECONDS
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, RunContext, Task, attempts_of, plan_node
 
+_CACHE_SECONDS = 10  # between copies of the state during a run
+_LONGEST_PAUSE = 3_600
+_UNFINISHED = (State.FAILED, State.BLOCKED, State.WAITING)
 _EXIT_STATUS = {State.FAILED: 1, State.BLOCKED: 1, State.WAITING: NotYetError.exit_status}
 
 
@@ -44,16 +47,6 @@ class RunResult:
             raise (NotYetError if self.state is State.WAITING else DayfoldError)("\n".join(lines))
 
 
-def gravest(states: Iterable[State]) -> State:
-    found = set(states)
-    return next((state for state in State if state in found), State.DONE)
-
-
-_PUBLISH_SECONDS = 10  # between copies of the state during a run
-_LONGEST_PAUSE = 3_600
-_UNFINISHED = (State.FAILED, State.BLOCKED, State.WAITING)
-
-
 @dataclass(frozen=True)
 class RunPolicy:
     threads: int = 4
@@ -66,7 +59,7 @@ class _NodeRun:
     """One node on its way through the run."""
 
     task: Task
-    wanted: RunRequest
+    request: RunRequest
     plan: NodePlan
     started: float = field(default_factory=time.monotonic)
     tries: int = 0
@@ -74,18 +67,18 @@ class _NodeRun:
 
 
 class Runner:
-    def __init__(self, context: RunContext, wanted: Mapping[str, RunRequest], policy: RunPolicy) -> None:
-        """`wanted` has the nodes to run."""
-        self._context, self._wanted, self._policy = context, wanted, policy
+    def __init__(self, context: RunContext, requests: Mapping[str, RunRequest], policy: RunPolicy) -> None:
+        """`requests` has the nodes to run."""
+        self._context, self._requests, self._policy = context, requests, policy
         self._database, self._tell = context.database, context.database.session.listener
-        self._known = replace(context.cache.load()[0], seen={})
-        self._planning = PlanContext(context.calendar, self._known, lambda look: look(context.database.engine))
+        self._known = replace(context.cache.load()[0], seen={}, listings={})
+        self._planning = PlanContext(context.calendar, self._known, lambda: nullcontext(context.database.engine))
         self._sorter = TopologicalSorter({name: task.node.depends_on for name, task in context.tasks.items()})
         self._queued: list[_NodeRun] = []
         self._building: dict[Future[None], _NodeRun] = {}
         self._results: dict[str, NodeResult] = {}
         self._stopping = threading.Event()
-        self._published = time.monotonic()
+        self._cached_at = time.monotonic()
 
     def run(self) -> RunResult:
         before = dict(self._known.summaries)
@@ -103,22 +96,22 @@ class Runner:
                 self._refresh(*(run.task for run in self._building.values()))
                 if before != self._known.summaries or not self._context.cache.has_ledger:
                     self._context.cache.save_ledger(self._database.engine)
-                self._database.release()
+                self._database.close()
                 self._context.cache.save(self._known, self._context.cache.stamp())
             self._context.cache.note_running({})
         return RunResult([self._results[name] for name in self._context.tasks if name in self._results])
 
     def dry_run(self) -> RunResult:
-        """A dry run, in which each node is planned as if those before it had been built."""
+        """Plan each node as if those before it had been built."""
         self._refresh(*self._context.tasks.values())
         results = []
-        for name, wanted in self._wanted.items():
+        for name, request in self._requests.items():
             task = self._context.tasks[name]
-            plan = plan_node(task, self._planning, wanted)
+            plan = plan_node(task, self._planning, request)
             expected = replace(plan, states={**plan.states, **dict.fromkeys(plan.todo, State.MISSING)})
             self._planning.available[name] = task.available_after(self._planning, expected, as_if_built=True)
             statements = task.preview(plan, self._database.engine) if plan.todo else ()
-            results.append(replace(_result(_NodeRun(task, wanted, expected)), built=sorted(plan.todo), sql=statements))
+            results.append(replace(_result(_NodeRun(task, request, expected)), built=sorted(plan.todo), sql=statements))
         return RunResult(results, dry_run=True)
 
     def _advance(self, pool: ThreadPoolExecutor) -> None:
@@ -134,17 +127,17 @@ class Runner:
             if failure and not isinstance(failure, DayfoldError | OSError):
                 raise failure
             self._after_build(self._building.pop(future), failure)
-        if self._database.file and time.monotonic() - self._published > _PUBLISH_SECONDS and not self._is_released:
+        if self._database.file and time.monotonic() - self._cached_at > _CACHE_SECONDS and not self._is_released:
             self._context.cache.save_ledger(self._database.engine)
             self._context.cache.save(self._known, None)
-            self._published = time.monotonic()
+            self._cached_at = time.monotonic()
 
     def _begin(self, name: str) -> None:
-        if name not in self._wanted:
+        if name not in self._requests:
             self._sorter.done(name)
             return
-        task, wanted = self._context.tasks[name], self._wanted[name]
-        run = _NodeRun(task, wanted, plan_node(task, self._planning, wanted))
+        task, request = self._context.tasks[name], self._requests[name]
+        run = _NodeRun(task, request, plan_node(task, self._planning, request))
         if run.plan.todo or run.plan.always_build:
             self._queued.append(run)
         else:
@@ -174,7 +167,7 @@ class Runner:
                 self._after_build(run, error)
                 continue
             if is_alone:
-                self._database.release()
+                self._database.close()
             if not run.tries:
                 run.started = time.monotonic()
                 self._tell(NodeStarted(run.task.node.name))
@@ -192,16 +185,18 @@ class Runner:
 
         pause = min(self._policy.retry_seconds * 2 ** (run.tries - 1), _LONGEST_PAUSE) if run.tries else 0
         if not self._stopping.wait(pause):
-            run.task.build(run.plan, BuildContext(run.wanted, lambda: self._database.connect(listen), listen, is_alone))
+            run.task.build(
+                run.plan, BuildContext(run.request, lambda: self._database.connect(listen), listen, is_alone)
+            )
 
     def _after_build(self, run: _NodeRun, error: BaseException | None) -> None:
         task, planning = run.task, self._planning
         before = self._known.summary(task.node.table).last_seq
-        run.tries, run.wanted = run.tries + 1, replace(run.wanted, force=False, rebuild=False, accept=())
+        run.tries, run.request = run.tries + 1, RunRequest(DaySelection(run.request.selection.spans))
         if not task.has_table:
-            self._known.seen.clear()
+            self._known.forget_tables()
         self._refresh(task)
-        plan = plan_node(task, planning, run.wanted)
+        plan = plan_node(task, planning, run.request)
         failed = self._record_failure(task, plan, error) if error else {}
         node = self._known.keys[str(task.node.table)]
         attempts = attempts_of(task, Ledger(self._database.engine).entries([node], after=before).get(node, ()))
@@ -217,8 +212,9 @@ class Runner:
     def _record_failure(self, task: Task, plan: NodePlan, error: BaseException) -> Mapping[date, str]:
         failed = task.failed_days(error, sorted(plan.todo) or list(plan.states) or [self._context.calendar.due])
         entries = [
-            Entry(datetime.combine(day, datetime.min.time()), Status.FAILED, plan.todo.get(day, ""), reason=reason)
+            Entry(moment, Status.FAILED, fingerprint, reason=reason)
             for day, reason in failed.items()
+            for moment, fingerprint in plan.inputs_of(day).items()
         ]
         if not isinstance(error, BusyError):  # the other writer's outcome is the one that counts
             with suppress(DayfoldError):
@@ -255,7 +251,7 @@ def _concluded(plan: NodePlan, failed: Mapping[date, str], has_failed: bool) -> 
 
 def _result(run: _NodeRun) -> NodeResult:
     plan = run.plan
-    if run.wanted.is_default and plan.gaps:
+    if run.request.selection.is_all and plan.gaps:
         plan = replace(plan, states={day: it for day, it in plan.states.items() if day not in plan.gaps})
     problems = [stretch for stretch in plan.stretches() if stretch.state in (*_UNFINISHED, State.HELD)]
     done = [attempt for attempt in run.attempts if attempt.status == Status.DONE]

@@ -10,9 +10,9 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from glob import escape
 from pathlib import Path
 from threading import Event, Thread
@@ -29,8 +29,19 @@ from dayfold.runs.step_planner import AvailableDays
 from dayfold.schemas.log import SchemaTables
 from dayfold.sql import sql
 
+HEARTBEAT_SECONDS = 2
+LONGEST_SECONDS = Session().patience / 2  # for which a reader may hold the file
+_PAUSE_SECONDS = 0.1  # in which a waiting run is sure to try the file
+_DEAD_SECONDS = 60  # without a heartbeat, after which a run is taken to have been killed
+
+Running = Mapping[str, Sequence[tuple[date, date]]]
+Fingerprints = Mapping[datetime, str]  # of a source's dumps, oldest first
+Stamp = list[list[int]]
+
 
 class Database:
+    """A project's database, which is held only while it is needed."""
+
     def __init__(self, address: str, session: Session) -> None:
         self.session = session
         self.file = None if "://" in address else Path(address)  # which one process alone can have open
@@ -38,15 +49,9 @@ class Database:
         self._held = ExitStack()
         self._engine: Engine | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
-
     @property
     def engine(self) -> Engine:
-        """For the thread that plans. It is opened again after `release`."""
+        """For the thread that plans. It is opened again after `close`."""
         self._engine = self._engine or self._held.enter_context(connect(self._address, self.session))
         return self._engine
 
@@ -54,15 +59,9 @@ class Database:
         """Another engine, for one thread that builds."""
         return connect(self._address, replace(self.session, listener=listener))
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._engine = None
         self._held.close()
-
-
-HEARTBEAT_SECONDS = 2
-_DEAD_SECONDS = 60  # without a heartbeat, after which a run is taken to have been killed
-
-Running = Mapping[str, Sequence[tuple[date, date]]]
 
 
 @dataclass
@@ -73,32 +72,56 @@ class LedgerCache:
     summaries: dict[str, Summary] = field(default_factory=dict)  # by that name
     absent: set[str] = field(default_factory=set)  # the tables that are not there
     seen: dict[str, AvailableDays] = field(default_factory=dict)  # the days of tables that the project does not build
+    listings: dict[str, Fingerprints] = field(default_factory=dict)  # the dumps of such tables
 
     def refresh(self, engine: Engine, tables: Collection[TableName]) -> None:
         ledger, resolved = Ledger(engine), {table: engine.resolve(table) for table in tables}
         keys = {str(table): str(exact).lower() for table, exact in resolved.items()}
         self.keys |= keys
         self.summaries |= ledger.summaries(keys.values(), self.summaries)
-        there = engine.present(exact for table, exact in resolved.items() if self.summary(table).versions)
+        there = engine.present(exact for table, exact in resolved.items() if self.summary(table).days.stored)
         self.absent -= keys.keys()
         self.absent |= {str(table) for table, exact in resolved.items() if exact not in there}
 
     def summary(self, table: TableName) -> Summary:
         return self.summaries.get(self.keys.get(str(table), ""), Summary())
 
+    def forget_tables(self) -> None:
+        self.seen, self.listings = {}, {}
+
+    def to_json(self) -> list[Any]:
+        summaries = {node: summary.to_json() for node, summary in self.summaries.items()}
+        seen = {key: (list(it.versions.items()), it.is_recorded, it.absence) for key, it in self.seen.items()}
+        listings = {key: list(dumps.items()) for key, dumps in self.listings.items()}
+        return [self.keys, summaries, sorted(self.absent), seen, listings]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> Self:
+        keys, summaries, absent, seen, listings = stored
+        known = cls(keys, {node: Summary.from_json(facts) for node, facts in summaries.items()}, set(absent))
+        for key, (pairs, is_recorded, absence) in seen.items():
+            versions = {date.fromisoformat(day): version for day, version in pairs}
+            known.seen[key] = AvailableDays(versions, is_recorded=is_recorded, absence=absence)
+        for key, pairs in listings.items():
+            known.listings[key] = {datetime.fromisoformat(day): fingerprint for day, fingerprint in pairs}
+        return known
+
 
 class StateCache:
-    """It can be deleted at any time, and failing to write it fails nothing."""
+    """A folder that can be deleted at any time. Failing to write it fails nothing.
+
+    The ledger is kept whole as Parquet, and its summaries as JSON too, since `status` would be slow to replay it.
+    """
 
     def __init__(self, database: Path | None, project: str, elsewhere: Path) -> None:
-        """Beside a database file. Without one, only what is running is kept, in `elsewhere`."""
+        """The folder is beside a database's file. Without one, only what is running is kept, in `elsewhere`."""
         self._database = database
         beside = database.with_name(database.name + ".state") if database else elsewhere
         self._folder = beside / quote(project, safe="").replace(".", "%2E")
         self._own = f"running-{secrets.token_hex(4)}-{os.getpid()}-{_host()}.json"
 
-    def stamp(self) -> list[list[int]]:
-        """Changes when the database's file is written."""
+    def stamp(self) -> Stamp:
+        """This changes when the database's file is written."""
         files = (self._database, self._database.with_name(self._database.name + ".wal")) if self._database else ()
         found = []
         for file in files:
@@ -108,35 +131,15 @@ class StateCache:
         return found
 
     def load(self) -> tuple[LedgerCache, bool]:
-        """What was known, and whether the database is still as it was then."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            stored = json.loads((self._folder / "days.json").read_bytes())
-            if self._database and stored["version"] == FORMAT_VERSION:
-                summaries = {node: Summary.from_json(facts) for node, facts in stored["summaries"].items()}
-                seen = {
-                    key: AvailableDays(dict(zip(map(date.fromordinal, days), versions, strict=True)), **facts)
-                    for key, (days, versions, facts) in stored["seen"].items()
-                }
-                return LedgerCache(stored["keys"], summaries, set(stored["absent"]), seen), stored[
-                    "stamp"
-                ] == self.stamp()
+        """Give what was known, and say whether the database is still as it was then."""
+        stored, is_fresh = self.recall("nodes")
+        with suppress(ValueError, KeyError, TypeError):
+            return LedgerCache.from_json(stored), is_fresh
         return LedgerCache(), False
 
-    def save(self, known: LedgerCache, stamp: list[list[int]] | None) -> None:
-        if not self._database:
-            return
-        seen = {
-            key: (
-                [day.toordinal() for day in available.days],
-                list(available.versions.values()),
-                {"is_recorded": available.is_recorded, "absence": available.absence},
-            )
-            for key, available in known.seen.items()
-        }
-        summaries = {node: summary.to_json() for node, summary in known.summaries.items()}
-        facts = {"keys": known.keys, "summaries": summaries, "absent": sorted(known.absent), "seen": seen}
-        text = to_json({"version": FORMAT_VERSION, "stamp": stamp, **facts})
-        self._replace("days.json", lambda path: path.write_text(text, encoding="utf-8"))
+    def save(self, known: LedgerCache, stamp: Stamp | None) -> None:
+        if self._database:
+            self.remember("nodes", known.to_json(), stamp)
 
     def save_ledger(self, engine: Engine) -> None:
         if self._database and (ledger := Ledger(engine)).exists():
@@ -150,7 +153,7 @@ class StateCache:
 
     @contextmanager
     def engine(self) -> Iterator[Engine]:
-        """With the ledger and the drift log where the database has them."""
+        """An engine in memory, with the ledger and the drift log where the database has them."""
         with connect(":memory:", Session(Access.WRITE)) as engine:
             tables = {"ledger.parquet": Ledger(engine).table, "changes.parquet": SchemaTables(engine).changes.name}
             for name, table in tables.items():
@@ -160,7 +163,7 @@ class StateCache:
                     engine.execute(sql(view, table=table, path=escape(str(path))))
             yield engine
 
-    def remember(self, question: str, answer: object, stamp: list[list[int]]) -> None:
+    def remember(self, question: str, answer: object, stamp: Stamp | None) -> None:
         """Keep what was learnt from the database's file while it had this stamp."""
         if self._database:
             text = to_json([FORMAT_VERSION, stamp, answer])
@@ -209,7 +212,7 @@ def _host() -> str:
 
 
 def _has_died(note: Path) -> bool:
-    """Of a run on this machine, that can be told at once."""
+    """For a run on this machine, that can be told without waiting for its heartbeat."""
     *_, process, host = note.stem.split("-", 3)
     if os.name == "posix" and host == _host():
         try:
@@ -223,34 +226,88 @@ def _file_of(question: str) -> str:
     return f"answer-{hashlib.sha256(question.encode()).hexdigest()[:32]}.json"
 
 
-LONGEST_SECONDS = Session().patience / 2
-_PAUSE_SECONDS = 0.1  # in which a waiting run is sure to try the file
+class InUseError(Exception):
+    """A run has the database's file."""
+
+
+class CacheReader:
+    """It opens a database's file only if that has changed since it was cached, is free, and for one look at a time."""
+
+    def __init__(self, database: Database, cache: StateCache) -> None:
+        self._database, self._cache = database, cache
+        self._stamp = cache.stamp()
+        self._is_busy = False
+
+    def known(self, tables: Collection[TableName]) -> LedgerCache:
+        known, is_fresh = self._cache.load()
+        if is_fresh and all(str(table) in known.keys for table in tables):
+            return known
+        with suppress(InUseError), self.engine() as engine:
+            known.forget_tables()
+            known.refresh(engine, tables)
+            if self._stamp:
+                self._cache.save_ledger(engine)
+        if self._is_busy and not known.keys and not self._cache.running():
+            file = self._database.file
+            raise BusyError(f"{file} is in use by another program, and no run has left a copy of its state.")
+        self.save(known)
+        return known
+
+    def save(self, known: LedgerCache) -> None:
+        if self._stamp and not self._is_busy:
+            self._cache.save(known, self._stamp)
+
+    def ledger(self) -> AbstractContextManager[Engine]:
+        """An engine that has the ledger and the drift log. Call `known` first, which brings them up to date."""
+        return self._cache.engine() if self._database.file else nullcontext(self._database.engine)
+
+    @contextmanager
+    def engine(self) -> Iterator[Engine]:
+        # A run may have closed the file for dbt's sake, and dbt does not wait for it.
+        self._is_busy = self._is_busy or bool(self._database.file and self._cache.running())
+        if self._is_busy:
+            raise InUseError
+        try:
+            yield self._database.engine
+        except BusyError:
+            self._is_busy = True
+            raise InUseError from None
+        finally:
+            if self._database.file:
+                self._database.close()
+
+    @contextmanager
+    def with_timeout(self) -> Iterator[Engine]:
+        """The database itself. A run waits only so long for a DuckDB file, so long queries are cut short."""
+        started, file = time.monotonic(), self._database.file
+        try:
+            with self.engine() as engine, _interrupting(engine) if file else nullcontext():
+                yield engine
+        except InUseError:
+            raise BusyError(f"{file} is in use. Look again when the run has finished.") from None
+        except EngineError:
+            if not file or time.monotonic() - started < LONGEST_SECONDS:
+                raise
+            raise BusyError(f"This was given up after {LONGEST_SECONDS:g} s, so as to keep no run waiting.") from None
+        finally:
+            if file and time.monotonic() - started > _PAUSE_SECONDS:
+                time.sleep(_PAUSE_SECONDS)
 
 
 @contextmanager
-def with_timeout(opening: AbstractContextManager[Engine]) -> Iterator[Engine]:
-    """Queries are cut short once the file has been held too long, and a long look is followed by a pause."""
-    started, is_over = time.monotonic(), Event()
+def _interrupting(engine: Engine) -> Iterator[None]:
+    is_over = Event()
 
-    def watch(engine: Engine) -> None:
+    def watch() -> None:
         is_over.wait(LONGEST_SECONDS)
         while not is_over.is_set():
             engine.local.interrupt()
             is_over.wait(_PAUSE_SECONDS)
 
+    watcher = Thread(target=watch, daemon=True)
+    watcher.start()
     try:
-        with opening as engine:
-            watcher = Thread(target=watch, args=[engine], daemon=True)
-            watcher.start()
-            try:
-                yield engine
-            finally:
-                is_over.set()
-                watcher.join()
-    except EngineError:
-        if time.monotonic() - started < LONGEST_SECONDS:
-            raise
-        raise BusyError(f"This was given up after {LONGEST_SECONDS:g} s, so as to keep no run waiting.") from None
+        yield
     finally:
-        if time.monotonic() - started > _PAUSE_SECONDS:
-            time.sleep(_PAUSE_SECONDS)
+        is_over.set()
+        watcher.join()

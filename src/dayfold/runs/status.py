@@ -1,20 +1,15 @@
 """How every day of every node stands, without building anything."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
-from dayfold.engines import Engine
-from dayfold.ledger import Ledger, Status
+from dayfold.ledger import Ledger, RecordedDays, Status
 from dayfold.model.days import Span
-from dayfold.model.errors import BusyError
-from dayfold.model.outcomes import Attempt, State, Stretch
-from dayfold.runs.calendar import RunRequest
+from dayfold.model.outcomes import Attempt, State, Stretch, gravest
+from dayfold.runs.calendar import RunRequest, day_at
 from dayfold.runs.graph import upstream
-from dayfold.runs.runner import gravest
-from dayfold.runs.state_cache import LedgerCache, with_timeout
-from dayfold.runs.step_planner import AvailableDays
+from dayfold.runs.state_cache import CacheReader, InUseError
 from dayfold.runs.task import NodePlan, PlanContext, RunContext, Task, attempts_of, plan_node
 from dayfold.schemas import SchemaChange
 from dayfold.schemas.log import SchemaTables
@@ -56,117 +51,60 @@ class ProjectStatus:
         return {node.name: node for node in self.nodes}[name]
 
 
-class _InUseError(Exception):
-    """A run has the database's file."""
-
-
-class StatusReader:
-    """Opens a database file only if that has changed since the copy was made, is free, and for one look at a time."""
+class StatusReader(CacheReader):
+    """It answers from the state cache where it can, and so never keeps a run from the database."""
 
     def __init__(self, context: RunContext) -> None:
-        self._context, self._database = context, context.database
-        self._stamp = context.cache.stamp()
-        self._is_busy = False
+        super().__init__(context.database, context.cache)
+        self._context, self._tables = context, {name: node.table for name, node in context.nodes.items()}
 
     def nodes(self, names: Sequence[str], window: Span) -> list[NodeStatus]:
-        known, running = self._known(), self._context.cache.running()
-        planning, seen = PlanContext(self._context.calendar, known, self._look), len(known.seen)
-        needed = upstream(self._context.nodes, names)
-        found = {}
+        known, running = self.known(self._tables.values()), self._context.cache.running()
+        planning, cached = PlanContext(self._context.calendar, known, self.engine), (*known.seen, *known.listings)
+        needed, found = upstream(self._context.nodes, names), {}
         for name, task in self._context.tasks.items():
             if name in needed:
                 try:
                     plan = plan_node(task, planning, RunRequest())
-                except _InUseError:
-                    plan = _as_recorded(task, planning)
+                except InUseError:
+                    plan = _as_recorded(task.recorded(planning))
                 planning.available[name] = task.available_after(planning, plan, as_if_built=True)
                 found[name] = _status(task, _shown(task, planning, plan, running.get(name, ())), window)
-        if len(known.seen) > seen and not self._is_busy:
-            self._context.cache.save(known, self._stamp)
+        if (*known.seen, *known.listings) != cached:
+            self.save(known)
         return [found[name] for name in names]
 
     def attempts(self, names: Sequence[str], days: Span) -> list[Attempt]:
-        tasks, keys = self._context.tasks, self._known().keys
-        nodes = {name: keys.get(str(tasks[name].node.table), "") for name in names}
-        with self._records() as engine:
-            entries = Ledger(engine).entries(nodes.values(), days)
-        return [attempt for name, key in nodes.items() for attempt in attempts_of(tasks[name], entries.get(key, ()))]
+        tasks, keys = self._context.tasks, self._keys()
+        with self.ledger() as engine:
+            entries = Ledger(engine).entries([keys[name] for name in names], days)
+        return [attempt for name in names for attempt in attempts_of(tasks[name], entries.get(keys[name], ()))]
 
     def schema_changes(self) -> dict[str, list[SchemaChange]]:
-        keys = self._known().keys
-        nodes = {name: keys.get(str(task.node.table), "") for name, task in self._context.tasks.items()}
-        with self._records() as engine:
-            logs = SchemaTables(engine).logs_of(list(nodes.values()))
-        return {name: sorted((row.change for row in logs[key]), key=lambda c: c.day) for name, key in nodes.items()}
+        keys = self._keys()
+        with self.ledger() as engine:
+            logs = SchemaTables(engine).logs_of(list(keys.values()))
+        return {name: sorted((row.change for row in logs[key]), key=lambda c: c.day) for name, key in keys.items()}
 
-    @contextmanager
-    def database(self) -> Iterator[Engine]:
-        """The database itself, for what no copy holds."""
-        try:
-            with with_timeout(self._engine()) if self._database.file else self._engine() as engine:
-                yield engine
-        except _InUseError:
-            raise BusyError(f"{self._database.file} is in use. Look again when the run has finished.") from None
-
-    @contextmanager
-    def _records(self) -> Iterator[Engine]:
-        if self._database.file:
-            with self._context.cache.engine() as engine:
-                yield engine
-        else:
-            yield self._database.engine
-
-    def _known(self) -> LedgerCache:
-        cache, tables = self._context.cache, [task.node.table for task in self._context.tasks.values()]
-        known, is_fresh = cache.load()
-        if is_fresh and all(str(table) in known.keys for table in tables):
-            return known
-        with suppress(_InUseError), self._engine() as engine:
-            known.seen.clear()
-            known.refresh(engine, tables)
-            if self._stamp:
-                cache.save_ledger(engine)
-        if self._is_busy and not known.keys and not cache.running():
-            raise BusyError(
-                f"{self._database.file} is in use by another program, and no run has left a copy of its state."
-            )
-        if self._stamp and not self._is_busy:
-            cache.save(known, self._stamp)
-        return known
-
-    def _look(self, observe: Callable[[Engine], AvailableDays]) -> AvailableDays:
-        with self._engine() as engine:
-            return observe(engine)
-
-    @contextmanager
-    def _engine(self) -> Iterator[Engine]:
-        # A run may have let go of the file for dbt's sake, and dbt does not wait for it.
-        self._is_busy = self._is_busy or bool(self._database.file and self._context.cache.running())
-        if self._is_busy:
-            raise _InUseError
-        try:
-            yield self._database.engine
-        except BusyError:
-            self._is_busy = True
-            raise _InUseError from None
-        finally:
-            if self._database.file:
-                self._database.release()
+    def _keys(self) -> dict[str, str]:
+        """The ledger's name for each node."""
+        keys = self.known(self._tables.values()).keys
+        return {name: keys.get(str(table), "") for name, table in self._tables.items()}
 
 
-def _as_recorded(task: Task, planning: PlanContext) -> NodePlan:
-    summary = task.summary(planning)
-    states = dict.fromkeys(summary.fingerprints, State.DONE)
-    states |= {d: State.FAILED if it.status == Status.FAILED else State.HELD for d, it in summary.setbacks.items()}
-    reasons = {day: task.worded(it.reason) for day, it in summary.setbacks.items()}
-    return NodePlan(dict(sorted(states.items())), reasons=reasons)
+def _as_recorded(recorded: RecordedDays) -> NodePlan:
+    """The ledger's last word on each day, for a node whose inputs cannot be looked at now."""
+    problems = {day.date(): entry for day, entry in (*recorded.excluded.items(), *recorded.failed.items())}
+    states = dict.fromkeys(map(day_at, recorded.stored), State.DONE)
+    states |= {day: State.FAILED if it.status is Status.FAILED else State.HELD for day, it in problems.items()}
+    return NodePlan(dict(sorted(states.items())), reasons={day: entry.reason for day, entry in problems.items()})
 
 
 def _shown(task: Task, planning: PlanContext, plan: NodePlan, running: Sequence[tuple[date, date]]) -> NodePlan:
-    """With the days that a whole table was built on before, and those that are being built now."""
+    """Add the days that a whole table was built on before, and those that are being built now."""
     if task.is_per_day and not running:
         return plan
-    earlier = {} if task.is_per_day else dict.fromkeys(task.summary(planning).fingerprints, State.DONE)
+    earlier = {} if task.is_per_day else dict.fromkeys(map(day_at, task.recorded(planning).stored), State.DONE)
     busy = [first + timedelta(n) for first, last in running for n in range((last - first).days + 1)]
     states = {**earlier, **plan.states, **dict.fromkeys(busy, State.RUNNING)}
     reasons = {**plan.reasons, **dict.fromkeys(busy, "A run is building it.")}

@@ -1,4 +1,4 @@
-"""The days wanted, less those done with unchanged inputs. Pure: it is handed what the ledger and the tables hold.
+"""The fingerprint of each of a step's days, and whether its inputs are there. It is pure, like the shared planner.
 
 A day's fingerprint is the step's definition and the versions of the input days that it reads. Inputs are compared a
 column of days at a time, since `status` does this for every day of every node.
@@ -8,15 +8,27 @@ import hashlib
 from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 
-from dayfold.ledger import Summary
+from dayfold.ledger import RecordedDays
+from dayfold.model.days import DaySelection
 from dayfold.model.errors import DayfoldError
 from dayfold.model.outcomes import State
+from dayfold.planning import DayState, plan
+from dayfold.runs.calendar import midnight
 from dayfold.steps.reads import Operation, Read
 
 COMING = "?"  # the version of a day that has yet to be built or rebuilt
+
+STATES = {
+    DayState.NEW: State.MISSING,
+    DayState.CHANGED: State.STALE,
+    DayState.UNCHANGED: State.DONE,
+    DayState.FAILED: State.FAILED,
+    DayState.HELD: State.HELD,
+    DayState.RETRACTED: State.HELD,
+}
 
 _LONGEST = 64  # of a fingerprint's versions, beyond which they are hashed
 
@@ -47,6 +59,8 @@ class AvailableDays:
 
 @dataclass(frozen=True)
 class StepInput:
+    """One read of a step, with the days that its table has."""
+
     read: Read
     available: AvailableDays
     counts: bool = True  # False if it need only be there
@@ -87,7 +101,7 @@ class StepInput:
         return [self.token_at(chosen[0]) if (chosen := read.choose(day, available.days)) else None for day in days]
 
     def token_at(self, newest: date) -> str | None:
-        """As it would be had no later day arrived."""
+        """The token as it would be if no later day had arrived."""
         if not self.counts:
             return "" if self.available.days else None
         if self.read.operation is Operation.ALL:
@@ -109,8 +123,10 @@ class StepInput:
 
 @dataclass(frozen=True)
 class StepRecipe:
+    """What the fingerprints of some of a step's days are made from."""
+
     definition: str
-    needs: Sequence[StepInput]
+    inputs: Sequence[StepInput]
     follows_newest: bool = False  # a new day of a table that it reads to the end makes it stale
     reads_itself: bool = False
 
@@ -121,29 +137,35 @@ class StepPlan:
     todo: dict[date, str] = field(default_factory=dict)  # with the fingerprint that each will have
 
 
-def plan_step(recipe: StepRecipe, days: Sequence[date], summary: Summary, *, force: bool = False) -> StepPlan:
-    """`days` are oldest first."""
-    wanted = _fingerprints(recipe, days, [need.tokens(days) for need in recipe.needs])
-    recorded = list(map(summary.fingerprints.get, days))
-    result = StepPlan(dict.fromkeys(days, State.DONE))
-    if wanted == recorded and None not in wanted and not (force or summary.setbacks or recipe.reads_itself):
+def plan_step(recipe: StepRecipe, days: Sequence[date], recorded: RecordedDays, *, force: bool = False) -> StepPlan:
+    """Give the shared planner the fingerprint of each day whose inputs are there. `days` are oldest first."""
+    wanted = _fingerprints(recipe, days, [source.tokens(days) for source in recipe.inputs])
+    stored = list(map(recorded.stored.get, map(midnight, days)))
+    result, selection = StepPlan(dict.fromkeys(days, State.DONE)), DaySelection(force=force)
+    is_plain = not (force or recorded.failed or recorded.excluded or recipe.reads_itself)
+    if is_plain and wanted == stored and None not in wanted:
         return result
-    failing = [need for need in recipe.needs if need.available.failed]
-    for day, fresh, old in zip(days, wanted, recorded, strict=True):
+    failing = [source for source in recipe.inputs if source.available.failed]
+    for day, fresh, old in zip(days, wanted, stored, strict=True):
+        if is_plain and fresh and fresh == old:
+            continue
         if recipe.reads_itself:
-            fresh = _chained(fresh, day, summary, result)
-        if fresh and fresh == old and not (force or day in summary.setbacks):
+            fresh = _chained(fresh, day, recorded, result)
+        planned = plan({midnight(day): fresh} if fresh else {}, recorded, selection)
+        verdict = planned.states.get(midnight(day))
+        if verdict and not planned.todo:
+            result.states[day] = STATES[verdict]
+        elif (
+            old and not force and verdict is not DayState.FAILED and _stands(recipe, day, old, fresh, recorded, result)
+        ):
             continue
-        has_failed = day in summary.setbacks and summary.setbacks[day].fingerprint == fresh
-        if old and not (force or has_failed) and _stands(recipe, day, old, fresh, summary, result):
-            continue
-        if any(need.is_blocked(day) for need in failing) or (recipe.reads_itself and _follows_failure(day, result)):
+        elif any(source.is_blocked(day) for source in failing) or _follows_failure(recipe, day, result):
             result.states[day] = State.BLOCKED
-        elif fresh is None:
-            result.states[day] = State.WAITING
-        else:
-            result.states[day] = State.FAILED if has_failed else State.STALE if old else State.MISSING
+        elif fresh and verdict:
+            result.states[day] = State.STALE if verdict is DayState.UNCHANGED else STATES[verdict]
             result.todo[day] = fresh
+        else:
+            result.states[day] = State.WAITING
     return result
 
 
@@ -152,7 +174,9 @@ def anchors_of(fingerprint: str) -> list[date]:
     return [date.fromordinal(int(number)) for number in fingerprint.split("@")[1:]]
 
 
-def _stands(recipe: StepRecipe, day: date, old: str, fresh: str | None, summary: Summary, so_far: StepPlan) -> bool:
+def _stands(
+    recipe: StepRecipe, day: date, old: str, fresh: str | None, recorded: RecordedDays, so_far: StepPlan
+) -> bool:
     """A day stays done when its inputs are deleted, and when days that it could not have read arrive."""
     if not old.startswith(recipe.definition):
         return False
@@ -160,10 +184,10 @@ def _stands(recipe: StepRecipe, day: date, old: str, fresh: str | None, summary:
     if fresh and anchors and not recipe.follows_newest:
         left = iter(anchors)
         tokens = [
-            n.token_at(next(left, date.max)) if n.read.is_open_ended else n.tokens([day])[0] for n in recipe.needs
+            n.token_at(next(left, date.max)) if n.read.is_open_ended else n.tokens([day])[0] for n in recipe.inputs
         ]
-        fresh = _fingerprints(replace(recipe, needs=()), [day], [[token] for token in tokens])[0]
-        fresh = _chained(fresh, day, summary, so_far) if recipe.reads_itself else fresh
+        fresh = _fingerprints(replace(recipe, inputs=()), [day], [[token] for token in tokens])[0]
+        fresh = _chained(fresh, day, recorded, so_far) if recipe.reads_itself else fresh
     return fresh is None or fresh.partition("@")[0] == old.partition("@")[0]
 
 
@@ -171,24 +195,25 @@ def _fingerprints(
     recipe: StepRecipe, days: Sequence[date], columns: Sequence[Sequence[str | None]]
 ) -> list[str | None]:
     bodies = columns[0] if len(columns) == 1 else list(map(_joined, zip(*columns, strict=True))) or [""] * len(days)
-    open_ended = (need.available.days for need in recipe.needs if need.read.is_open_ended)
+    open_ended = (source.available.days for source in recipe.inputs if source.read.is_open_ended)
     head, tail = recipe.definition + ":", "".join(f"@{there[-1].toordinal()}" for there in open_ended if there)
     return [None if body is None else head + (body if len(body) <= _LONGEST else _hash(body)) + tail for body in bodies]
 
 
-def _chained(fresh: str | None, day: date, summary: Summary, so_far: StepPlan) -> str | None:
+def _chained(fresh: str | None, day: date, recorded: RecordedDays, so_far: StepPlan) -> str | None:
     """A step that reads its own table rests on its day before, unless this is its first."""
     before = day - timedelta(1)
-    earlier = so_far.todo.get(before) or summary.fingerprints.get(before)
-    is_first = not so_far.todo and day <= next(iter(summary.fingerprints), day) and before not in so_far.states
+    earlier = so_far.todo.get(before) or recorded.stored.get(midnight(before))
+    is_oldest = midnight(day) <= next(iter(recorded.stored), datetime.max)
+    is_first = is_oldest and not so_far.todo and before not in so_far.states
     if fresh is None or not (earlier or is_first) or so_far.states.get(before) in (State.WAITING, State.BLOCKED):
         return None
     body, at, anchors = fresh.partition("@")
     return f"{body.partition(':')[0]}:{_hash(body + (earlier or ''))}{at}{anchors}"
 
 
-def _follows_failure(day: date, so_far: StepPlan) -> bool:
-    return so_far.states.get(day - timedelta(1)) is State.BLOCKED
+def _follows_failure(recipe: StepRecipe, day: date, so_far: StepPlan) -> bool:
+    return recipe.reads_itself and so_far.states.get(day - timedelta(1)) is State.BLOCKED
 
 
 def _joined(versions: Sequence[str | None]) -> str | None:

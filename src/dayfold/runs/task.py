@@ -2,20 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from itertools import compress, groupby
 
 from dayfold.engines import Engine
-from dayfold.ledger import Entry, Status, Summary
+from dayfold.ledger import Entry, RecordedDays, Status
 from dayfold.model.days import ANY_DAY
-from dayfold.model.errors import DayfoldError
+from dayfold.model.errors import DayfoldError, Spelling, message_of
 from dayfold.model.events import Listener
 from dayfold.model.nodes import Node
 from dayfold.model.outcomes import Attempt, Input, State, Stretch
-from dayfold.runs.calendar import Calendar, RunRequest
+from dayfold.runs.calendar import Calendar, RunRequest, day_at, midnight
 from dayfold.runs.graph import GraphNode
-from dayfold.runs.state_cache import Database, LedgerCache, StateCache
+from dayfold.runs.state_cache import Database, Fingerprints, LedgerCache, StateCache
 from dayfold.runs.step_planner import COMING, AvailableDays
 from dayfold.steps.inputs import RecordedInput, narrowed, open_input
 from dayfold.steps.reads import Operation, Read
@@ -23,33 +24,28 @@ from dayfold.steps.reads import Operation, Read
 
 @dataclass
 class PlanContext:
+    """What is known of the database and of the other nodes while a project is planned."""
+
     calendar: Calendar
     known: LedgerCache
-    look: Callable[[Callable[[Engine], AvailableDays]], AvailableDays]  # calls a function with an engine
+    database: Callable[[], AbstractContextManager[Engine]]
     available: dict[str, AvailableDays] = field(default_factory=dict)  # of the nodes planned so far, by name
-    listed: dict[str, Mapping[date, Sequence[str]]] = field(default_factory=dict)  # their files, listed once
-
-    def observed(self, key: str, observe: Callable[[Engine], AvailableDays]) -> AvailableDays:
-        if key not in self.known.seen:
-            self.known.seen[key] = self.look(observe)
-        return self.known.seen[key]
+    files: dict[str, Fingerprints] = field(default_factory=dict)  # of the same nodes, so that each is listed once
 
     def external(self, read: Read, days: Sequence[date] = (), also: Collection[date] = ()) -> AvailableDays:
         """Telling whether rows have changed may take reading them, so with `days` only what those need is looked at."""
-        key = (
-            f"{read.table} {read.layout} {read.partition_column} {self.calendar.zone} {read.operation is Operation.ALL}"
-        )
-        if days and key not in self.known.seen:
+        seen, zone = self.known.seen, self.calendar.zone
+        key = f"{read.table} {read.layout} {read.partition_column} {zone} {read.operation is Operation.ALL}"
+        if days and key not in seen:
             key += f" {read.operation} {read.span(days[0], days[-1])} {days[0]} {min(also, default='')}"
-
-        def observe(engine: Engine) -> AvailableDays:
-            source = open_input(engine, read, self.calendar.zone)
-            within = narrowed(source, read, days, also) if days else ANY_DAY
-            versions = source.versions(within) if within else {}
-            absence = "" if versions else source.absence()
-            return AvailableDays(versions, is_recorded=isinstance(source, RecordedInput), absence=absence)
-
-        return self.observed(key, observe)
+        if key not in seen:
+            with self.database() as engine:
+                table = open_input(engine, read, zone)
+                within = narrowed(table, read, days, also) if days else ANY_DAY
+                versions = table.versions(within) if within else {}
+                absence = "" if versions else table.absence()
+            seen[key] = AvailableDays(versions, is_recorded=isinstance(table, RecordedInput), absence=absence)
+        return seen[key]
 
 
 @dataclass(frozen=True)
@@ -61,8 +57,13 @@ class NodePlan:
     reasons: Mapping[date, str] = field(default_factory=dict)
     explain: Callable[[Sequence[date], State], str] = lambda *_: ""  # for consecutive days without a reason
     gaps: Collection[date] = ()  # waited for, but not by a run that did not name them
-    always_build: bool = False  # on being built, even with no day to do
-    checked: Mapping[date, str] = field(default_factory=dict)  # the inputs that the ledger notes as dealt with
+    always_build: bool = False  # True if the node is built even with no day to do
+    listing: Fingerprints = field(default_factory=dict)  # all of the dumps that the plan was made from
+
+    def inputs_of(self, day: date) -> Fingerprints:
+        """The fingerprints under which a failure of this day is recorded."""
+        dumps = {moment: it for moment, it in self.listing.items() if moment.date() == day and day in self.todo}
+        return dumps or {midnight(day): self.todo.get(day, "")}
 
     def stretches(self) -> list[Stretch]:
         found: list[Stretch] = []
@@ -71,7 +72,7 @@ class NodePlan:
             is_plain = not self.reasons and (days[-1] - days[0]).days == len(days) - 1
             for run in [days] if is_plain else self._cut(days):
                 reason = "" if state is State.DONE else self.reasons.get(run[0]) or self.explain(run, state)
-                found.append(Stretch(run[0], run[-1], state, reason))
+                found.append(Stretch(run[0], run[-1], state, message_of(reason).spelled(Spelling.YAML)))
         return found
 
     def _cut(self, days: Sequence[date]) -> list[list[date]]:
@@ -83,7 +84,7 @@ class NodePlan:
 class BuildContext:
     """What a task is given to build with, in a thread of its own."""
 
-    wanted: RunRequest
+    request: RunRequest
     connect: Callable[[], Engine]
     listener: Listener
     is_alone: bool = False  # no engine is open on the database, and none may be while another program needs it
@@ -93,7 +94,7 @@ class Task(ABC):
     is_per_day = True  # False if only its newest outcome counts
     has_table = True  # False if it writes elsewhere, so that any table may have changed after it
     skips_gaps = False  # True if its readers do not wait for a day once a later one is there
-    runs_program = False  # to another program that opens the database
+    runs_program = False  # True if it runs another program, which opens the database
 
     def __init__(self, node: Node, tasks: Mapping[str, "Task"]) -> None:
         """`tasks` has those that it depends on."""
@@ -104,7 +105,7 @@ class Task(ABC):
         """The tables or files that it reads, as far as is known without a database."""
 
     @abstractmethod
-    def plan(self, planning: PlanContext, wanted: RunRequest) -> NodePlan:
+    def plan(self, planning: PlanContext, request: RunRequest) -> NodePlan:
         """The nodes that it depends on have been planned, if they are to be."""
 
     @abstractmethod
@@ -116,7 +117,7 @@ class Task(ABC):
         return []
 
     def failed_days(self, error: BaseException, days: Sequence[date]) -> Mapping[date, str]:
-        return {days[-1]: self.worded(self.masked(str(error)))}
+        return {days[-1]: self.masked(message_of(error))}
 
     def graph_node(self, retries: int) -> GraphNode:
         """`retries` is the project's, for a node that sets none."""
@@ -125,25 +126,21 @@ class Task(ABC):
         tries = retries if node.retries is None else node.retries
         return GraphNode(node.name, node.kind, str(node.table), *facts, tries, self.has_table, files=None)
 
-    def worded(self, message: str) -> str:
-        """For someone who gives its options in a file."""
-        return message
-
     def masked(self, text: str) -> str:
         return text
 
-    def summary(self, planning: PlanContext) -> Summary:
+    def recorded(self, planning: PlanContext) -> RecordedDays:
         """A table that was dropped holds no days, whatever the ledger says."""
-        recorded = planning.known.summary(self.node.table)
-        is_gone = self.has_table and str(self.node.table) in planning.known.absent and recorded.versions
-        return replace(recorded, fingerprints={}, versions={}, checked={}) if is_gone else recorded
+        days = planning.known.summary(self.node.table).days
+        is_gone = self.has_table and str(self.node.table) in planning.known.absent and days.stored
+        return replace(days, stored={}, versions={}, checked={}) if is_gone else days
 
     def available(self, versions: Mapping[date, str], failed: Collection[date]) -> AvailableDays:
         return AvailableDays(versions, failed, is_recorded=True)
 
     def available_after(self, planning: PlanContext, plan: NodePlan, *, as_if_built: bool) -> AvailableDays:
         """With `as_if_built`, as it will be once the days to do are built."""
-        versions, states = self.summary(planning).versions, plan.states
+        versions, states = _by_date(self.recorded(planning).versions), plan.states
         failed = set(compress(states, map((State.FAILED, State.BLOCKED).__contains__, states.values())))
         if as_if_built and plan.todo:
             versions = dict(sorted({**versions, **dict.fromkeys(plan.todo.keys() - failed, COMING)}.items()))
@@ -158,6 +155,8 @@ class Task(ABC):
 
 @dataclass(frozen=True)
 class RunContext:
+    """One project and target."""
+
     tasks: Mapping[str, Task]  # each after those that it depends on
     calendar: Calendar
     database: Database
@@ -168,14 +167,14 @@ class RunContext:
         return {name: task.node for name, task in self.tasks.items()}
 
 
-def plan_node(task: Task, planning: PlanContext, wanted: RunRequest) -> NodePlan:
+def plan_node(task: Task, planning: PlanContext, request: RunRequest) -> NodePlan:
     """A node that cannot even be planned has failed, and the others go on."""
     try:
-        return task.plan(planning, wanted)
+        return task.plan(planning, request)
     except (DayfoldError, OSError) as error:
         due = planning.calendar.due
-        days = wanted.days(due, due)[0 if task.is_per_day else -1 :]
-        reason = task.worded(task.masked(str(error)))
+        days = request.days(due, due)[0 if task.is_per_day else -1 :]
+        reason = task.masked(message_of(error))
         return NodePlan(dict.fromkeys(days, State.FAILED), reasons=dict.fromkeys(days, reason))
 
 
@@ -192,7 +191,7 @@ def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
             task.node.name,
             entry.day,
             entry.status.value,
-            task.worded(entry.reason),
+            message_of(entry.reason).spelled(Spelling.YAML),
             entry.rows,
             entry.size,
             entry.seconds or 0,
@@ -205,6 +204,14 @@ def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
         )
 
     return [attempt(entry) for entry in entries if entry.status is not Status.CHECKED]
+
+
+def _by_date(versions: Mapping[datetime, str]) -> dict[date, str]:
+    """A day of several dumps has the version of the one that was written last."""
+    found = dict(zip(map(day_at, versions), versions.values(), strict=True))
+    for moment, version in versions.items() if len(found) < len(versions) else ():
+        found[moment.date()] = max(found[moment.date()], version)
+    return found
 
 
 def _days(first: str, last: str) -> tuple[date, date]:

@@ -10,14 +10,24 @@ from shlex import join
 from typing import Any
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
-from dayfold.ledger import Change, Entry, Ledger, Record, Status
+from dayfold.ledger import Change, Entry, Ledger, Record, RecordedDays, Status
+from dayfold.model.days import DaySelection
 from dayfold.model.errors import DayfoldError, EngineError
 from dayfold.model.events import Listener, Progress
 from dayfold.model.names import DAY, TableName, name_key
 from dayfold.model.types import DATE, Column, Schema, position, schema_from_json, schema_to_json, widen_schemas
+from dayfold.planning import plan
 from dayfold.sql import Sql, by_name, convert, name, sql, verbatim
 from dayfold.steps.render import Step, StepDay, StepRenderer
 from dayfold.steps.spec import KIND, DbtCall, Materialized
+
+# A commit costs more than a small day does, and a killed run loses only what it has not committed.
+_DAYS_A_COMMIT = 62
+_SECONDS_A_COMMIT = 5
+
+_FAILURES_IN_A_ROW = 10  # after which the fault is taken to be the step's, not the days'
+
+_OWNING = (Materialized.VIEW, Materialized.TABLE, Materialized.DAILY)
 
 
 @dataclass(frozen=True)
@@ -27,7 +37,7 @@ class StepJob:
     force: bool
     connect: Callable[[], Engine]
     listener: Listener
-    releases_db: bool  # of the database while dbt runs, since only one process can have it
+    releases_db: bool  # True if the database is closed while dbt runs, since only one process can have it
 
 
 def build(step: Step, job: StepJob) -> None:
@@ -60,12 +70,10 @@ def preview(engine: Engine, step: Step, days: Iterable[StepDay]) -> list[str]:
 
 def _still_to_do(step: Step, job: StepJob, record: Record, is_there: bool) -> Iterator[StepDay]:
     """Another run may have built some of the days while this one waited for the node."""
-    last = {entry.day: entry for entry in record.entries} if is_there and not job.force else {}
-    for todo in job.days:
-        entry = last.get(todo.moment)
-        is_done = entry and entry.status is Status.DONE and entry.fingerprint == todo.fingerprint
-        if not (is_done and (step.spec.is_per_day or entry is record.entries[-1])):
-            yield todo
+    # A table that is replaced as a whole holds only what its last entry says.
+    counting = record if step.spec.is_per_day else replace(record, entries=record.entries[-1:])
+    recorded, selection = counting.days if is_there else RecordedDays(), DaySelection(force=job.force)
+    return (todo for todo in job.days if plan({todo.moment: todo.fingerprint}, recorded, selection).todo)
 
 
 def _one_by_one(step: Step, job: StepJob, days: Iterable[StepDay], record: Record | None = None) -> None:
@@ -80,7 +88,7 @@ def _one_by_one(step: Step, job: StepJob, days: Iterable[StepDay], record: Recor
             after = _run_script(step, job, todo, record)
         record = record and after
         failures = failures + 1 if after.entries[-1].status is Status.FAILED else 0
-        if failures >= FAILURES_IN_A_ROW:
+        if failures >= _FAILURES_IN_A_ROW:
             return
 
 
@@ -130,15 +138,6 @@ def _command(call: DbtCall, todo: StepDay) -> str:
     return join(["dbt", *call.arguments, "--vars", json.dumps(_vars(call, todo), default=str)])
 
 
-# A commit costs more than a small day does, and a killed run loses only what it has not committed.
-_DAYS_A_COMMIT = 62
-_SECONDS_A_COMMIT = 5
-
-FAILURES_IN_A_ROW = 10  # after which the fault is taken to be the step's, not the days'
-
-_OWNING = (Materialized.VIEW, Materialized.TABLE, Materialized.DAILY)
-
-
 @dataclass(frozen=True)
 class _StagedDay:
     todo: StepDay
@@ -147,7 +146,7 @@ class _StagedDay:
 
 
 class TableBuilder:
-    """To be used within the ledger's `writing`."""
+    """It builds a step whose text is one query. Use it within the ledger's `writing`."""
 
     def __init__(self, engine: Engine, step: Step, ledger: Ledger, record: Record) -> None:
         self._engine, self._step, self._ledger, self._record = engine, step, ledger, record
@@ -157,7 +156,7 @@ class TableBuilder:
         self._is_there = engine.describe(self._table) is not None
 
     def build(self, days: Iterable[StepDay], total: int) -> None:
-        self._check_owner()
+        self._record.check_owner(KIND, "Give the step another `table`.", self._is_there and self._was not in _OWNING)
         is_chain = self._step.spec.trace.reads_itself
         pending: list[_StagedDay] = []
         since, failures = time.monotonic(), 0
@@ -165,7 +164,7 @@ class TableBuilder:
             self._engine.session.listener(Progress(self._step.name, f"building {todo.day}", number, total))
             pending.append(self._staged(todo))
             failures = failures + 1 if pending[-1].entry.status is Status.FAILED else 0
-            if failures >= (1 if is_chain else FAILURES_IN_A_ROW):
+            if failures >= (1 if is_chain else _FAILURES_IN_A_ROW):
                 break
             if is_chain or len(pending) >= _DAYS_A_COMMIT or time.monotonic() - since > _SECONDS_A_COMMIT:
                 self._commit(pending)
@@ -177,15 +176,12 @@ class TableBuilder:
         """How the table that is there was built."""
         return self._record.settings.get("materialized") if self._is_there else None
 
-    def _check_owner(self) -> None:
-        self._record.check_owner(KIND, "Give the step another `table`.", self._is_there and self._was not in _OWNING)
-
     def _staged(self, todo: StepDay) -> _StagedDay:
         started, text = time.monotonic(), ""
         try:
             text = self._renderer.sql(todo, is_incremental=self._was == self._as)
             query = self._renderer.query(text)
-            rows = None if self._as is Materialized.VIEW else self._engine.scratch(verbatim(query))
+            rows = None if self._as is Materialized.VIEW else self._engine.scratch(verbatim(query), "step_rows")
             schema = self._engine.describe(rows) or () if rows else self._replace_view(query)
             if rows and self._as is Materialized.DAILY:
                 self._check_day(todo, rows, schema)
@@ -273,10 +269,8 @@ class TableBuilder:
         old, new = self._columns, {each.todo.moment: each.entry for each in done}
         held = sorted({**(self._record.standing if old else {}), **new}.items())
         data = tuple(c for c in widen_schemas(entry.columns for _, entry in held) if name_key(c.name) != DAY)
-        schema, days = (
-            (*data, Column(self._day, DATE)),
-            ReplacePartitions(self._day, tuple(each.todo.day for each in done)),
-        )
+        schema = (*data, Column(self._day, DATE))
+        days = ReplacePartitions(self._day, tuple(each.todo.day for each in done))
         dialect = self._engine.dialect
         cells, day = cache(lambda its: ", ".join(map(dialect.render, by_name(its, data)))), dialect.quote(self._day)
         rows = [
@@ -289,7 +283,7 @@ class TableBuilder:
         if old:
             others = "select :cells from :table where not :replaced"
             kept = sql(others, cells=by_name(old, schema), table=self._table, replaced=days.condition())
-            rows.append(f"SELECT * FROM {dialect.table(self._engine.scratch(kept))}")
+            rows.append(f"SELECT * FROM {dialect.table(self._engine.scratch(kept, 'kept_days'))}")
         return Publication(self._table, schema, _stacked(rows), ReplaceTable(), self._day)
 
 
