@@ -25,7 +25,9 @@ def test_run_and_status(tmp_path):
     assert "1 node: 0 done, 0 failed, 0 blocked, 1 waiting" in ran.stdout
     again = invoke("run", "--project", tmp_path, "--day", "plays=20240101,20240102", "--format", "json")
     assert (again.exit_code, json.loads(again.stdout)["nodes"][0]["unchanged"]) == (0, 2)
-    assert invoke("run", "--project", tmp_path, "--day", "20240101", "--to", "20240102").exit_code == 2
+    for days in (["20240101..20240102"], ["20240101-20240102"], ["20240101", "--from", "20240102", "--to", "20240102"]):
+        both = invoke("run", "--project", tmp_path, "--day", *days, "--format", "json")
+        assert (both.exit_code, json.loads(both.stdout)["nodes"][0]["unchanged"]) == (0, 2)
 
     shop.execute("update ev_20240102 set n = 3")
     assert "plays  #~.  waiting" in invoke("status", "--project", tmp_path).stdout

@@ -7,6 +7,7 @@ from datetime import date, datetime, time, timedelta
 from itertools import groupby
 
 from dayfold.feeds.spec import FeedSpec
+from dayfold.ledger import Entry, RecordedDays, Status
 from dayfold.model.days import DaySelection, Span, days_span
 from dayfold.model.errors import some_of
 from dayfold.sources import Dump, Part
@@ -40,6 +41,15 @@ def list_feed(spec: FeedSpec) -> FeedListing:
 def whole_days(selection: DaySelection) -> DaySelection:
     """A feed is loaded by the day, so a time of day selects all of its day."""
     return replace(selection, spans=tuple(days_span(span.first.date(), span.last.date()) for span in selection.spans))
+
+
+def incomplete_by_notes(recorded: RecordedDays) -> dict[datetime, Entry]:
+    """A ledger may have a CHECKED entry for a feed's day that has lost files. It counts as a HELD one."""
+    return {
+        day: Entry(day, Status.HELD, fingerprint, reason="It has lost files.", detail={"incomplete": True})
+        for day, fingerprint in recorded.checked.items()
+        if fingerprint != recorded.stored.get(day)
+    }
 
 
 def missing_days(spec: FeedSpec, found: FeedListing, stored: Collection[datetime], days: DaySelection) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from dayfold.engines import Access, Engine, Transactional
-from dayfold.feeds.listing import list_feed, missing_days, whole_days
+from dayfold.feeds.listing import incomplete_by_notes, list_feed, missing_days, whole_days
 from dayfold.feeds.spec import FeedSpec
 from dayfold.feeds.table import KIND, Counts, FromLocal, FromStore, Incoming, RawTable, StagedRows, UnfitError, dates
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
@@ -88,7 +88,8 @@ def load(engine: Engine, spec: FeedSpec, days: DaySelection) -> FeedResult:
         if not loader.table.schema:
             loader.note([Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing])
         missing = list(missing_days(spec, found, loader.record.standing, days))
-        plan = plan_dumps(found.ready, loader.record, days, fingerprint=spec.fingerprint, retry_held=True)
+        known = loader.record.with_entries(incomplete_by_notes(loader.record.days).values())
+        plan = plan_dumps(found.ready, known, days, fingerprint=spec.fingerprint, retry_held=True)
         loader.note(plan.entries)
         loader.load(plan.todo)
         # Days that were read as numbers or dates get their own spelling back when a column turns to text.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 from dayfold.engines import Access, Engine
-from dayfold.feeds.listing import list_feed, missing_days, whole_days
+from dayfold.feeds.listing import incomplete_by_notes, list_feed, missing_days, whole_days
 from dayfold.feeds.load import FeedResult, LoadResult, load
 from dayfold.feeds.spec import FeedSpec
 from dayfold.feeds.table import KIND
@@ -48,7 +48,7 @@ def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engi
 
 
 def _result_if_current(job: FeedJob, table: TableName, summary: Summary) -> FeedResult | None:
-    if summary.kind != KIND:
+    if summary.kind != KIND or incomplete_by_notes(summary.days):
         return None
     spec, days, result = job.spec, whole_days(job.days), FeedResult(job.spec.name, str(table))
     try:

@@ -12,9 +12,8 @@ from itertools import groupby
 from typing import Any
 
 from dayfold.engines import Engine
-from dayfold.feeds.listing import list_feed
-from dayfold.history.fold import FoldJob, fold
-from dayfold.history.plan import Wanted
+from dayfold.feeds.listing import incomplete_by_notes, list_feed
+from dayfold.history.fold import fold
 from dayfold.history.results import BadDumpsError, NewestHeldError
 from dayfold.ledger import Change, Entry, Ledger, RecordedDays, Status
 from dayfold.ledger.rows import to_json
@@ -112,21 +111,28 @@ class DumpTask(Task):
 
     def build(self, plan: NodePlan, work: BuildContext) -> None:
         with work.connect() as engine:
-            if not self._reads_versions:
-                self.take(engine, work.request, plan.listing)
-                return
-            # The node's own fingerprints are of rows, so a note says which version of each upstream day it consumed.
-            # Other days may be read again, as when the source gains a column, and they lose their notes by that.
-            ledger = Ledger(engine)
-            node = ledger.node_of(self.node.table)
-            noted = ledger.summaries([node])[node].days.checked
+            ledger, consumed = Ledger(engine), {}
+            if self._reads_versions:
+                # Days that are done may be read again, as when the source gains a column, and then lose their notes.
+                node = ledger.node_of(self.node.table)
+                noted = ledger.summaries([node])[node].days.checked
+                consumed = {
+                    day: it for day, it in plan.listing.items() if day.date() in plan.todo or noted.get(day) == it
+                }
             self.take(engine, work.request, plan.listing)
-            with ledger.writing(node) as record:
-                entries = [
-                    Entry(day, Status.CHECKED, version, seconds=0)
-                    for day, version in plan.listing.items()
-                    if day.date() in plan.todo or noted.get(day) == version != record.days.checked.get(day)
+            self.note_consumed(engine, consumed)
+
+    def note_consumed(self, engine: Engine, versions: Fingerprints) -> None:
+        """The node's own fingerprints are of rows, so a CHECKED entry says which version of an upstream day it took."""
+        if versions:
+            ledger = Ledger(engine)
+            with ledger.writing(ledger.node_of(self.node.table)) as record:
+                days = [
+                    day
+                    for day, it in versions.items()
+                    if day in record.days.failed or record.days.checked.get(day) != it
                 ]
+                entries = [Entry(day, Status.CHECKED, versions[day], seconds=0) for day in days]
                 ledger.commit(record, Change(record.kind, record.settings, entries))
 
     def available(self, versions: Mapping[date, str], failed: Collection[date]) -> AvailableDays:
@@ -201,6 +207,10 @@ class FeedTask(DumpTask):
     skips_gaps = False
     retries_held = True
 
+    def recorded(self, planning: PlanContext) -> RecordedDays:
+        days = super().recorded(planning)
+        return replace(days, excluded={**days.excluded, **incomplete_by_notes(days)})
+
     def list_files(self) -> Fingerprints:
         return {dump.moment: self.node.spec.fingerprint(dump) for dump in list_feed(self.node.spec).ready}
 
@@ -215,11 +225,17 @@ class HistoryTask(DumpTask):
         return bool(settings.get("spec") != json.loads(to_json(self.node.spec.options.to_json())))
 
     def take(self, engine: Engine, request: RunRequest, listing: Fingerprints) -> None:
-        job: FoldJob = self.node.spec
-        for number, span in enumerate(request.spans):
-            with suppress(NotYetError, NewestHeldError):  # The plan tells of days that are missing or held.
-                rebuilds = request.rebuild and not number
-                fold(engine, replace(job, wanted=Wanted(span, request.selection.accept), rebuild=rebuilds))
+        # `fold` refuses days that have no dump, where a run only waits for them.
+        asked = request.selection
+        spans, accept = (
+            tuple(s for s in its if any(day in s for day in listing)) for its in (asked.spans, asked.accept)
+        )
+        days = DaySelection(spans or asked.spans, accept=asked.accept if self._is_live else accept)
+        with suppress(NotYetError, NewestHeldError):
+            result = fold(engine, replace(self.node.spec, days=days, rebuild=request.rebuild))
+            # `fold` records nothing about the dumps that it leaves to dbt.
+            left = set(result.left_to_dbt).difference(result.dumps)
+            self.note_consumed(engine, {day: it for day, it in listing.items() if day in left})
 
     def failed_days(self, error: BaseException, days: Sequence[date]) -> Mapping[date, str]:
         if not isinstance(error, BadDumpsError):

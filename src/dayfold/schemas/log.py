@@ -285,9 +285,6 @@ class Review:
             return LogUpdate(digest)
         return LogUpdate(digest, lambda: self.tables.writing(self._diff))
 
-    def commit(self, ledger: Ledger, change: Change) -> Record:
-        return ledger.commit(self.record, replace(change, log=self.log_update()))
-
     @cached_property
     def tables(self) -> SchemaTables:
         return SchemaTables(self.engine)

@@ -182,8 +182,8 @@ class RecordedInput(PartitionedInput):
 
     def versions(self, within: Span) -> dict[date, str]:
         first, last = within.first.date(), within.last.date()
-        standing = self._summary.versions.items() if self._schema is not None else ()
-        return {day: version for day, version in standing if first <= day <= last}
+        standing = self._summary.days.versions.items() if self._schema is not None else ()
+        return {day.date(): version for day, version in standing if first <= day.date() <= last}
 
     def absence(self) -> str:
         """The ledger knows the name, so it is no slip."""
