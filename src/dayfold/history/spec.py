@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from dayfold.dbt import Snapshot
-from dayfold.history.plan import Wanted
 from dayfold.model.days import DaySelection
 from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.names import TableName, merged, name_key
@@ -171,7 +170,6 @@ class FoldJob:
     source: SourceSpec
     options: Mapping[str, Any] | HistorySpec  # some fields of a spec, to amend the remembered one, or a whole spec
     into: TableName | None = None
-    wanted: Wanted = field(default_factory=Wanted)
     skip_bad: bool = False
     rebuild: bool = False
     moved: bool = False
