@@ -8,8 +8,12 @@ import pytest
 
 import dayfold
 from dayfold.engines import Session, connect
+from dayfold.engines.duckdb import DuckDB
 from dayfold.model.events import Statement
+from dayfold.model.types import parse_type
 from dayfold.sources import ReadOptions, SourceSpec, open_source
+from dayfold.sources.declared import rounds_as_float
+from dayfold.sql import name, verbatim
 
 
 @pytest.fixture
@@ -195,3 +199,19 @@ def test_a_schema_may_have_the_name_of_the_file(made):
     made("create schema lake; create table lake.lake.m_20240102 as select 1 as id")
     assert dayfold.fold("table:lake.m_*", "id", db=db, into="lake.h").folded == [datetime(2024, 1, 2)]
     assert dayfold.verify("lake.lake.h", db=db).ok
+
+
+@pytest.mark.parametrize(
+    ("type_", "value", "rounds"),
+    [
+        ("integer", 2**53 - 1, False),
+        ("integer", 2**53 + 1, True),
+        ("decimal(20,2)", "9999999999999.99", False),
+        ("decimal(20,2)", "-123456789012345678.12", True),
+    ],
+)
+def test_which_exact_numbers_a_float_may_round(type_, value, rounds):
+    with DuckDB(":memory:", Session()) as engine:
+        rows = verbatim(f"select cast('{value}' as decimal(20, 2)) as v")
+        assert rounds_as_float(engine, rows, name("v"), parse_type(type_)) == rounds
+    assert (Decimal(repr(float(value))) != Decimal(value)) == rounds
