@@ -57,7 +57,7 @@ def test_publishing_replaces_a_slice_once_or_not_at_all(lake):
     assert lake.tables() == ["t"]
 
 
-def test_workbench_rows_arrive_unchanged(lake):
+def test_local_rows_arrive_unchanged(lake):
     kinds = (types.TEXT, types.INTEGER, types.decimal(20, 3), types.FLOAT, types.BOOLEAN, types.DATE, types.TIMESTAMP)
     schema = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(kinds))
     rows = [

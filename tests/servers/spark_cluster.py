@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.servers import free_port, spark
 
-ONLY = ["test_workbench_rows_*", "test_publishing_*", "test_a_node_has_one_writer", "test_files_with_awkward_*"]
+ONLY = ["test_local_rows_*", "test_publishing_*", "test_a_node_has_one_writer", "test_files_with_awkward_*"]
 
 
 @contextmanager
