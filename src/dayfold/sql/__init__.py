@@ -83,6 +83,12 @@ def verbatim(text: str) -> Sql:
     return Sql(lambda _: _marked(exp.Var(this=text), verbatim=True))
 
 
+def printed_once(*items: Sql) -> Sql:
+    """A list of expressions that is printed only once for each dialect, for when a thousand shards repeat it."""
+    text = cache(lambda dialect: ", ".join(map(dialect.render, items)))
+    return Sql(lambda dialect: verbatim(text(dialect)).tree(dialect))
+
+
 def literal(value: Value) -> Sql:
     return Sql(lambda dialect: exp.Var(this=dialect.literal(value)))
 

@@ -13,8 +13,8 @@ SELECT
   SUM(HASH("id", "name")) AS total
 FROM `main`.`members_20240102`;
 
--- 
-CREATE TABLE `dayfold_scratch_1` AS
+-- Keep each distinct row once, with a bit for each dump that has it.
+CREATE TABLE `dayfold_distinct_rows_1` AS
 SELECT
   c0,
   c1,
@@ -35,45 +35,96 @@ GROUP BY
   c1;
 
 -- Read the result.
-SELECT
-  flag,
-  SUM(n),
-  MAX(keyless),
-  MAX(clash)
-FROM (
+WITH dump_keys AS (
+  SELECT
+    c0,
+    BIT_OR(r.dump_mask) AS dump_mask,
+    CASE
+      WHEN SUM(CAST(r.dump_mask AS DECIMAL(20, 0))) <> BIT_OR(r.dump_mask)
+      THEN 1
+      ELSE 0
+    END AS is_repeated
+  FROM `dayfold_distinct_rows_1` AS r
+  GROUP BY
+    c0
+), masks AS (
+  SELECT
+    dump_mask,
+    COUNT(*) AS size,
+    MAX(is_repeated) AS is_repeated,
+    MAX(CASE WHEN c0 IS NULL THEN 1 ELSE 0 END) AS lacks_key
+  FROM dump_keys
+  GROUP BY
+    dump_mask
+), dump_bits AS (
+  SELECT CAST(dump_bit AS BIGINT) AS dump_bit FROM (VALUES (1), (2)) AS v (dump_bit)
+), rows_by_dump AS (
   SELECT
     r.*,
-    f.flag
-  FROM (
-    SELECT
-      dump_mask,
-      COUNT(*) AS n,
-      MAX(clash) AS clash,
-      MAX(CASE WHEN c0 IS NULL THEN 1 ELSE 0 END) AS keyless
-    FROM (
-      SELECT
-        c0,
-        BIT_OR(p.dump_mask) AS dump_mask,
-        CASE
-          WHEN SUM(CAST(p.dump_mask AS DECIMAL(20, 0))) <> BIT_OR(p.dump_mask)
-          THEN 1
-          ELSE 0
-        END AS clash
-      FROM `dayfold_scratch_1` AS p
-      GROUP BY
-        c0
-    ) AS k
-    GROUP BY
-      dump_mask
-  ) AS r
-  CROSS JOIN (SELECT CAST(flag AS BIGINT) AS flag FROM (VALUES (1), (2)) AS v (flag)) AS f
+    d.dump_bit
+  FROM masks AS r
+  CROSS JOIN dump_bits AS d
   WHERE
-    (r.dump_mask & f.flag) <> 0
-) AS d
+    (r.dump_mask & d.dump_bit) <> 0
+)
+SELECT
+  dump_bit,
+  SUM(size),
+  MAX(lacks_key),
+  MAX(is_repeated)
+FROM rows_by_dump
 GROUP BY
-  flag;
+  dump_bit;
 
 -- Write the new rows.
+WITH masks AS (
+  SELECT DISTINCT
+    dump_mask
+  FROM `dayfold_distinct_rows_1`
+), run_edges AS (
+  SELECT
+    dump_mask,
+    (dump_mask & (~SHIFTLEFT(CAST((dump_mask & 1) AS BIGINT), CAST(1 AS INT)))) AS first_bits,
+    (dump_mask & (~(SHIFTRIGHT(dump_mask, CAST(1 AS INT)) & 1))) AS last_bits
+  FROM masks
+), dump_times AS (
+  SELECT CAST(dump_bit AS BIGINT) AS dump_bit, CAST(valid_from AS TIMESTAMP_NTZ) AS valid_from, CAST(valid_to AS TIMESTAMP_NTZ) AS valid_to FROM (VALUES (1, CAST('2024-01-01 00:00:00' AS TIMESTAMP_NTZ), CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ)), (2, CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ), NULL)) AS v (dump_bit, valid_from, valid_to)
+), run_starts AS (
+  SELECT
+    e.dump_mask,
+    d.valid_from,
+    (e.last_bits & (0 - d.dump_bit)) AS later_last_bits
+  FROM run_edges AS e
+  CROSS JOIN dump_times AS d
+  WHERE
+    (e.first_bits & d.dump_bit) <> 0
+), runs AS (
+  SELECT
+    s.dump_mask,
+    s.valid_from,
+    d.valid_to
+  FROM run_starts AS s
+  JOIN dump_times AS d
+    ON d.dump_bit = (s.later_last_bits & (0 - s.later_last_bits))
+), versions AS (
+  SELECT
+    r.c0,
+    r.c1,
+    t.valid_from,
+    t.valid_to
+  FROM `dayfold_distinct_rows_1` AS r
+  JOIN runs AS t
+    ON r.dump_mask = t.dump_mask
+), history_rows AS (
+  SELECT
+    c0,
+    c1,
+    valid_from,
+    valid_to,
+    MD5((COALESCE(CAST(c0 AS STRING), '') || '|' || CAST(valid_from AS STRING))) AS scd_id,
+    FALSE AS is_deleted
+  FROM versions
+)
 INSERT INTO `main`.`members_history`
 SELECT
   *
@@ -85,59 +136,11 @@ FROM (
     valid_from AS `dbt_updated_at`,
     valid_from AS `dbt_valid_from`,
     valid_to AS `dbt_valid_to`
-  FROM (
-    SELECT
-      c0,
-      c1,
-      valid_from,
-      valid_to,
-      MD5((COALESCE(CAST(c0 AS STRING), '') || '|' || CAST(valid_from AS STRING))) AS scd_id,
-      FALSE AS is_deleted
-    FROM (
-      SELECT
-        p.c0,
-        p.c1,
-        t.valid_from,
-        t.valid_to
-      FROM `dayfold_scratch_1` AS p
-      JOIN (
-        SELECT
-          a.dump_mask,
-          a.valid_from,
-          z.valid_to
-        FROM (
-          SELECT
-            e.dump_mask,
-            s.valid_from,
-            (e.lasts & (0 - s.flag)) AS later
-          FROM (
-            SELECT
-              dump_mask,
-              (dump_mask & (~SHIFTLEFT(CAST((dump_mask & 1) AS BIGINT), CAST(1 AS INT)))) AS firsts,
-              (dump_mask & (~(SHIFTRIGHT(dump_mask, CAST(1 AS INT)) & 1))) AS lasts
-            FROM (
-              SELECT DISTINCT
-                dump_mask
-              FROM `dayfold_scratch_1` AS r
-            ) AS d
-          ) AS e
-          CROSS JOIN (SELECT CAST(flag AS BIGINT) AS flag, CAST(valid_from AS TIMESTAMP_NTZ) AS valid_from, CAST(valid_to AS TIMESTAMP_NTZ) AS valid_to FROM (VALUES (1, CAST('2024-01-01 00:00:00' AS TIMESTAMP_NTZ), CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ)), (2, CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ), NULL)) AS v (flag, valid_from, valid_to)) AS s
-          WHERE
-            (e.firsts & s.flag) <> 0
-        ) AS a
-        JOIN (SELECT CAST(flag AS BIGINT) AS flag, CAST(valid_from AS TIMESTAMP_NTZ) AS valid_from, CAST(valid_to AS TIMESTAMP_NTZ) AS valid_to FROM (VALUES (1, CAST('2024-01-01 00:00:00' AS TIMESTAMP_NTZ), CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ)), (2, CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ), NULL)) AS v (flag, valid_from, valid_to)) AS z
-          ON z.flag = (a.later & (0 - a.later))
-      ) AS t
-        ON p.dump_mask = t.dump_mask
-    ) AS v
-  ) AS r
+  FROM history_rows
 ) AS dayfold_rows;
 
 -- Read the result.
-SELECT
-  COUNT(*),
-  COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
-FROM (
+WITH stored_rows AS (
   SELECT
     `id` AS c0,
     `name` AS c1,
@@ -146,7 +149,11 @@ FROM (
     `dbt_scd_id` AS scd_id,
     FALSE AS is_deleted
   FROM `main`.`members_history` AS dayfold_history
-) AS s;
+)
+SELECT
+  COUNT(*),
+  COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
+FROM stored_rows;
 
 -- ==== One more day ====
 
@@ -172,10 +179,7 @@ WHERE
   node = 'main.members_history';
 
 -- Read the result.
-SELECT DISTINCT
-  valid_from,
-  valid_to
-FROM (
+WITH stored_rows AS (
   SELECT
     `id` AS c0,
     `dbt_valid_from` AS valid_from,
@@ -183,7 +187,11 @@ FROM (
     `dbt_scd_id` AS scd_id,
     FALSE AS is_deleted
   FROM `main`.`members_history` AS dayfold_history
-) AS s;
+)
+SELECT DISTINCT
+  valid_from,
+  valid_to
+FROM stored_rows;
 
 -- Read the result.
 SELECT
@@ -204,8 +212,8 @@ SELECT
   SUM(HASH("id", "name")) AS total
 FROM `main`.`members_20240103`;
 
--- 
-CREATE TABLE `dayfold_scratch_1` AS
+-- Keep each distinct row once, with a bit for each dump that has it.
+CREATE TABLE `dayfold_distinct_rows_1` AS
 SELECT
   c0,
   c1,
@@ -221,247 +229,50 @@ GROUP BY
   c1;
 
 -- Read the result.
-SELECT
-  flag,
-  SUM(n),
-  MAX(keyless),
-  MAX(clash)
-FROM (
-  SELECT
-    r.*,
-    f.flag
-  FROM (
-    SELECT
-      dump_mask,
-      COUNT(*) AS n,
-      MAX(clash) AS clash,
-      MAX(CASE WHEN c0 IS NULL THEN 1 ELSE 0 END) AS keyless
-    FROM (
-      SELECT
-        c0,
-        BIT_OR(p.dump_mask) AS dump_mask,
-        CASE
-          WHEN SUM(CAST(p.dump_mask AS DECIMAL(20, 0))) <> BIT_OR(p.dump_mask)
-          THEN 1
-          ELSE 0
-        END AS clash
-      FROM `dayfold_scratch_1` AS p
-      GROUP BY
-        c0
-    ) AS k
-    GROUP BY
-      dump_mask
-  ) AS r
-  CROSS JOIN (SELECT CAST(flag AS BIGINT) AS flag FROM (VALUES (1)) AS v (flag)) AS f
-  WHERE
-    (r.dump_mask & f.flag) <> 0
-) AS d
-GROUP BY
-  flag;
-
--- 
-CREATE TABLE `dayfold_scratch_2` AS
-SELECT DISTINCT
-  COALESCE(p.c0, s.c0) AS c0
-FROM `dayfold_scratch_1` AS p
-FULL JOIN (
-  SELECT
-    *
-  FROM (
-    SELECT
-      *
-    FROM (
-      SELECT
-        `id` AS c0,
-        `name` AS c1,
-        `dbt_valid_from` AS valid_from,
-        `dbt_valid_to` AS valid_to,
-        `dbt_scd_id` AS scd_id,
-        FALSE AS is_deleted
-      FROM `main`.`members_history` AS dayfold_history
-    ) AS s
-    WHERE
-      NOT is_deleted
-  ) AS a
-  WHERE
-    valid_to IS NULL
-) AS s
-  ON p.c0 = s.c0
-WHERE
-  CASE
-    WHEN p.dump_mask IS NULL
-    THEN TRUE
-    ELSE s.valid_from IS NULL OR NOT (p.c1 <=> s.c1)
-  END;
-
--- 
-CREATE TABLE `dayfold_scratch_3` AS
-SELECT
-  r.*
-FROM (
-  SELECT
-    *
-  FROM (
-    SELECT
-      `id` AS c0,
-      `name` AS c1,
-      `dbt_valid_from` AS valid_from,
-      `dbt_valid_to` AS valid_to,
-      `dbt_scd_id` AS scd_id,
-      FALSE AS is_deleted
-    FROM `main`.`members_history` AS dayfold_history
-  ) AS s
-  WHERE
-    valid_to IS NULL OR valid_to >= CAST('2024-01-03 00:00:00' AS TIMESTAMP_NTZ)
-) AS r
-JOIN `dayfold_scratch_2` AS k
-  ON r.c0 = k.c0;
-
--- 
-CREATE TABLE `dayfold_scratch_4` AS
-SELECT
-  c0 AS `id`,
-  c1 AS `name`,
-  scd_id AS `dbt_scd_id`,
-  valid_from AS `dbt_updated_at`,
-  valid_from AS `dbt_valid_from`,
-  valid_to AS `dbt_valid_to`
-FROM (
+WITH dump_keys AS (
   SELECT
     c0,
-    c1,
-    valid_from,
-    valid_to,
-    MD5((COALESCE(CAST(c0 AS STRING), '') || '|' || CAST(valid_from AS STRING))) AS scd_id,
-    FALSE AS is_deleted
-  FROM (
-    SELECT
-      c0,
-      c1,
-      valid_from,
-      COALESCE(LEAD(previous_end) OVER (PARTITION BY c0 ORDER BY valid_from), final_end) AS valid_to
-    FROM (
-      SELECT
-        c0,
-        c1,
-        valid_from,
-        LAG(valid_to) OVER (PARTITION BY c0 ORDER BY valid_from) AS previous_end,
-        LAST_VALUE(valid_to) OVER (
-          PARTITION BY c0
-          ORDER BY valid_from
-          rows BETWEEN UNBOUNDED preceding AND UNBOUNDED following
-        ) AS final_end,
-        (c1 <=> LAG(c1) OVER (PARTITION BY c0 ORDER BY valid_from)) AS unchanged
-      FROM (
-        SELECT
-          p.c0,
-          p.c1,
-          t.valid_from,
-          t.valid_to
-        FROM (
-          SELECT
-            r.*
-          FROM `dayfold_scratch_1` AS r
-          JOIN `dayfold_scratch_2` AS k
-            ON r.c0 = k.c0
-        ) AS p
-        JOIN (
-          SELECT
-            a.dump_mask,
-            a.valid_from,
-            z.valid_to
-          FROM (
-            SELECT
-              e.dump_mask,
-              s.valid_from,
-              (e.lasts & (0 - s.flag)) AS later
-            FROM (
-              SELECT
-                dump_mask,
-                (dump_mask & (~SHIFTLEFT(CAST((dump_mask & 0) AS BIGINT), CAST(1 AS INT)))) AS firsts,
-                (dump_mask & (~(SHIFTRIGHT(dump_mask, CAST(1 AS INT)) & 0))) AS lasts
-              FROM (
-                SELECT DISTINCT
-                  dump_mask
-                FROM (
-                  SELECT
-                    r.*
-                  FROM `dayfold_scratch_1` AS r
-                  JOIN `dayfold_scratch_2` AS k
-                    ON r.c0 = k.c0
-                ) AS r
-              ) AS d
-            ) AS e
-            CROSS JOIN (SELECT CAST(flag AS BIGINT) AS flag, CAST(valid_from AS TIMESTAMP_NTZ) AS valid_from, CAST(valid_to AS TIMESTAMP_NTZ) AS valid_to FROM (VALUES (1, CAST('2024-01-03 00:00:00' AS TIMESTAMP_NTZ), NULL)) AS v (flag, valid_from, valid_to)) AS s
-            WHERE
-              (e.firsts & s.flag) <> 0
-          ) AS a
-          JOIN (SELECT CAST(flag AS BIGINT) AS flag, CAST(valid_from AS TIMESTAMP_NTZ) AS valid_from, CAST(valid_to AS TIMESTAMP_NTZ) AS valid_to FROM (VALUES (1, CAST('2024-01-03 00:00:00' AS TIMESTAMP_NTZ), NULL)) AS v (flag, valid_from, valid_to)) AS z
-            ON z.flag = (a.later & (0 - a.later))
-        ) AS t
-          ON p.dump_mask = t.dump_mask
-        UNION ALL
-        SELECT
-          s.c0 AS c0,
-          s.c1 AS c1,
-          GREATEST(s.valid_from, g.first_dump) AS valid_from,
-          CASE WHEN s.valid_to <= g.last_dump THEN s.valid_to ELSE g.next_dump END AS valid_to
-        FROM (
-          SELECT
-            *
-          FROM `dayfold_scratch_3` AS s
-          WHERE
-            NOT is_deleted
-        ) AS s
-        CROSS JOIN (SELECT CAST(first_dump AS TIMESTAMP_NTZ) AS first_dump, CAST(last_dump AS TIMESTAMP_NTZ) AS last_dump, CAST(next_dump AS TIMESTAMP_NTZ) AS next_dump FROM (VALUES (CAST('2024-01-01 00:00:00' AS TIMESTAMP_NTZ), CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ), CAST('2024-01-03 00:00:00' AS TIMESTAMP_NTZ))) AS v (first_dump, last_dump, next_dump)) AS g
-        WHERE
-          s.valid_from <= g.last_dump
-          AND (
-            s.valid_to IS NULL OR s.valid_to > g.first_dump
-          )
-      ) AS p
-    ) AS m
-    WHERE
-      previous_end IS NULL OR NOT (
-        previous_end = valid_from AND unchanged
-      )
-  ) AS v
-) AS r;
-
--- 
-CREATE TABLE `dayfold_scratch_5` AS
-SELECT DISTINCT
-  *
-FROM (
+    BIT_OR(r.dump_mask) AS dump_mask,
+    CASE
+      WHEN SUM(CAST(r.dump_mask AS DECIMAL(20, 0))) <> BIT_OR(r.dump_mask)
+      THEN 1
+      ELSE 0
+    END AS is_repeated
+  FROM `dayfold_distinct_rows_1` AS r
+  GROUP BY
+    c0
+), masks AS (
   SELECT
-    `dbt_scd_id`
-  FROM `dayfold_scratch_4`
-  UNION ALL
+    dump_mask,
+    COUNT(*) AS size,
+    MAX(is_repeated) AS is_repeated,
+    MAX(CASE WHEN c0 IS NULL THEN 1 ELSE 0 END) AS lacks_key
+  FROM dump_keys
+  GROUP BY
+    dump_mask
+), dump_bits AS (
+  SELECT CAST(dump_bit AS BIGINT) AS dump_bit FROM (VALUES (1)) AS v (dump_bit)
+), rows_by_dump AS (
   SELECT
-    scd_id AS `dbt_scd_id`
-  FROM `dayfold_scratch_3`
-) AS i;
-
--- Delete the rows of main.members_history that are replaced.
-DELETE FROM `main`.`members_history`
-WHERE
-  `dbt_scd_id` IN (
-    SELECT
-      `dbt_scd_id`
-    FROM `dayfold_scratch_5`
-  );
-
--- Write the new rows.
-INSERT INTO `main`.`members_history`
+    r.*,
+    d.dump_bit
+  FROM masks AS r
+  CROSS JOIN dump_bits AS d
+  WHERE
+    (r.dump_mask & d.dump_bit) <> 0
+)
 SELECT
-  *
-FROM `dayfold_scratch_4`;
+  dump_bit,
+  SUM(size),
+  MAX(lacks_key),
+  MAX(is_repeated)
+FROM rows_by_dump
+GROUP BY
+  dump_bit;
 
--- Read the result.
-SELECT
-  COUNT(*),
-  COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
-FROM (
+-- Find the keys on which the dumps and the history disagree.
+CREATE TABLE `dayfold_changed_keys_2` AS
+WITH stored_rows AS (
   SELECT
     `id` AS c0,
     `name` AS c1,
@@ -470,4 +281,202 @@ FROM (
     `dbt_scd_id` AS scd_id,
     FALSE AS is_deleted
   FROM `main`.`members_history` AS dayfold_history
-) AS s;
+), stored_versions AS (
+  SELECT
+    *
+  FROM stored_rows
+  WHERE
+    NOT is_deleted
+), open_versions AS (
+  SELECT
+    *
+  FROM stored_versions
+  WHERE
+    valid_to IS NULL
+)
+SELECT DISTINCT
+  COALESCE(d.c0, s.c0) AS c0
+FROM `dayfold_distinct_rows_1` AS d
+FULL JOIN open_versions AS s
+  ON d.c0 = s.c0
+WHERE
+  CASE
+    WHEN d.dump_mask IS NULL
+    THEN TRUE
+    ELSE s.valid_from IS NULL OR NOT (d.c1 <=> s.c1)
+  END;
+
+-- Take those keys' stored versions that may change.
+CREATE TABLE `dayfold_old_versions_3` AS
+WITH stored_rows AS (
+  SELECT
+    `id` AS c0,
+    `name` AS c1,
+    `dbt_valid_from` AS valid_from,
+    `dbt_valid_to` AS valid_to,
+    `dbt_scd_id` AS scd_id,
+    FALSE AS is_deleted
+  FROM `main`.`members_history` AS dayfold_history
+), recent_versions AS (
+  SELECT
+    *
+  FROM stored_rows
+  WHERE
+    valid_to IS NULL OR valid_to >= CAST('2024-01-03 00:00:00' AS TIMESTAMP_NTZ)
+)
+SELECT
+  r.*
+FROM recent_versions AS r
+JOIN `dayfold_changed_keys_2` AS k
+  ON r.c0 = k.c0;
+
+-- Make their versions anew, from the dumps and the stored versions.
+CREATE TABLE `dayfold_new_versions_4` AS
+WITH changed_rows AS (
+  SELECT
+    r.*
+  FROM `dayfold_distinct_rows_1` AS r
+  JOIN `dayfold_changed_keys_2` AS k
+    ON r.c0 = k.c0
+), masks AS (
+  SELECT DISTINCT
+    dump_mask
+  FROM changed_rows
+), run_edges AS (
+  SELECT
+    dump_mask,
+    (dump_mask & (~SHIFTLEFT(CAST((dump_mask & 0) AS BIGINT), CAST(1 AS INT)))) AS first_bits,
+    (dump_mask & (~(SHIFTRIGHT(dump_mask, CAST(1 AS INT)) & 0))) AS last_bits
+  FROM masks
+), dump_times AS (
+  SELECT CAST(dump_bit AS BIGINT) AS dump_bit, CAST(valid_from AS TIMESTAMP_NTZ) AS valid_from, CAST(valid_to AS TIMESTAMP_NTZ) AS valid_to FROM (VALUES (1, CAST('2024-01-03 00:00:00' AS TIMESTAMP_NTZ), NULL)) AS v (dump_bit, valid_from, valid_to)
+), run_starts AS (
+  SELECT
+    e.dump_mask,
+    d.valid_from,
+    (e.last_bits & (0 - d.dump_bit)) AS later_last_bits
+  FROM run_edges AS e
+  CROSS JOIN dump_times AS d
+  WHERE
+    (e.first_bits & d.dump_bit) <> 0
+), runs AS (
+  SELECT
+    s.dump_mask,
+    s.valid_from,
+    d.valid_to
+  FROM run_starts AS s
+  JOIN dump_times AS d
+    ON d.dump_bit = (s.later_last_bits & (0 - s.later_last_bits))
+), stored_versions AS (
+  SELECT
+    *
+  FROM `dayfold_old_versions_3`
+  WHERE
+    NOT is_deleted
+), unread_dumps AS (
+  SELECT CAST(first_dump AS TIMESTAMP_NTZ) AS first_dump, CAST(last_dump AS TIMESTAMP_NTZ) AS last_dump, CAST(next_dump AS TIMESTAMP_NTZ) AS next_dump FROM (VALUES (CAST('2024-01-01 00:00:00' AS TIMESTAMP_NTZ), CAST('2024-01-02 00:00:00' AS TIMESTAMP_NTZ), CAST('2024-01-03 00:00:00' AS TIMESTAMP_NTZ))) AS v (first_dump, last_dump, next_dump)
+), intervals AS (
+  SELECT
+    r.c0,
+    r.c1,
+    t.valid_from,
+    t.valid_to
+  FROM changed_rows AS r
+  JOIN runs AS t
+    ON r.dump_mask = t.dump_mask
+  UNION ALL
+  SELECT
+    s.c0 AS c0,
+    s.c1 AS c1,
+    GREATEST(s.valid_from, g.first_dump) AS valid_from,
+    CASE WHEN s.valid_to <= g.last_dump THEN s.valid_to ELSE g.next_dump END AS valid_to
+  FROM stored_versions AS s
+  CROSS JOIN unread_dumps AS g
+  WHERE
+    s.valid_from <= g.last_dump
+    AND (
+      s.valid_to IS NULL OR s.valid_to > g.first_dump
+    )
+), compared AS (
+  SELECT
+    c0,
+    c1,
+    valid_from,
+    (c1 <=> LAG(c1) OVER (PARTITION BY c0 ORDER BY valid_from)) AS unchanged,
+    LAG(valid_to) OVER (PARTITION BY c0 ORDER BY valid_from) AS previous_end,
+    LAST_VALUE(valid_to) OVER (
+      PARTITION BY c0
+      ORDER BY valid_from
+      rows BETWEEN UNBOUNDED preceding AND UNBOUNDED following
+    ) AS final_end
+  FROM intervals
+), versions AS (
+  SELECT
+    c0,
+    c1,
+    valid_from,
+    COALESCE(LEAD(previous_end) OVER (PARTITION BY c0 ORDER BY valid_from), final_end) AS valid_to
+  FROM compared
+  WHERE
+    previous_end IS NULL OR NOT (
+      previous_end = valid_from AND unchanged
+    )
+), history_rows AS (
+  SELECT
+    c0,
+    c1,
+    valid_from,
+    valid_to,
+    MD5((COALESCE(CAST(c0 AS STRING), '') || '|' || CAST(valid_from AS STRING))) AS scd_id,
+    FALSE AS is_deleted
+  FROM versions
+)
+SELECT
+  c0 AS `id`,
+  c1 AS `name`,
+  scd_id AS `dbt_scd_id`,
+  valid_from AS `dbt_updated_at`,
+  valid_from AS `dbt_valid_from`,
+  valid_to AS `dbt_valid_to`
+FROM history_rows;
+
+-- List the ids of the rows to replace.
+CREATE TABLE `dayfold_replaced_ids_5` AS
+SELECT
+  `dbt_scd_id`
+FROM `dayfold_new_versions_4`
+UNION
+SELECT
+  scd_id
+FROM `dayfold_old_versions_3`;
+
+-- Delete the rows of main.members_history that are replaced.
+DELETE FROM `main`.`members_history`
+WHERE
+  `dbt_scd_id` IN (
+    SELECT
+      `dbt_scd_id`
+    FROM `dayfold_replaced_ids_5`
+  );
+
+-- Write the new rows.
+INSERT INTO `main`.`members_history`
+SELECT
+  *
+FROM `dayfold_new_versions_4`;
+
+-- Read the result.
+WITH stored_rows AS (
+  SELECT
+    `id` AS c0,
+    `name` AS c1,
+    `dbt_valid_from` AS valid_from,
+    `dbt_valid_to` AS valid_to,
+    `dbt_scd_id` AS scd_id,
+    FALSE AS is_deleted
+  FROM `main`.`members_history` AS dayfold_history
+)
+SELECT
+  COUNT(*),
+  COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
+FROM stored_rows;
