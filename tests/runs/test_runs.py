@@ -287,3 +287,51 @@ def test_the_days_between_weekly_dumps_are_not_waited_for(shop, numbers, cells):
     assert shop.run().exit_status == (75 if "w" in cells else 0)
     assert {row.rstrip() for row in shop.grid().values()} == {cells.rstrip()}
     assert shop.run("size", day=day(shop.due)).exit_status == 75
+
+
+def test_a_feed_records_a_day_that_has_lost_files_as_held(shop):
+    shop.write("feeds/orders.yml", "{}")
+    shop.due = 1
+    shop.drop("orders", 1, "id\n1\n")
+    shop.write("data/orders/20240101/more.csv", "id\n2\n")
+    shop.ran()
+    (shop.root / "data/orders/20240101/more.csv").unlink()
+    for _ in range(2):
+        assert [moment.date() for moment in dayfold.load(project=shop.root).feeds[0].incomplete] == [day(1)]
+        assert (shop.grid(), shop.ran()) == ({"raw.orders": "h"}, {})
+    assert [attempt.status for attempt in dayfold.attempts(project=shop.root)] == ["done", "held"]
+    assert shop.ran(accept=day(1)) == {"raw.orders": [day(1)]}
+    assert shop.rows("raw.orders", "id") == Counter([(1,)])
+
+
+def test_a_failure_is_kept_for_a_dump_that_has_a_time(shop):
+    shop.write("histories/m.yml", "{source: data/m, unique_key: id}")
+    shop.due = 1
+    shop.write("data/m/2024-01-01T0600.csv", "id,v\n1,a\n")
+    shop.write("data/m/2024-01-01T1800.csv", "id,v\n1,a\n1,b\n")
+    assert (states(shop.run()), shop.grid()) == ({"m_history": "failed"}, {"m_history": "f"})
+    assert "`skip_bad: true`" in shop.status().node("m_history").stretches[0].reason
+    shop.write("data/m/2024-01-01T1800.csv", "id,v\n1,b\n")
+    assert (shop.ran(), shop.ran(), shop.grid()) == ({"m_history": [day(1)]}, {}, {"m_history": "d"})
+
+
+@pytest.mark.parametrize("source", ["data/m", "raw.m", "'table:m_*'"])
+def test_a_history_with_a_computed_key_is_done_after_one_run(shop, source):
+    shop.write("feeds/m.yml", "{}")
+    shop.write("histories/m.yml", f"source: {source}\nunique_key: ['lower(id)']")
+    shop.due = 1
+    shop.drop("m", 1, "id\nA\n")
+    shop.execute("create table m_20240101 as select 'A' as id")
+    assert (shop.ran()["m_history"], shop.ran(), shop.grid()["m_history"]) == ([day(1)], {}, "d")
+
+
+def test_a_dropped_history_gets_back_the_days_that_a_narrow_run_left_out(shop):
+    shop.write("feeds/m.yml", "{}")
+    shop.write("histories/m.yml", "{source: raw.m, unique_key: id}")
+    shop.due = 2
+    shop.drop("m", 1, "id\n1\n")
+    shop.drop("m", 2, "id\n2\n")
+    shop.ran()
+    shop.execute("drop table m_history")
+    assert shop.ran(day=day(2)) == {"m_history": [day(2)]}
+    assert shop.ran() == {"m_history": [day(1)]}

@@ -6,7 +6,7 @@ The table's columns follow the days that it holds. They widen, but they do not n
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from typing import Any, Protocol
+from typing import Any
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable, Transactional
 from dayfold.feeds.spec import FeedSpec
@@ -67,10 +67,6 @@ class RawTable:
     @property
     def day_column(self) -> str:
         return self.engine.dialect.column_name("_day")
-
-    @property
-    def day_index(self) -> int | None:
-        return position(self.schema, "_day")
 
     def widened(self, spec: FeedSpec, new: Mapping[datetime, Schema], standing: Mapping[datetime, Entry]) -> "RawTable":
         """The table as it must be to take the `new` days."""
@@ -170,22 +166,14 @@ class StagedRows:
     counts: Counts
 
 
-class Incoming(Protocol):
-    """The rows of some days, wherever they are now."""
-
-    @property
-    def schemas(self) -> Mapping[datetime, Schema]: ...
-
-    def stage(self, table: RawTable, days: Sequence[datetime]) -> StagedRows | Callable[[], Counts]:
-        """The rows staged, or a function that replaces those days within a transaction."""
-
-
 def dates(days: Sequence[datetime]) -> list[date]:
     return [day.date() for day in days]
 
 
 @dataclass(frozen=True)
 class FromLocal:
+    """Files that the local DuckDB has read."""
+
     rows: Rows
 
     @property
@@ -226,8 +214,13 @@ class FromStore:
         return StagedRows(table.replacing(dates(days), rows), _of_each(days, counts))
 
 
+# `stage` gives the rows in scratch tables, or a function that replaces their days within a transaction.
+Incoming = FromLocal | FromStore
+
+
 def _counted(engine: Engine, table: RawTable, rows: Sql | TableName) -> dict[date, int]:
-    counting = sql("select :day, count(*) from :rows as r group by 1", day=internal(f"c{table.day_index}"), rows=rows)
+    day_cell = internal(f"c{position(table.schema, '_day')}")
+    counting = sql("select :day, count(*) from :rows as r group by 1", day=day_cell, rows=rows)
     return {day: int(count) for day, count in engine.fetch(counting)}
 
 

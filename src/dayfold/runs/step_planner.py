@@ -153,11 +153,10 @@ def plan_step(recipe: StepRecipe, days: Sequence[date], recorded: RecordedDays, 
             fresh = _chained(fresh, day, recorded, result)
         planned = plan({midnight(day): fresh} if fresh else {}, recorded, selection)
         verdict = planned.states.get(midnight(day))
+        may_stand = not force and verdict is not DayState.FAILED
         if verdict and not planned.todo:
             result.states[day] = STATES[verdict]
-        elif (
-            old and not force and verdict is not DayState.FAILED and _stands(recipe, day, old, fresh, recorded, result)
-        ):
+        elif old and may_stand and _stands(recipe, day, old, fresh, recorded, result):
             continue
         elif any(source.is_blocked(day) for source in failing) or _follows_failure(recipe, day, result):
             result.states[day] = State.BLOCKED

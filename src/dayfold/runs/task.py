@@ -59,6 +59,7 @@ class NodePlan:
     gaps: Collection[date] = ()  # waited for, but not by a run that did not name them
     always_build: bool = False  # True if the node is built even with no day to do
     listing: Fingerprints = field(default_factory=dict)  # all of the dumps that the plan was made from
+    notes: Fingerprints = field(default_factory=dict)  # the versions of upstream days that it had taken by then
 
     def inputs_of(self, day: date) -> Fingerprints:
         """The fingerprints under which a failure of this day is recorded."""

@@ -9,11 +9,11 @@ from dataclasses import replace
 from datetime import date, datetime
 from functools import cached_property
 from itertools import groupby
-from typing import Any
 
 from dayfold.engines import Engine
 from dayfold.feeds.listing import incomplete_by_notes, list_feed
 from dayfold.history.fold import fold
+from dayfold.history.read import source_of
 from dayfold.history.results import BadDumpsError, NewestHeldError
 from dayfold.ledger import Change, Entry, Ledger, RecordedDays, Status
 from dayfold.ledger.rows import to_json
@@ -59,10 +59,10 @@ class DumpTask(Task):
 
     def list_table(self, engine: Engine) -> Fingerprints:
         return {
-            d.moment: d.fingerprint for d in open_source(self.source, engine, self.node.spec.options.reading).dumps()
+            dump.moment: dump.fingerprint for dump in source_of(engine, self.source, self.node.spec.options).dumps()
         }
 
-    def has_new_options(self, settings: Mapping[str, Any]) -> bool:
+    def has_new_options(self, planning: PlanContext) -> bool:
         return False
 
     def inputs(self) -> list[Input]:
@@ -75,65 +75,46 @@ class DumpTask(Task):
         return replace(super().graph_node(retries), files=files)
 
     def plan(self, planning: PlanContext, request: RunRequest) -> NodePlan:
-        listing, due = self._listing(planning), planning.calendar.due
-        recorded = (
-            self.recorded(planning) if self._reads_versions else _with_day_notes(self.recorded(planning), listing)
-        )
-        selection = DaySelection(request.selection.spans, force=request.selection.force or request.rebuild)
+        listing, recorded, asked = self._listing(planning), self.recorded(planning), request.selection
+        if not self._reads_versions:
+            recorded = _with_day_notes(recorded, listing)
+        selection = DaySelection(asked.spans, force=asked.force or request.rebuild)
         planned = plan(listing, recorded, selection, retry_held=self.retries_held)
 
         arrived, stored = set(map(day_at, listing)), set(map(day_at, recorded.stored))
-        there = arrived | stored
-        known = sorted(there)
-        days = request.days(known[0] if known else due, max([due, *known[-1:]]))
-        blocked = self.available_in(planning, self._upstream).failed if self._upstream else ()
-        awaits = request.awaits(days, known, arrived) and not self._is_live
-        states = {
-            day: State.DONE if day in there else State.BLOCKED if day in blocked else State.WAITING
-            for day in days
-            if awaits or day in there or day in blocked
-        }
-        gaps = {
-            day: _GAP for day in states.keys() - there if states[day] is State.WAITING and known and day < known[-1]
-        }
-        reasons, newest = dict(gaps), max(arrived, default=None)
+        states = self._expected(planning, request, arrived, stored)
+        last, newest = max(arrived | stored, default=date.min), max(arrived, default=None)
+        gaps = {day: _GAP for day, state in states.items() if day < last and state is State.WAITING}
+        reasons = dict(gaps)
         for moment, verdict in planned.states.items():
             if verdict is not DayState.UNCHANGED:
                 day = moment.date()
                 verdict = DayState.CHANGED if verdict is DayState.NEW and day in stored else verdict
                 state, reason = self._reported(moment, verdict, recorded, is_newest=day == newest)
-                if gravest([state, states[day]]) is state:
+                if gravest([state, states[day]]) is state:  # A day may have several dumps.
                     states[day], reasons[day] = state, reason
-        has_new_options = self.has_new_options(planning.known.summary(self.node.table).settings)
-        always_build = self._is_live or bool(known and (request.selection.accept or has_new_options))
+
         todo = {moment.date(): listing[moment] for moment in planned.todo}
-        return NodePlan(states, todo, reasons, self._explained, gaps, always_build, listing)
+        always_build = self._is_live or bool((arrived or stored) and (asked.accept or self.has_new_options(planning)))
+        return NodePlan(states, todo, reasons, self._explained, gaps, always_build, listing, recorded.checked)
 
     def build(self, plan: NodePlan, work: BuildContext) -> None:
         with work.connect() as engine:
-            ledger, consumed = Ledger(engine), {}
+            self.take(engine, work.request, plan.listing)
             if self._reads_versions:
                 # Days that are done may be read again, as when the source gains a column, and then lose their notes.
-                node = ledger.node_of(self.node.table)
-                noted = ledger.summaries([node])[node].days.checked
-                consumed = {
-                    day: it for day, it in plan.listing.items() if day.date() in plan.todo or noted.get(day) == it
-                }
-            self.take(engine, work.request, plan.listing)
-            self.note_consumed(engine, consumed)
-
-    def note_consumed(self, engine: Engine, versions: Fingerprints) -> None:
-        """The node's own fingerprints are of rows, so a CHECKED entry says which version of an upstream day it took."""
-        if versions:
-            ledger = Ledger(engine)
-            with ledger.writing(ledger.node_of(self.node.table)) as record:
-                days = [
-                    day
-                    for day, it in versions.items()
-                    if day in record.days.failed or record.days.checked.get(day) != it
+                taken = [
+                    day for day, it in plan.listing.items() if day.date() in plan.todo or plan.notes.get(day) == it
                 ]
-                entries = [Entry(day, Status.CHECKED, versions[day], seconds=0) for day in days]
-                ledger.commit(record, Change(record.kind, record.settings, entries))
+                self.note(engine, taken, plan.listing)
+
+    def note(self, engine: Engine, days: Collection[datetime], listing: Fingerprints) -> None:
+        """The node's own fingerprints are of rows, so a CHECKED entry says which version of an upstream day it took."""
+        ledger = Ledger(engine)
+        with ledger.writing(ledger.node_of(self.node.table)) as record:
+            unnoted = (day for day in days if day in record.days.failed or record.days.checked.get(day) != listing[day])
+            entries = [Entry(day, Status.CHECKED, listing[day], seconds=0) for day in unnoted]
+            ledger.commit(record, Change(record.kind, record.settings, entries))
 
     def available(self, versions: Mapping[date, str], failed: Collection[date]) -> AvailableDays:
         days = list(versions)
@@ -155,6 +136,21 @@ class DumpTask(Task):
             with planning.database() as engine:
                 listings[key] = self.list_table(engine)
         return listings[key]
+
+    def _expected(
+        self, planning: PlanContext, request: RunRequest, arrived: set[date], stored: set[date]
+    ) -> dict[date, State]:
+        """Each wanted day that is there counts as done here. The others are blocked, waiting or not expected."""
+        there, due = arrived | stored, planning.calendar.due
+        known = sorted(there)
+        days = request.days(known[0] if known else due, max([due, *known[-1:]]))
+        blocked = self.available_in(planning, self._upstream).failed if self._upstream else ()
+        awaits = request.awaits(days, known, arrived) and not self._is_live
+        return {
+            day: State.DONE if day in there else State.BLOCKED if day in blocked else State.WAITING
+            for day in days
+            if awaits or day in there or day in blocked
+        }
 
     def _reported(self, day: datetime, verdict: DayState, recorded: RecordedDays, is_newest: bool) -> tuple[State, str]:
         """The state and the reason that a run gives for the planner's verdict on one dump."""
@@ -221,8 +217,9 @@ class FeedTask(DumpTask):
 
 
 class HistoryTask(DumpTask):
-    def has_new_options(self, settings: Mapping[str, Any]) -> bool:
-        return bool(settings.get("spec") != json.loads(to_json(self.node.spec.options.to_json())))
+    def has_new_options(self, planning: PlanContext) -> bool:
+        stored = planning.known.summary(self.node.table).settings.get("spec")
+        return bool(stored != json.loads(to_json(self.node.spec.options.to_json())))
 
     def take(self, engine: Engine, request: RunRequest, listing: Fingerprints) -> None:
         # `fold` refuses days that have no dump, where a run only waits for them.
@@ -234,8 +231,8 @@ class HistoryTask(DumpTask):
         with suppress(NotYetError, NewestHeldError):
             result = fold(engine, replace(self.node.spec, days=days, rebuild=request.rebuild))
             # `fold` records nothing about the dumps that it leaves to dbt.
-            left = set(result.left_to_dbt).difference(result.dumps)
-            self.note_consumed(engine, {day: it for day, it in listing.items() if day in left})
+            if left := (listing.keys() & result.left_to_dbt).difference(result.dumps):
+                self.note(engine, sorted(left), listing)
 
     def failed_days(self, error: BaseException, days: Sequence[date]) -> Mapping[date, str]:
         if not isinstance(error, BadDumpsError):
