@@ -30,7 +30,7 @@ from dayfold.runs.step_planner import STATES, AvailableDays
 from dayfold.runs.step_task import StepTask
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task
 from dayfold.schemas.drift import SEEN, drift
-from dayfold.sources import SourceSpec, open_source
+from dayfold.sources import Dump, SourceSpec, open_source
 from dayfold.sources.shards import Shards
 
 _GAP = "No dump has arrived, though later ones have."
@@ -55,12 +55,10 @@ class DumpTask(Task):
     def list_files(self) -> Fingerprints:
         from dayfold.sources.listing import Listing
 
-        return {dump.moment: dump.fingerprint for dump in Listing.of(self.source.address).dumps()}
+        return _fingerprints(Listing.of(self.source.address).dumps())
 
     def list_table(self, engine: Engine) -> Fingerprints:
-        return {
-            dump.moment: dump.fingerprint for dump in source_of(engine, self.source, self.node.spec.options).dumps()
-        }
+        return _fingerprints(open_source(self.source, engine).dumps())
 
     def has_new_options(self, planning: PlanContext) -> bool:
         return False
@@ -190,6 +188,10 @@ class DumpTask(Task):
         return is_plain_table or source.kind == "query"
 
 
+def _fingerprints(dumps: Iterable[Dump]) -> Fingerprints:
+    return {dump.moment: dump.fingerprint for dump in dumps}
+
+
 def _with_day_notes(recorded: RecordedDays, listing: Fingerprints) -> RecordedDays:
     """A ledger may have one CHECKED entry for all dumps of a day, with their fingerprints joined."""
     checked = dict(recorded.checked)
@@ -217,6 +219,9 @@ class FeedTask(DumpTask):
 
 
 class HistoryTask(DumpTask):
+    def list_table(self, engine: Engine) -> Fingerprints:
+        return _fingerprints(source_of(engine, self.source, self.node.spec.options).dumps())
+
     def has_new_options(self, planning: PlanContext) -> bool:
         stored = planning.known.summary(self.node.table).settings.get("spec")
         return bool(stored != json.loads(to_json(self.node.spec.options.to_json())))

@@ -181,7 +181,7 @@ class TableBuilder:
         try:
             text = self._renderer.sql(todo, is_incremental=self._was == self._as)
             query = self._renderer.query(text)
-            rows = None if self._as is Materialized.VIEW else self._engine.scratch(verbatim(query), "step_rows")
+            rows = None if self._as is Materialized.VIEW else self._engine.scratch(verbatim(query), "scratch_step")
             schema = self._engine.describe(rows) or () if rows else self._replace_view(query)
             if rows and self._as is Materialized.DAILY:
                 self._check_day(todo, rows, schema)
