@@ -56,7 +56,7 @@ class Graph:
 
 
 def selected(nodes: Mapping[str, Node], selectors: Sequence[str], find: Callable[[str], Node]) -> list[str]:
-    """NAME or tag:X, with + before it for all upstream and after it for all downstream. None selects everything."""
+    """A selector is NAME or tag:X. A + before it adds all upstream, and a + after it all downstream."""
     chosen: set[str] = set()
     for selector in selectors:
         for word in [selector] if selector.strip("+") in nodes else re.findall(r"[^\s,]+", selector) or [selector]:
@@ -93,7 +93,7 @@ def _named(nodes: Mapping[str, Node], word: str, find: Callable[[str], Node]) ->
 
 
 def impact(nodes: Iterable[Node], address: str) -> Callable[[SchemaChange], list[str]]:
-    """For a source's changes: the nodes that read the changed table, and all that follow them. `nodes` are in order."""
+    """Find the nodes that read a changed table, and all that follow them. `nodes` are in dependency order."""
 
     @cache
     def downstream(place: str) -> list[str]:

@@ -51,7 +51,7 @@ class Database:
 
     @property
     def engine(self) -> Engine:
-        """For the thread that plans. It is opened again after `close`."""
+        """This engine is for the thread that plans. It is opened again after `close`."""
         self._engine = self._engine or self._held.enter_context(connect(self._address, self.session))
         return self._engine
 

@@ -49,7 +49,7 @@ class AvailableDays:
 
     @cached_property
     def running(self) -> list[str]:
-        """For each day, a digest of it and all before."""
+        """Each day has a digest of itself and of all days before it."""
         digest, digests = hashlib.blake2b(digest_size=10), []
         for day, version in self.versions.items():
             digest.update(f"{day.toordinal()}{version}".encode())
@@ -85,7 +85,7 @@ class StepInput:
         return bool(failed) if read.operation is Operation.ALL else day in failed
 
     def tokens(self, days: Sequence[date]) -> Sequence[str | None]:
-        """For each day, text that changes with the rows that it would read, or None if they are not there."""
+        """Give each day a text that changes with the rows that it would read, or None if they are not there."""
         read, available = self.read, self.available
         if read.is_exact:
             return self._exact(days)

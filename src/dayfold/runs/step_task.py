@@ -186,7 +186,7 @@ class StepTask(Task):
             yield StepRecipe(definition, inputs, not self.is_per_day, is_chain), its
 
     def _day_suffix(self, planning: PlanContext, day: date, reads: Sequence[Read]) -> str:
-        """What else makes a whole table stale: another run day or, if nothing tells of its inputs, a new day."""
+        """A whole table also goes stale with another run day or, if it has no known inputs, with a new day."""
         if self.is_per_day or (self.spec.materialized is Materialized.VIEW and not self.spec.follows_run_day):
             return ""
         return f"/{day}" if self.spec.follows_run_day else "" if reads else f"/{planning.calendar.today}"

@@ -140,7 +140,7 @@ class Task(ABC):
         return AvailableDays(versions, failed, is_recorded=True)
 
     def available_after(self, planning: PlanContext, plan: NodePlan, *, as_if_built: bool) -> AvailableDays:
-        """With `as_if_built`, as it will be once the days to do are built."""
+        """Tell the node's readers which days it has. `as_if_built` adds the days that are still to do."""
         versions, states = _by_date(self.recorded(planning).versions), plan.states
         failed = set(compress(states, map((State.FAILED, State.BLOCKED).__contains__, states.values())))
         if as_if_built and plan.todo:

@@ -32,12 +32,12 @@ class Field:
 
     @property
     def type_name(self) -> str:
-        """The same on every engine, and without a record's fields, which have paths of their own."""
+        """This name is the same on every engine. It leaves out a record's fields, which have paths of their own."""
         return _shallow(self.type, sized=not self.inferred, exact=False)
 
     @property
     def exact_type_name(self) -> str:
-        """With what `type_name` leaves out, such as a length or a width."""
+        """This name also has what `type_name` leaves out, such as a length or a width."""
         return _shallow(self.type, sized=not self.inferred, exact=not self.inferred)
 
 
@@ -198,7 +198,7 @@ def _carried_on(known: Mapping[Path, Field], found: Mapping[Path, Field]) -> dic
 
 
 def _is_unknown(type_: Type) -> bool:
-    """As a column without values is in text, and in Parquet written from a data frame."""
+    """A column without values has no type in text, or in Parquet that was written from a data frame."""
     return type_.kind is Kind.NULL or (type_.kind is Kind.LIST and _is_unknown(type_.fields[0].type))
 
 

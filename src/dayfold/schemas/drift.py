@@ -71,7 +71,7 @@ class DriftResult:
 
     @property
     def log(self) -> "pa.Table":
-        """With the columns of dayfold_meta.schema_changes."""
+        """The table has the columns of dayfold_meta.schema_changes."""
         return as_arrow([row.cells(self.node) for row in self.rows])
 
     def checked(self) -> "DriftResult":
@@ -97,11 +97,13 @@ class LoggedDriftError(DriftError):
 
 
 def drift(engine: Engine, job: DriftJob) -> DriftResult:
-    address = open_source(_undated(job.source), engine).address
+    # A table with a day column has one schema for all its days, so it is watched as a plain table.
+    undated = replace(job.source, day_column=None)
+    address = open_source(undated, engine).address
     ledger = Ledger(engine)
     with ledger.writing(ledger.node_of(job.node) if job.node else f"{KIND}:{address}") as record:
         record.check_owner(KIND, "Rename this node.")
-        spec, rename = _options(replace(job, source=replace(job.source, address=address)), record)
+        spec, rename = _options(replace(job, source=replace(undated, address=address)), record)
         source = open_source(spec, engine)
         seen = observe(engine, source, record, afresh=to_json(asdict(spec)) != to_json(record.settings.get("source")))
         _check(address, seen, record, rename)
@@ -155,16 +157,11 @@ def _result(
     )
 
 
-def _undated(source: SourceSpec) -> SourceSpec:
-    """A table with a day column has one schema for all its days, so it is watched as a plain table."""
-    return replace(source, day_column=None)
-
-
 def _options(job: DriftJob, record: Record) -> tuple[SourceSpec, dict[str, str]]:
     remembered: Mapping[str, Any] = {} if job.node else record.settings
-    given = {option: value for option, value in asdict(_undated(job.source)).items() if value is not None}
+    given = {option: value for option, value in asdict(job.source).items() if value is not None}
     rename = merged(remembered.get("rename", {}), job.rename)
-    source = replace(job.source, **{"day_column": None, **remembered.get("source", {}), **given})
+    source = replace(job.source, **{**remembered.get("source", {}), **given})
     return source, {old: new.strip() for old, new in rename.items() if old != new}
 
 
@@ -245,7 +242,7 @@ def _files(engine: Engine, source: DatedSource, record: Record, *, afresh: bool)
 
 
 def _now(record: Record, tables: Mapping[str, Schema]) -> Observation:
-    """Tables as the records of one schema, so that one that comes or goes is a single change."""
+    """Treat the tables as the records of one schema, so that one that comes or goes is a single change."""
     schema = tuple(Column(name, Type(Kind.STRUCT, fields=columns)) for name, columns in sorted(tables.items()))
     last, now = next(reversed(record.standing.values()), None), utc_now()
     is_known = last.columns == schema and last.day.date() == now.date() if last else not schema
@@ -253,7 +250,7 @@ def _now(record: Record, tables: Mapping[str, Schema]) -> Observation:
 
 
 def _tables_of(engine: Engine, schema: TableName) -> dict[str, Schema]:
-    """Of dated shards the newest stands for all, or each day would add a table."""
+    """The newest of some dated shards stands for them all. Otherwise each day would add a table."""
     newest: dict[str, TableName] = {}
     for table in sorted((entry.table for entry in engine.tables(schema)), key=str):
         dated = _DATED.fullmatch(table.name)

@@ -116,7 +116,7 @@ class LogTable:
         return self._engine.fetch(query) if nodes and self.exists else []
 
     def change(self, added: Sequence[Cells], removed: Sequence[Value]) -> None:
-        """In one step. Rows that are only added conflict with no other writer's."""
+        """Add and remove rows in one step. Rows that are only added conflict with no other writer's."""
         engine, key = self._engine, self._columns[:1]
         if removed:
             among = engine.scratch(self._query(key, [*((id_,) for id_ in removed), *(row[:1] for row in added)]))
@@ -259,7 +259,7 @@ class Review:
         return self.timeline.changes
 
     def with_renames(self, changes: Sequence[SchemaChange]) -> list[SchemaChange]:
-        """May read some columns of the dumps on either side of each."""
+        """Mark the changes that look like renames. This may read some columns of the dumps before and after them."""
         days, found = {change.day for change in changes}, {}
         for transition in self.timeline.transitions:
             if transition.days[1] in days:
@@ -301,7 +301,7 @@ class Review:
 
     @cached_property
     def log_after(self) -> list[Logged]:
-        """Its rows after this run, the new ones still without an id."""
+        """The node's rows in the change log after this run. The new ones have no id yet."""
         changes = set(self.changes)
         kept = [row for row in self.logged if replace(row.change, renamed_from=None) in changes]
         return [*kept, *map(Logged, self.unlogged)]

@@ -24,7 +24,7 @@ Sampler = Callable[[tuple[datetime, datetime], Sequence[str]], Samples]
 
 
 def renames_at(transition: Transition, sampler: Sampler) -> dict[SchemaChange, str]:
-    """Each addition that looks like a rename, with the old name."""
+    """Find each addition that looks like a rename, and give its old name."""
     if len(transition.removed) + len(transition.added) > _MOST_CANDIDATES:
         return {}
     pairs = [

@@ -220,7 +220,7 @@ class TableBuilder:
 
     @property
     def _columns(self) -> Schema:
-        """As they were asked for, which an engine may store otherwise."""
+        """The columns have the types that were asked for, though an engine may store them as others."""
         return schema_from_json(self._record.settings["columns"]) if self._was == self._as else ()
 
     def _commit(self, staged: Sequence[_StagedDay]) -> None:
@@ -288,7 +288,7 @@ class TableBuilder:
 
 
 def _stacked(queries: Sequence[str]) -> Sql:
-    """As text, since building a tree for each day would cost as much as a small day does."""
+    """The queries are joined as text, since building a tree for each day would cost as much as a small day does."""
     return verbatim(" UNION ALL ".join(queries))
 
 

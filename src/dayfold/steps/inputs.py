@@ -25,16 +25,16 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 class InputTable(Protocol):
     def days(self, within: Span) -> list[date]:
-        """Oldest first, from metadata or the day column alone."""
+        """List the days, oldest first, from metadata or the day column alone."""
 
     def versions(self, within: Span) -> dict[date, str]:
-        """The same days, each with text that changes when its rows do. This may read them."""
+        """List the same days, each with a text that changes when its rows do. This may read them."""
 
     def rows(self, days: Sequence[date]) -> Sql | TableName:
-        """Days that are there."""
+        """Select the rows of some days, which must be there."""
 
     def absence(self) -> str:
-        """A sentence if there is no such table at all."""
+        """Give a sentence if there is no such table at all."""
 
 
 def open_input(engine: Engine, read: Read, zone: tzinfo) -> InputTable:
@@ -49,7 +49,7 @@ def open_input(engine: Engine, read: Read, zone: tzinfo) -> InputTable:
 
 
 def relation(engine: Engine, source: InputTable, read: Read, days: Sequence[date], number: int = 1) -> str:
-    """Text to put after FROM, with or without an alias. `number` tells it from the query's other ones."""
+    """Give the text to put after FROM, with or without an alias. `number` tells it from the query's other ones."""
     if read.operation is Operation.ALL and isinstance(source, PartitionedInput):
         return engine.dialect.table(source.table)
     rows = source.rows(days)

@@ -50,7 +50,7 @@ class Read:
         days_back: int | None = None,
         max_age_days: int | None = None,
     ) -> "Read":
-        """From the arguments of get_external_table."""
+        """Check the arguments of get_external_table, and make a read of them."""
         which = Operation(_one_of("operation", operation, [each for each in Operation if each is not Operation.UP_TO]))
         layout = layout or (TableLayout.PARTITIONED if partition_column else None)
         kept = TableLayout(_one_of("layout", layout, list(TableLayout))) if layout else None

@@ -68,7 +68,7 @@ class StepSpec:
 
     @cached_property
     def definition(self) -> str:
-        """Changes with whatever can change the SQL, and not with tags, or macros that it does not call."""
+        """This hash changes with whatever can change the SQL. Tags and unused macros do not change it."""
         trace = self.trace
         meaning = (trace.text, self.text, self.library.macro_text, trace.variables) if trace.varies else trace.text
         dbt = self.dbt and (self.dbt.arguments, self.dbt.vars)

@@ -49,7 +49,7 @@ class Secrets:
         return _CITED.sub(lambda cited: _WORD.sub(lambda word: pieces.get(word[0].lower(), word[0]), cited[0]), text)
 
     def without_credentials(self, text: str) -> str:
-        """For a step's fingerprint: a changed threshold makes its days stale, and a changed password does not."""
+        """A step's fingerprint uses this, so a changed threshold makes days stale and a changed password does not."""
         return _replaced(text, {name: value for name, value in self.values.items() if _TELLING_NAME.search(name)})
 
 
@@ -80,7 +80,7 @@ class DayNeededError(Exception):
 
 
 class _AnyDay:
-    """Stands for every day. A template that only prints it reads the same tables on all days."""
+    """It stands for every day. A template that only prints it reads the same tables on all days."""
 
     def __init__(self, word: str) -> None:
         self._word = word
