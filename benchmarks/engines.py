@@ -17,7 +17,7 @@ from dayfold.engines import Publication, ReplaceTable, Session, connect
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, parse_type
 from dayfold.reduce.distinct_rows import cells
-from dayfold.sql import all_of, as_, func, internal, name, sql, verbatim
+from dayfold.sql import all_of, as_, internal, name, sql, verbatim
 
 # Each day a hundredth of the members change. `v` counts a member's changes so far.
 COLUMNS = {
@@ -41,7 +41,9 @@ SCHEMA = "dayfold_benchmark"
 def make(engine, table, keys, days):
     values = ", ".join(f"{value} as c{n}" for n, (_, value) in enumerate(COLUMNS.values()))
     members = f"select *, ((d + hash(i, 1) % 100) // 100)::int as v from range({keys}) a(i), range({days}) b(d)"
-    rows = engine.local.scratch(verbatim(f"select {values} from ({members}) order by d, hash(i, d)"))
+    rows = engine.local.scratch(
+        verbatim(f"select {values} from ({members}) order by d, hash(i, d)"), "rows", "Hold the rows."
+    )
     types = [parse_type(type_) for type_, _ in COLUMNS.values()]
     taken = engine.upload(rows, tuple(Column(f"c{n}", type_) for n, type_ in enumerate(types)))
     schema = engine.dialect.stored(tuple(map(Column, COLUMNS, types)))
@@ -59,7 +61,7 @@ def window_query(table):
                 versions as (select member_id, :data, min(dt) as valid_from from numbered
                              group by member_id, version, :data)
            select *, lead(valid_from) over (partition by member_id order by valid_from) as valid_to from versions""",
-        same=all_of(func("same", *pair) for pair in zip(data, before, strict=True)),
+        same=all_of(sql(":a is not distinct from :b", a=a, b=b) for a, b in zip(data, before, strict=True)),
         data=data,
         table=table,
     )
@@ -69,7 +71,7 @@ def time_query(db, table):
     with connect(db, Session()) as engine:
         engine.describe(table)
         start = time.perf_counter()
-        result = engine.scratch(window_query(table))
+        result = engine.scratch(window_query(table), "rows", "Hold the rows.")
         seconds = time.perf_counter() - start
         return seconds, engine.fetch(sql("select count(*) from :result", result=result))[0][0]
 

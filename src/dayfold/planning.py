@@ -61,7 +61,7 @@ def plan(
             continue
         state = states[day] = state_of(day, fingerprint, recorded)
         if state is DayState.UNCHANGED:
-            is_to_do = selection.force
+            is_to_do = selection.force or (selection.accepts(day) and recorded.stored[day] != fingerprint)
         elif state is DayState.HELD:
             is_bad = day in recorded.excluded and not recorded.excluded[day].is_incomplete
             is_to_do = selection.accepts(day) or (is_bad and (retry_held or selection.force))

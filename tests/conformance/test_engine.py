@@ -45,9 +45,12 @@ def test_publishing_replaces_a_slice_once_or_not_at_all(lake):
             return sorted(engine.fetch(sql("select * from :t", t=target)))
 
         assert publish(values(cells, [(1, DAY1), (2, DAY2)]), ReplaceTable()) == [(1, DAY1), (2, DAY2)]
-        new, day2 = engine.scratch(values(cells, [(3, DAY2)])), ReplacePartitions(schema[1].name, (DAY2,))
+        new, day2 = (
+            engine.scratch(values(cells, [(3, DAY2)]), "rows", "Hold the rows."),
+            ReplacePartitions(schema[1].name, (DAY2,)),
+        )
         assert publish(new, day2) == publish(new, day2) == [(1, DAY1), (3, DAY2)]
-        ids = engine.scratch(values(cells[:1], [(1,), (4,)]))
+        ids = engine.scratch(values(cells[:1], [(1,), (4,)]), "rows", "Hold the rows.")
         assert publish(values(cells, [(4, DAY1)]), ReplaceRows(schema[0].name, ids)) == [(3, DAY2), (4, DAY1)]
         broken = sql("select missing as id, dt from :new", new=new)
         for replaces in (ReplaceTable(), day2):
@@ -66,7 +69,7 @@ def test_local_rows_arrive_unchanged(lake):
         (None,) * len(kinds),
     ]
     with lake.engine() as engine:
-        taken = engine.upload(engine.local.scratch(values(schema, rows)), schema)
+        taken = engine.upload(engine.local.scratch(values(schema, rows), "rows", "Hold the rows."), schema)
         assert Counter(engine.fetch(sql("select * from :taken", taken=taken))) == Counter(rows)
         assert Counter(engine.fetch(values(schema, rows))) == Counter(rows)
 
@@ -103,7 +106,9 @@ def test_a_node_has_one_writer(lake):
 def test_a_dry_run_scripts_what_it_would_write(lake):
     with lake.engine(access=Access.DRY_RUN) as engine:
         schema = engine.dialect.stored((Column("id", types.INTEGER),))
-        rows = engine.scratch(sql("select :id", id=as_(verbatim("4321"), name(schema[0].name))))
+        rows = engine.scratch(
+            sql("select :id", id=as_(verbatim("4321"), name(schema[0].name))), "rows", "Hold the rows."
+        )
         engine.publish(Publication(lake.table(engine, "t"), schema, rows, ReplaceTable()))
         assert "4321" in "".join(engine.script)
     assert lake.tables() == []

@@ -218,9 +218,9 @@ def test_statements_follow_chunks_and_leave_nothing_behind(db, lake, subtests):
         assert lake.history("h") == expected(dumps, ["id"])
     with subtests.test("no scratch tables"):
         assert lake.tables() == ["h", "m"]
-        made = set(re.findall(r"dayfold_scratch_\w+", " ".join(statements).lower()))
+        made = set(re.findall(r"dayfold_\w+_[0-9a-f]{8}_\w+", " ".join(statements).lower()))
         with lake.engine(access=Access.READ) as engine:
-            left = engine.tables(engine.resolve(TableName("dayfold_scratch_", OWN_SCHEMA)))
+            left = engine.tables(engine.resolve(TableName("dayfold_", OWN_SCHEMA)))
         assert made
         assert not made & {entry.table.name.lower() for entry in left}
 

@@ -10,8 +10,8 @@ from dayfold.engines import Session
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model.types import DATE, INTEGER, TEXT, widen_schemas
 from dayfold.sources import ColumnMapping, ReadOptions, SourceSpec
+from dayfold.sources.listing import Bucket
 from dayfold.sources.remote_files import DirectReader
-from dayfold.sources.store import Bucket
 from dayfold.sql import name, sql, verbatim
 
 
@@ -19,9 +19,11 @@ class ReadsStores(DuckDB):
     def read_remote(self, files):
         paths = [url.removeprefix("file://") for url in files.urls]
         if not files.csv:
-            return self.scratch(verbatim(f"from read_parquet({paths})"))
+            return self.scratch(verbatim(f"from read_parquet({paths})"), "rows", "Hold the rows.")
         columns = {column.name: self.dialect.type_name(column.type) for column in files.schema}
-        return self.scratch(verbatim(f"from read_csv({paths}, columns = {columns}, header = true)"))
+        return self.scratch(
+            verbatim(f"from read_csv({paths}, columns = {columns}, header = true)"), "rows", "Hold the rows."
+        )
 
 
 @pytest.fixture

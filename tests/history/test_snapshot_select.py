@@ -29,7 +29,7 @@ def fold(lake, tmp_path, monkeypatch):
         profile = Profile("duckdb", {"path": lake.db, "database": "test"}, tmp_path)
         table, compiled = TableName("h", lake.schema, "test"), select.replace("LIVE", lake["live"])
         answer = Snapshot("h", config, table, lake["h"], select, compiled, day(30), profile)
-        monkeypatch.setattr("dayfold.api.dbt.read_snapshot", lambda *_: answer)
+        monkeypatch.setattr("dayfold.api.history.read_snapshot", lambda *_: answer)
         return dayfold.fold(f"table:{lake[source]}", dbt_project=tmp_path, snapshot="h", **options)
 
     (tmp_path / "dbt_project.yml").touch()

@@ -111,9 +111,9 @@ def test_scratch_tables_without_a_purpose_in_their_names_are_swept_unless_kept(l
 @both
 def test_scratch_goes_on_closing_or_when_old(lake, monkeypatch):
     with lake.engine() as first:
-        recent = first.scratch(values(ID, [(1,)]))
+        recent = first.scratch(values(ID, [(1,)]), "rows", "Hold the rows.")
         with lake.engine() as second, second.lock(lake["a"]):
-            closed = second.scratch(values(ID, [(1,)]))
+            closed = second.scratch(values(ID, [(1,)]), "rows", "Hold the rows.")
         assert first.describe(recent) and not first.describe(closed)
         monkeypatch.setattr(warehouse, "ABANDONED_SECONDS", -1)
         with lake.engine() as third, third.lock(lake["a"]):
@@ -195,7 +195,7 @@ def test_fine_decimals_instants_and_nested_values_arrive(lake):
     schema = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(kinds))
     query = "select 1.000000000000001 c0, timestamptz '2024-01-01 09:00:00+09' c1, null c2, {'a': [1, null]} c3"
     with lake.engine() as engine:
-        taken = engine.upload(engine.local.scratch(verbatim(query)), schema)
+        taken = engine.upload(engine.local.scratch(verbatim(query), "rows", "Hold the rows."), schema)
         as_text = convert(verbatim("c3"), engine.describe(taken)[3].type, types.TEXT)
         ((*flat, text),) = engine.fetch(sql("select c0, c1, c2, :c3 from :taken", c3=as_text, taken=taken))
     assert flat == [Decimal("1.000000000000001"), datetime(2024, 1, 1, tzinfo=UTC), None]
@@ -224,7 +224,9 @@ def test_an_offline_dry_run_never_connects(db):
     with connect(db.format(free_port()), Session(Access.DRY_RUN, offline=True)) as engine, engine.lock("t"):
         cells = (Column("dt", types.DATE),)
         target, schema = engine.resolve(TableName("t", "raw")), engine.dialect.stored(cells)
-        rows = engine.upload(engine.local.scratch(values(cells, [(date(2024, 1, 2),)])), cells)
+        rows = engine.upload(
+            engine.local.scratch(values(cells, [(date(2024, 1, 2),)]), "rows", "Hold the rows."), cells
+        )
         for replaces in (ReplaceTable(), ReplacePartitions(schema[0].name, (date(2024, 1, 2),))):
             engine.publish(Publication(target, schema, rows, replaces))
         assert engine.describe(target) is None
@@ -237,7 +239,7 @@ def test_a_dry_run_shows_the_bytes_that_bigquery_reports(lake, monkeypatch):
     lake.make({"id": "integer"}, t=[(1,)])
     monkeypatch.setattr("google.cloud.bigquery.QueryJob.total_bytes_processed", 12_345_678)
     with lake.engine(access=Access.DRY_RUN) as engine:
-        engine.scratch(sql("select * from :t", t=lake.table(engine, "t")))
+        engine.scratch(sql("select * from :t", t=lake.table(engine, "t")), "rows", "Hold the rows.")
         assert engine.script[-1].startswith("-- Would bill 12,345,678 bytes.\nCREATE")
 
 

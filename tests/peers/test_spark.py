@@ -71,7 +71,11 @@ def test_awkward_names_are_kept(lake, engine):
     schema, target = tuple(Column(name, types.INTEGER) for name in names), lake.table(engine, "t")
 
     def rows(value):
-        return engine.scratch(verbatim("select " + ", ".join(f"{value} {engine.dialect.quote(n)}" for n in names)))
+        return engine.scratch(
+            verbatim("select " + ", ".join(f"{value} {engine.dialect.quote(n)}" for n in names)),
+            "rows",
+            "Hold the rows.",
+        )
 
     engine.publish(Publication(target, schema, rows(1), ReplaceTable(), cluster_by=("a b", "dot.ted", "back`tick")))
     new = rows(2)
@@ -126,7 +130,7 @@ def test_types_that_spark_lacks_arrive_as_text(engine, monkeypatch, shares_our_d
     times = Type(Kind.LIST, fields=(Column("element", Type(Kind.STRUCT, fields=(Column("t", types.TIME),))),))
     kinds = (types.INTEGER, types.TIME, types.JSON, times, types.TIMESTAMPTZ, types.TIMESTAMP)
     schema = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(kinds))
-    rows = everything(engine, engine.upload(engine.local.scratch(verbatim(query)), schema))
+    rows = everything(engine, engine.upload(engine.local.scratch(verbatim(query), "rows", "Hold the rows."), schema))
     assert sorted(row.pop("c0") for row in rows) == list(range(5000))
     assert list(rows[0].values()) == [
         *("12:30:00", '{"a": 1}', [{"t": "01:00:00"}]),
@@ -203,7 +207,7 @@ def test_spark_reads_declared_csv_only_where_it_is_plain(engine, tmp_path):
 def test_a_dry_run_needs_no_connection():
     with connect(f"sc://127.0.0.1:{free_port()}", Session(access=Access.DRY_RUN)) as engine:
         schema = (Column("c0", types.INTEGER),)
-        rows = engine.upload(engine.local.scratch(values(schema, [(1,)])), schema)
+        rows = engine.upload(engine.local.scratch(values(schema, [(1,)]), "rows", "Hold the rows."), schema)
         engine.publish(Publication(Lake(None).table(engine, "t"), schema, rows, ReplaceTable()))
         assert "USING delta" in engine.script[-1]
 
@@ -251,7 +255,7 @@ def test_the_command_line_starts_a_spark_whose_tables_last(tmp_path):
 def test_a_dead_writers_lock_lapses_and_its_scratch_goes(lake, monkeypatch):
     monkeypatch.setattr(lease, "LEASE_SECONDS", 2)
     with lake.engine() as dead, lake.engine(patience=30) as rerun:
-        left = dead.scratch(sql("select 1 as n"))
+        left = dead.scratch(sql("select 1 as n"), "rows", "Hold the rows.")
         claim = dead._lease(lake["t"])
         claim._acquire(patience=0)  # and never renews it
         with rerun.lock(lake["t"]):

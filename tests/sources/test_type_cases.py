@@ -56,9 +56,7 @@ def test_a_file_that_is_typed_by_its_first_row(tmp_path, engine, monkeypatch, ty
     assert found.items() <= cases.items()
 
 
-def test_an_engine_that_reads_a_file_itself_takes_no_refused_spelling(request, type_):
-    if type_ == "float":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="plain_spelling takes floats of any length"))
+def test_an_engine_that_reads_a_file_itself_takes_no_refused_spelling(type_):
     plain = [text for text in CASES[type_] if re.fullmatch(plain_spelling(parse_type(type_)), text)]
     assert plain
     # The engine's own cast refuses a day that is not in the calendar.

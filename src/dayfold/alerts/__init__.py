@@ -20,14 +20,18 @@ from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, NotYetError, Spelling, UsageError, message_of, some_of
 from dayfold.model.names import TableName
 from dayfold.schemas import SchemaChange
-from dayfold.schemas.tables import CHANGES, Logged, SchemaTables
+from dayfold.schemas.log import CHANGES, LoggedChange, SchemaTables
 from dayfold.sql import sql
 
 __all__ = ["Report", "Webhook", "deliver", "reporting"]
 
 _NODE = "dayfold_meta.webhook"
 _PATIENCE = 15  # seconds to wait for the database, which is longer than another run's post can hold it
-_DIFFERS_EACH_RUN = re.compile(r"dayfold(_scratch_|-)\w+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_DIFFERS_EACH_RUN = re.compile(
+    r"dayfold-\w+|"
+    r"dayfold_\w+_[0-9a-f]{8}_\w+|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    re.IGNORECASE,
+)
 
 Topics = Mapping[str, Sequence[Alert]]
 
@@ -40,7 +44,7 @@ class Report:
     name: str
     node: str | TableName | None = None  # in the ledger, once that is known
     failures: Sequence[str] = ()
-    reach: Callable[[SchemaChange], Sequence[str]] = lambda change: ()  # the nodes downstream of a breaking change
+    impact: Callable[[SchemaChange], Sequence[str]] = lambda change: ()  # the nodes downstream of a breaking change
     spelling: Spelling = Spelling.FLAGS  # of the options that its reasons name
 
     def is_of(self, table: str) -> None:
@@ -122,14 +126,14 @@ def _bad_dumps(report: Report, record: Record) -> Iterator[Alert]:
         yield Alert("bad_dump", report.name, text, identity, {"day": day, "reason": spelled})
 
 
-def _drift(report: Report, node: str, log: Sequence[Logged]) -> Iterator[Alert]:
+def _drift(report: Report, node: str, log: Sequence[LoggedChange]) -> Iterator[Alert]:
     """A change is known by what it is and how often it has been, so that a late dump can move it unannounced."""
     times: Counter[str] = Counter()
     alerts = []
     for row in sorted(log, key=lambda row: row.change.day):
         change = row.change
         times[change.signature] += 1
-        reached = report.reach(change)
+        reached = report.impact(change)
         notes = [
             *(["breaking"] if change.breaking else []),
             *([f"reaches {some_of(reached)}"] if reached else []),

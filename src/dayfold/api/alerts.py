@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from dayfold.alerts import Report
 from dayfold.model.errors import Spelling
-from dayfold.model.nodes import Node
-from dayfold.model.outcomes import NodeResult, State
+from dayfold.model.nodes import Node, NodeResult, State
 from dayfold.project.loader import Project
-from dayfold.runs.reach import reach
+from dayfold.runs.graph import impact
 from dayfold.schemas.drift import DriftJob
 
 
 def report_of(project: Project, node: Node, failures: Sequence[str]) -> Report:
     watched = node.spec.source.address if isinstance(node.spec, DriftJob) else f"table:{node.table}"
-    return Report(str(node.table), node.name, node.table, failures, reach(project.nodes, watched), Spelling.YAML)
+    return Report(str(node.table), node.name, node.table, failures, impact(project.nodes, watched), Spelling.YAML)
 
 
 def report_of_run(project: Project, result: NodeResult) -> Report:

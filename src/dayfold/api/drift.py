@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.api.databases import located, options_given, source_spec
+from dayfold.api.arguments import located, options_given, source_spec
 from dayfold.engines import Access, Session, connect
-from dayfold.model.addresses import Place
+from dayfold.model.addresses import Place, enclosing, has_scheme
 from dayfold.model.days import DayLike, Days, DaySelection
 from dayfold.model.errors import Option, UsageError
 from dayfold.model.events import Listener, unheard
 from dayfold.model.options import SOURCE
-from dayfold.project.finding import enclosing
 from dayfold.schemas import DriftError, OnDrift, SchemaChange
 from dayfold.schemas import drift as drifting
 from dayfold.schemas.drift import DriftJob, DriftResult, LoggedDriftError
@@ -64,18 +63,18 @@ def drift(
     days = DaySelection.parse(from_=from_, to=to, accept=accept)
     job = replace(job, fail_on=_POLICIES.get(fail_on or ""), accept=days.accept, span=DaySelection(days.spans).reach)
     if loaded:
-        from dayfold.runs.reach import reach
+        from dayfold.runs.graph import impact
 
         address = job.source.address
-        is_path = not node and job.source.kind == "files" and "://" not in address
-        job = replace(job, reach=reach(loaded.nodes, str(Path(address).resolve()) if is_path else address))
+        is_path = not node and job.source.kind == "files" and not has_scheme(address)
+        job = replace(job, impact=impact(loaded.nodes, str(Path(address).resolve()) if is_path else address))
     db, _ = located(db, project, target)
     hook = Webhook.at(webhook, webhook_format) or (loaded.settings.webhook if loaded else None)
     report = Report(f"drift {source}", node.name if node else "drift")
     session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)
     with reporting(None if dry_run else hook, db, report), connect(db, session) as engine:
         result = drifting.log_of(engine, job) if node and node.kind != drifting.KIND else drifting.drift(engine, job)
-        report.name, report.node, report.reach = node.name if node else result.source, result.node, job.reach
+        report.name, report.node, report.impact = node.name if node else result.source, result.node, job.impact
     return result.checked()
 
 

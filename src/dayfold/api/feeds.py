@@ -13,8 +13,8 @@ from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, DaySelection
 from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.events import Listener, unheard
-from dayfold.project.kind import Nodes
 from dayfold.project.loader import load_project
+from dayfold.project.nodes import Nodes
 
 __all__ = ["FeedResult", "LoadError", "LoadResult", "LoadWaitingError", "load"]
 

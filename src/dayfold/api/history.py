@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.api.databases import located, options_given, source_spec
-from dayfold.api.dbt import find_snapshot
-from dayfold.dbt import Snapshot
+from dayfold.api.arguments import located, options_given, source_spec
+from dayfold.dbt import DbtProject, Snapshot, read_snapshot
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.history import fold as folding
 from dayfold.history import queries
@@ -247,3 +247,17 @@ def _reading(db: Place, table: str) -> Iterator[tuple[Engine, History]]:
     name = TableName.parse(table)
     with connect(db, Session(Access.READ)) as engine:
         yield engine, open_history(engine, name)
+
+
+_BESIDE_A_SNAPSHOT = {"rename", "types", "keep_latest_by", "on_drift"}
+
+
+def find_snapshot(arguments: Mapping[str, Any], options: Collection[str]) -> Snapshot:
+    """From the arguments of `fold` or `verify`. dbt has ended when this returns, so the database is free."""
+    if not (name := arguments["snapshot"]):
+        raise UsageError("Name the dbt snapshot with ", Option("snapshot", "NAME"), ".")
+    if given := sorted(set(options) - _BESIDE_A_SNAPSHOT):
+        raise UsageError(Option(given[0]), " comes from the snapshot's config, which dbt goes on with. Leave it out.")
+    folder, profiles_dir = Path(arguments["dbt_project"] or "."), arguments["dbt_profiles_dir"]
+    target = arguments["dbt_target"] or arguments["target"]
+    return read_snapshot(DbtProject(folder, profiles_dir and Path(profiles_dir), target, arguments["dbt_vars"]), name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from zlib import crc32
 from zoneinfo import ZoneInfo
 
-from dayfold.api.databases import located
+from dayfold.api.arguments import located
 from dayfold.engines import Access, Session, connect
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, day_of

@@ -15,7 +15,7 @@ from dayfold.api.alerts import report_of_run
 from dayfold.engines import Access, Session
 from dayfold.exports import emitting
 from dayfold.feeds.listing import whole_days
-from dayfold.model.addresses import Place
+from dayfold.model.addresses import Place, has_scheme
 from dayfold.model.days import (
     DayLike,
     Days,
@@ -25,7 +25,7 @@ from dayfold.model.days import (
 )
 from dayfold.model.errors import DayfoldError, Option, UsageError
 from dayfold.model.events import Listener, NodeFinished, NodeStarted, unheard
-from dayfold.model.outcomes import Attempt, Input, NodeResult, State, Stretch
+from dayfold.model.nodes import Attempt, Input, NodeResult, State, Stretch
 from dayfold.project.loader import Project, load_project
 from dayfold.project.settings import Settings
 from dayfold.runs.calendar import Calendar, RunRequest, next_time, sleep_until
@@ -196,7 +196,7 @@ def open_context(
     address = os.fspath(db or settings.db)
     if address == ":memory:":
         raise UsageError("A project's db cannot be :memory:, since its ledger would be lost. Name a file.")
-    reader = Session(Access.READ) if "://" in address else Session(Access.READ, patience=0)
+    reader = Session(Access.READ) if has_scheme(address) else Session(Access.READ, patience=0)
     with closing(Database(address, session or reader)) as database:
         cache = StateCache(database.file, settings.name, settings.root / ".dayfold" / settings.target)
         yield RunContext(tasks_of(loaded.nodes), _calendar(settings, now), database, cache)

@@ -178,7 +178,7 @@ class Engine(ABC):
         """Rows for the user."""
 
     @abstractmethod
-    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+    def scratch(self, query: Sql, purpose: str, comment: str) -> TableName:
         """Keep a query's rows until the engine is closed, in a table named by `purpose`, such as "distinct_rows".
 
         A dry run prints the comment above the statement.

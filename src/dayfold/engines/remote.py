@@ -9,7 +9,8 @@ _TIME = "[0-9][0-9]:[0-9][0-9]:[0-9][0-9]([.][0-9]{1,6})?"
 _PLAIN_SPELLINGS = {
     Kind.BOOLEAN: "true|false|TRUE|FALSE|True|False",
     Kind.INTEGER: "-?[0-9]{1,18}",
-    Kind.FLOAT: "-?[0-9]+([.][0-9]+)?([eE][-+]?[0-9]{1,2})?",
+    # At most 15 digits, which a float gives back.
+    Kind.FLOAT: "-?([0-9]{1,15}|[0-9][.][0-9]{1,14}|[0-9]{1,8}[.][0-9]{1,7})([eE][-+]?[0-9]{1,2})?",
     Kind.DATE: _DATE,
     Kind.TIME: _TIME,
     Kind.TIMESTAMP: f"{_DATE}[ T]{_TIME}",

@@ -162,7 +162,7 @@ class Warehouse(Engine):
     def _create_schema_of(self, table: TableName) -> None:
         super().create_schema_of(table)
 
-    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+    def scratch(self, query: Sql, purpose: str, comment: str) -> TableName:
         table = self._new_scratch(purpose)
         self._ensure(self._create_as(table, query), comment)
         return table

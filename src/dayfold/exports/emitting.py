@@ -14,7 +14,7 @@ from uuid import UUID, uuid4
 
 from dayfold.model.errors import DayfoldError, MissingExtraError
 from dayfold.model.events import Event, Listener, NodeFinished, NodeStarted
-from dayfold.model.outcomes import State
+from dayfold.model.nodes import State
 
 if TYPE_CHECKING:
     from dayfold.exports.lineage import Json, Lineage

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 from dayfold.exports.places import Home, dotted, folder_of
 from dayfold.model.days import unbroken
-from dayfold.model.outcomes import Attempt, Input
+from dayfold.model.nodes import Attempt, Input
 from dayfold.runs.graph import Graph, GraphNode
 
 Json = dict[str, Any]

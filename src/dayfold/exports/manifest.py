@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dayfold.model.days import label
-from dayfold.model.outcomes import Attempt
+from dayfold.model.nodes import Attempt
 from dayfold.runs.graph import Graph
 
 VERSION = 1

@@ -9,7 +9,7 @@ from pathlib import Path
 from dayfold.model.addresses import DatabaseUrl, has_scheme
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName
-from dayfold.model.outcomes import Input
+from dayfold.model.nodes import Input
 
 
 @dataclass(frozen=True)

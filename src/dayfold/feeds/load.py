@@ -17,7 +17,7 @@ from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.types import Kind, Schema
 from dayfold.planning import plan_dumps
 from dayfold.readers.rows import Rows
-from dayfold.schemas import DriftError, SchemaChange, Watch
+from dayfold.schemas import DriftError, DriftWatch, SchemaChange
 from dayfold.sources import CHUNK, Dump
 from dayfold.sources.files import FileSource
 from dayfold.sources.remote_files import MOST_FILES
@@ -203,8 +203,8 @@ class _Loader:
             table = self.table.widened(self.spec, schemas, self.record.standing)
             self.table.check_floats(table, dates(days))
             entries = [*self._outdated(table, days), *(self._entry(dump, schemas[dump.moment]) for dump in dumps)]
-            watch = Watch.over(engine, str(table.name), self.source, self.dumps, self.spec.reading)
-            review = watch.stopping(self.spec.on_drift, self.selection.accept).review(engine, self.record, entries)
+            watch = DriftWatch.over(engine, str(table.name), self.source, self.dumps, self.spec.reading)
+            review = watch.with_policy(self.spec.on_drift, self.selection.accept).review(engine, self.record, entries)
             change = self._change(table, incoming.stage(table, days), dumps, entries)
             change, is_committing = replace(change, log=review.log_update()), True
             record = self.ledger.commit(self.record, change)

@@ -12,6 +12,7 @@ from dayfold.feeds.load import FeedResult, LoadResult, load
 from dayfold.feeds.spec import FeedSpec
 from dayfold.feeds.table import KIND
 from dayfold.ledger import Ledger, Summary
+from dayfold.model.addresses import has_scheme
 from dayfold.model.days import DaySelection
 from dayfold.model.errors import DayfoldError, Spelling, message_of
 from dayfold.model.names import TableName
@@ -33,7 +34,7 @@ def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engi
     summaries, present = ledger.summaries(list(map(ledger.node_of, tables))), engine.present(tables)
     known = [summaries[ledger.node_of(table)] if table in present else Summary() for table in tables]
     # Threads only slow the listing of a disk.
-    with ThreadPoolExecutor(threads if any("://" in job.spec.source.address for job in jobs) else 1) as pool:
+    with ThreadPoolExecutor(threads if any(has_scheme(job.spec.source.address) for job in jobs) else 1) as pool:
         results = list(pool.map(_result_if_current, jobs, tables, known))
     busy = [index for index, result in enumerate(results) if result is None]
     if len(busy) > 1 and threads > 1:

@@ -26,6 +26,7 @@ from dayfold.model.types import (
 )
 from dayfold.readers.rows import Rows
 from dayfold.reduce.distinct_rows import cells, numbered
+from dayfold.sources.declared import rounds_as_float
 from dayfold.sources.remote_files import DirectFile, surely_fits
 from dayfold.sql import Sql, any_of, as_, by_name, convert, internal, literal, name, null, sql, union_all
 
@@ -101,16 +102,9 @@ class RawTable:
     def check_floats(self, new: "RawTable", replaced: Collection[date]) -> None:
         """Refuse to round the exact numbers of the days that stay."""
         for old, stored, column in () if self.is_scripted else self._changed(new):
-            if column.type.kind is Kind.FLOAT and not old.type.fits_float:
-                query = sql(
-                    "select 1 from :table where abs(:column) >= :limit and not :replaced limit 1",
-                    table=self.name,
-                    column=name(stored.name),
-                    limit=old.type.float_limit,
-                    replaced=self._days(replaced).condition(),
-                )
-                if self.engine.fetch(query):
-                    raise UnfitError(f"{old.name} holds floats, which would round other days' values. Declare it text.")
+            staying = sql("select * from :table where not :new", table=self.name, new=self._days(replaced).condition())
+            if column.type.kind is Kind.FLOAT and rounds_as_float(self.engine, staying, name(stored.name), old.type):
+                raise UnfitError(f"{old.name} holds floats, which would round other days' values. Declare it text.")
 
     def turned_to_text(self, new: "RawTable") -> set[str]:
         changed = self._changed(new)

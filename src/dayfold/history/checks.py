@@ -65,23 +65,24 @@ def _bad_dumps(reduced: ReducedDumps, baseline: Baseline) -> list[BadDump]:
 def _key_fault(reduced: ReducedDumps, moment: datetime) -> tuple[str, str] | None:
     """The reason and the remedy, if some rows cannot be told by their keys."""
     stats, spec, schema = reduced.stats[moment], reduced.dumps.reader.spec, reduced.dumps.schemas[moment]
+    if not (stats.lacks_key or stats.repeated_keys):
+        return None
     key, longer_key = ", ".join(spec.key), Message("add a column to ", Option("key"))
     if stats.lacks_key and all(position(spec.reading.applied(schema), part) is None for part in spec.key):
         columns = ", ".join(column.name for column in schema[:12])
         return f"it has no column {key}, only {columns}.", Message("name its key with ", Option("rename", "OLD=NEW"))
     if stats.lacks_key:
         return f"a row has no value for {key}.", ""
-    if stats.repeated_keys and spec.keep_latest_by:
+    if spec.keep_latest_by:
         return f"{stats.repeated_keys} They tie on {spec.keep_latest_by}.", longer_key
-    if stats.repeated_keys:
-        return stats.repeated_keys, Message(longer_key, ", settle it with ", Option("keep_latest_by", "COL"))
-    return None
+    return stats.repeated_keys, Message(longer_key, ", settle it with ", Option("keep_latest_by", "COL"))
 
 
 def _size_fault(moment: datetime, rows: int, previous: tuple[datetime, int] | None) -> tuple[str, str] | None:
-    accept = Message("take it at its word with ", Option("accept", label(moment).replace(" ", "T")))
     if not rows:
-        return "it has no rows.", accept
-    if previous and previous[1] >= _SHRINKS_FROM and rows * 2 < previous[1]:
-        return f"it has {rows:,} rows, under half of the {previous[1]:,} of {label(previous[0])}.", accept
-    return None
+        reason = "it has no rows."
+    elif previous and previous[1] >= _SHRINKS_FROM and rows * 2 < previous[1]:
+        reason = f"it has {rows:,} rows, under half of the {previous[1]:,} of {label(previous[0])}."
+    else:
+        return None
+    return reason, Message("take it at its word with ", Option("accept", label(moment).replace(" ", "T")))

@@ -15,7 +15,7 @@ from dayfold.ledger import Change, Entry, Record, Status
 from dayfold.model.days import gaps
 from dayfold.model.errors import Message, some_of
 from dayfold.model.events import Progress
-from dayfold.schemas import Watch
+from dayfold.schemas import DriftWatch
 from dayfold.sources import DatedSource, Dump
 from dayfold.sources.derived import Selected
 from dayfold.sources.tables import Live
@@ -46,8 +46,8 @@ def commit(
 ) -> FoldResult:
     reader, target, layout = context.reader, context.target, merge.layout
     engine, spec = reader.engine, layout.spec
-    watch = Watch.over(engine, str(target.table), reader.source, context.dumps, spec.reading)
-    review = watch.stopping(spec.on_drift, context.job.days.accept).review(engine, context.record, entries)
+    watch = DriftWatch.over(engine, str(target.table), reader.source, context.dumps, spec.reading)
+    review = watch.with_policy(spec.on_drift, context.job.days.accept).review(engine, context.record, entries)
     if merge.has_changes:
         engine.session.listener(Progress(reader.node, "writing versions", 0, 1))
         layout.check(reader.node)

@@ -12,10 +12,10 @@ from dayfold.engines import Engine
 from dayfold.history.checks import check, refuse_bad_dumps
 from dayfold.history.chunks import reduce
 from dayfold.history.commit import commit, entries_for, refuse_if_behind
-from dayfold.history.job import FoldJob
 from dayfold.history.merge import merge
 from dayfold.history.read import read
 from dayfold.history.results import FoldResult
+from dayfold.history.spec import FoldJob
 from dayfold.history.target import FoldContext, open_fold
 from dayfold.planning import DumpPlan, plan_dumps
 

@@ -6,11 +6,11 @@ from dayfold.history.chunks import reduce
 from dayfold.history.commit import commit
 from dayfold.history.dbt.detect import detect_dbt_writes
 from dayfold.history.dbt.shared_table import SharedTable
-from dayfold.history.job import FoldJob
 from dayfold.history.merge import merge
 from dayfold.history.read import DumpReader, read, source_of
 from dayfold.history.results import FoldResult
 from dayfold.history.schema import Baseline
+from dayfold.history.spec import FoldJob
 from dayfold.history.table import History
 from dayfold.history.target import FoldContext, OwnTable, TargetTable
 from dayfold.ledger import Entry, Ledger, Status

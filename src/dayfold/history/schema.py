@@ -6,8 +6,8 @@ The columns follow from the dumps' columns alone, as far as the dumps that are s
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
 from functools import cached_property
+from operator import attrgetter
 
 from dayfold.engines import Engine
 from dayfold.history.results import BadDump
@@ -19,6 +19,7 @@ from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, Column, Kind, Schema, Type, position, widen_schemas
 from dayfold.sources import Dump
+from dayfold.sources.declared import rounds_as_float
 from dayfold.sql import Dialect, Sql, cte, internal, sql
 
 _CATCH_ALLS = (Kind.TEXT, Kind.JSON)
@@ -110,23 +111,19 @@ def too_long_for_floats(
 ) -> list[str]:
     """The float columns into which some exact numbers, new or stored, would not go whole."""
     floats = [name_key(column.name) for column in layout.schema if column.type.kind is Kind.FLOAT]
-    limits: dict[str, Decimal] = {}
+    exact: dict[str, Type] = {}  # for each of them, the dumps' type whose values a float rounds soonest
     for schema in map(layout.spec.reading.applied, set(schemas)) if floats else ():
         for key in floats:
             type_ = NULL if (index := position(schema, key)) is None else schema[index].type
             if not type_.fits_float:
-                limits[key] = min(limits.get(key, type_.float_limit), type_.float_limit)
+                exact[key] = min(exact.get(key, type_), type_, key=attrgetter("float_limit"))
     relations: list[Sql | TableName] = list(chunks) if engine.fills_scratch else []
-    if limits and (old := baseline.layout) and _changed_to(old, layout, [Kind.FLOAT]):
+    if exact and (old := baseline.layout) and _changed_to(old, layout, [Kind.FLOAT]):
         kept = old.retyped(dict.fromkeys(_leaving_text(old, layout), NULL))
         widened = sql("select :cells from :rows", cells=layout.cells_from(kept), rows=kept.stored_rows(baseline.table))
         relations.append(cte("widened", widened))
-
-    def has_long_number(key: str, rows: Sql | TableName) -> bool:
-        query = "select 1 from :rows where abs(:number) >= :limit limit 1"
-        return bool(engine.fetch(sql(query, rows=rows, number=internal(f"c{layout.index(key)}"), limit=limits[key])))
-
-    return [key for key in limits if any(has_long_number(key, rows) for rows in relations)]
+    numbers = {key: internal(f"c{layout.index(key)}") for key in exact}
+    return [key for key in exact if any(rounds_as_float(engine, rows, numbers[key], exact[key]) for rows in relations)]
 
 
 def dumps_to_reread(

@@ -4,7 +4,7 @@ Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestam
 """
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -248,7 +248,7 @@ class History:
 
 
 def settings_of(source: SourceSpec, layout: Layout, dbt_since: datetime | None = None) -> dict[str, Any]:
-    settings = {"source": asdict(source), "spec": layout.spec.to_json(), "columns": schema_to_json(layout.schema)}
+    settings = {"source": source.stored(), "spec": layout.spec.to_json(), "columns": schema_to_json(layout.schema)}
     return {**settings, "dbt_since": dbt_since.isoformat()} if dbt_since else settings
 
 

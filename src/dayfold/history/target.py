@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Protocol
 
@@ -12,7 +12,6 @@ from dayfold.history.dbt.detect import as_found, detect_dbt_writes, inspect_snap
 from dayfold.history.dbt.options import options_of, table_of
 from dayfold.history.dbt.ownership import with_marks
 from dayfold.history.dbt.shared_table import SharedTable
-from dayfold.history.job import FoldJob
 from dayfold.history.merge import Merge
 from dayfold.history.read import (
     DumpReader,
@@ -24,10 +23,10 @@ from dayfold.history.read import (
     source_of,
 )
 from dayfold.history.schema import Baseline
-from dayfold.history.spec import HistorySpec
+from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import KIND, History, Layout
 from dayfold.ledger import Entry, Ledger, Record, Status
-from dayfold.model.days import DaySelection, Span, label
+from dayfold.model.days import Span, label
 from dayfold.model.errors import DayfoldError, Message, NotYetError, Option
 from dayfold.model.names import TableName
 from dayfold.sources import Dump, SourceSpec, open_source
@@ -120,10 +119,6 @@ def open_history(engine: Engine, table: TableName, record: Record | None = None)
 
 @contextmanager
 def open_fold(engine: Engine, job: FoldJob) -> Iterator[FoldContext]:
-    if (wanted := getattr(job, "wanted", None)) and job.days == DaySelection():  # until the callers have moved on
-        job = replace(
-            job, days=DaySelection(() if wanted.span == Span() else (wanted.span,), accept=tuple(wanted.accept))
-        )
     source = open_source(job.source, engine)
     named = job.into or TableName(re.sub(r"\W+", "_", source.name).strip("_").lower() + "_history")
     table = table_of(engine, job.snapshot) if job.snapshot and not job.into else engine.resolve(named)
@@ -180,7 +175,7 @@ def _options(engine: Engine, job: FoldJob, history: History | None, is_shared: b
     if isinstance(job.options, HistorySpec):
         source, spec = job.source, job.options
     else:
-        given = {option: value for option, value in asdict(job.source).items() if value is not None}
+        given = {option: value for option, value in job.source.stored().items() if value is not None}
         source, options = replace(history.source if history else job.source, **given), job.options
         # Once dbt carries the table on, its snapshot may change. The past is folded as it was begun.
         if job.snapshot and not (builds_on and is_shared and remembered.snapshot):
@@ -227,7 +222,7 @@ def _check_same_meaning(history: History, source: SourceSpec, spec: HistorySpec)
     ]
     conflicts += [
         Option(option)
-        for option, value in asdict(history.source).items()
+        for option, value in history.source.stored().items()
         if option != "address" and value is not None and value != getattr(source, option)
     ]
     if conflicts:

@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceRows, ReplaceTable
-from dayfold.ledger.rows import LedgerRow, to_json
+from dayfold.ledger.record import LedgerRow, to_json
 from dayfold.model.names import TableName
 from dayfold.model.types import schema_from_json, schema_to_json
 
@@ -26,7 +26,12 @@ class Intent:
 
         def kept(publication: Publication) -> Publication:
             content, slice_ = publication.rows, publication.replaces
-            table = engine.keep(content if isinstance(content, TableName) else engine.scratch(content), node)
+            table = engine.keep(
+                content
+                if isinstance(content, TableName)
+                else engine.scratch(content, "staged_rows", "Keep the rows until the commit is finished."),
+                node,
+            )
             if isinstance(slice_, ReplaceRows):
                 slice_ = replace(slice_, among=engine.keep(slice_.among, node))
             return replace(publication, rows=table, replaces=slice_)

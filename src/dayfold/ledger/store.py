@@ -10,8 +10,7 @@ from typing import Any
 from dayfold.engines import Access, Engine, Publication, Transactional
 from dayfold.engines.base import OWN_SCHEMA
 from dayfold.ledger.intent import Intent
-from dayfold.ledger.record import Entry, Record
-from dayfold.ledger.rows import COLUMNS, LedgerRow, decode, encode
+from dayfold.ledger.record import COLUMNS, Entry, LedgerRow, Record, decode, encode
 from dayfold.ledger.summary import Summary
 from dayfold.model.days import Span, utc_now
 from dayfold.model.names import TableName

@@ -3,20 +3,13 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from dayfold.ledger.record import Entry, RecordedDays, Replay, version_at
-from dayfold.ledger.rows import LedgerRow, check_version, entry_of, row_of
+from dayfold.ledger.record import Entry, LedgerRow, RecordedDays, Replay, check_version, entry_of, row_of, version_at
 
 _moment = cache(datetime.fromisoformat)
-
-
-class Setback(NamedTuple):
-    status: str  # failed, held or retracted
-    fingerprint: str
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -26,11 +19,6 @@ class Summary:
     last_seq: int = 0
     written: str = ""  # when that row was written, which tells a ledger from one that was made anew
     days: RecordedDays = field(default_factory=RecordedDays)
-    # The same by calendar day, for callers that have not moved to `days` yet.
-    fingerprints: Mapping[date, str] = field(default_factory=dict)
-    versions: Mapping[date, str] = field(default_factory=dict)
-    setbacks: Mapping[date, Setback] = field(default_factory=dict)
-    checked: Mapping[date, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Iterable[LedgerRow]) -> "Summary":
@@ -47,7 +35,7 @@ class Summary:
             replay.checked,
         )
         facts = (node.status or "", json.loads(node.detail or "{}"), rows[-1].seq, str(rows[-1].recorded_at))
-        return cls(*facts, days, *_by_date(days))
+        return cls(*facts, days)
 
     def to_json(self) -> dict[str, Any]:
         """The stored days are given as columns, which load several times as fast as an object for each day."""
@@ -75,17 +63,4 @@ class Summary:
             {_moment(day): fingerprint for day, fingerprint in stored["checked"].items()},
         )
         kind, settings, last_seq, written = stored["facts"]
-        return cls(kind, settings, last_seq, written, days, *_by_date(days))
-
-
-def _by_date(days: RecordedDays) -> tuple[dict[date, str], dict[date, str], dict[date, Setback], dict[date, str]]:
-    fingerprints: dict[date, str] = {}
-    versions: dict[date, str] = {}
-    setbacks: dict[date, Setback] = {}
-    for moment, fingerprint in days.stored.items():
-        fingerprints[moment.date()] = fingerprints.get(moment.date(), "") + fingerprint
-        versions[moment.date()] = max(versions.get(moment.date(), ""), days.versions[moment])
-    for moment, entry in sorted({**days.excluded, **days.failed}.items()):
-        earlier = setbacks[moment.date()].fingerprint if moment.date() in setbacks else ""
-        setbacks[moment.date()] = Setback(entry.status, earlier + entry.fingerprint, entry.reason)
-    return fingerprints, versions, setbacks, {moment.date(): it for moment, it in days.checked.items()}
+        return cls(kind, settings, last_seq, written, days)

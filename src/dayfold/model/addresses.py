@@ -1,13 +1,14 @@
-"""What users give as the place of a database or of files."""
+"""What users give as the place of a database, of files or of a project."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote, urlencode
 
-from dayfold.model.errors import UsageError
+from dayfold.model.errors import Option, UsageError
 
 Place = str | os.PathLike[str]
 
@@ -91,3 +92,28 @@ class DatabaseUrl:
     def is_ambiguous(self) -> bool:
         """Whether a bare / ? or # in a password may have turned the rest of it into names, which errors repeat."""
         return "@" in self.place.partition("/")[2] + self.query or "#" in self.text
+
+
+_NAMES = ("dayfold.yml", "dayfold.yaml")
+
+
+def enclosing() -> Path | None:
+    """The settings file in the working directory, or in the nearest folder above it."""
+    here = Path.cwd()
+    return next(filter(None, map(_inside, (here, *here.parents))), None)
+
+
+def settings_file(project: Place | None) -> Path:
+    if project is None:
+        if found := enclosing():
+            return found
+        advice = ("Give ", Option("project", "DIR"), ", or start one with `dayfold init`.")
+        raise UsageError("There is no dayfold.yml here or above. ", *advice)
+    given = Path(project).expanduser().resolve()
+    if found := given if given.is_file() else _inside(given):
+        return found
+    raise UsageError(f"There is no dayfold.yml in {project}.")
+
+
+def _inside(folder: Path) -> Path | None:
+    return next((folder / name for name in _NAMES if (folder / name).is_file()), None)

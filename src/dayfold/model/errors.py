@@ -24,7 +24,7 @@ class Spelling(Enum):
     PYTHON = auto()
 
 
-DEFAULT_SPELLING = Spelling.FLAGS  # of str(message) and str(error)
+DEFAULT_SPELLING = Spelling.PYTHON  # of str(message) and str(error)
 
 OptionValue = str | bool | Sequence[str] | Mapping[str, str] | None
 

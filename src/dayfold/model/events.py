@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dayfold.model.outcomes import NodeResult
+from dayfold.model.nodes import NodeResult
 
 
 @dataclass(frozen=True)

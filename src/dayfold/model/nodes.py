@@ -1,6 +1,9 @@
-"""The things that a project builds."""
+"""The things that a project builds, and what came of their days, as runs and status report it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
@@ -20,3 +23,85 @@ class Node:
     depends_on: tuple[str, ...] = ()  # names of nodes
     spec: Any = None  # the feature's own frozen spec
     retries: int | None = None
+
+
+class State(StrEnum):
+    """How a day stands. The gravest state comes first."""
+
+    FAILED = "failed"
+    BLOCKED = "blocked"  # by a failure upstream
+    RUNNING = "running"
+    WAITING = "waiting"  # for an input day that is not there yet
+    STALE = "stale"  # built from an input or a text that has changed since
+    MISSING = "missing"  # never built, though its inputs are there
+    HELD = "held"  # left out as bad, or retracted
+    DONE = "done"
+
+
+def gravest(states: Iterable[State]) -> State:
+    found = set(states)
+    return next((state for state in State if state in found), State.DONE)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive days of one node that are in the same state."""
+
+    first: date
+    last: date
+    state: State
+    reason: str = ""
+
+    @property
+    def length(self) -> int:
+        return (self.last - self.first).days + 1
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first} to {self.last}"
+
+
+@dataclass(frozen=True)
+class Input:
+    """One table that a day was built from."""
+
+    table: str
+    node: str | None  # None for a table that is not the project's
+    operation: str  # one of get_external_table's, ref, depends_on or source
+    layout: str | None = None
+    days: Sequence[tuple[date, date]] = ()  # first and last of each unbroken run of the days read
+    days_back: int | None = None  # in a graph, where the last so many days are read
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try at one day, from the ledger."""
+
+    node: str
+    day: datetime  # 00:00, unless the dump has a time
+    status: str  # done, failed, held, retracted or dropped
+    reason: str = ""
+    rows: int = 0
+    size: int = 0  # of the files read, in bytes
+    seconds: float = 0
+    recorded_at: datetime | None = None  # UTC
+    commit: str = ""  # ends in -dirty if the project had uncommitted changes
+    sql: str = ""
+    files: Sequence[str] = ()
+    inputs: Sequence[Input] = ()
+    columns: Mapping[str, str] = field(default_factory=dict)  # name and type
+
+
+@dataclass(frozen=True)
+class NodeResult:
+    """What one run did about one node."""
+
+    name: str
+    kind: str
+    state: State  # done, failed, blocked or waiting
+    built: Sequence[date] = ()  # in a dry run, the days that would be
+    unchanged: int = 0  # wanted days that were done already
+    problems: Sequence[Stretch] = ()
+    rows: int = 0
+    seconds: float = 0
+    attempts: Sequence[Attempt] = ()
+    sql: Sequence[str] = ()  # in a dry run

@@ -10,12 +10,13 @@ from pydantic import BeforeValidator, Field
 
 from dayfold.feeds.spec import FeedSpec
 from dayfold.history.spec import FoldJob, HistorySpec
+from dayfold.model.addresses import has_scheme
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.model.options import HISTORY, OPTIONS
 from dayfold.model.types import INSTANTS, parse_type
 from dayfold.project.document import Document, Key, Location, SpecError, read_document, text_of
-from dayfold.project.kind import Context, NodeKind, Nodes
+from dayfold.project.nodes import Context, NodeKind, Nodes
 from dayfold.project.options import (
     DateFormat,
     Day,
@@ -31,7 +32,7 @@ from dayfold.project.settings import Settings
 from dayfold.schemas import OnDrift, drift
 from dayfold.sources import ColumnMapping
 from dayfold.sources.dates import Pattern
-from dayfold.sources.store import settled
+from dayfold.sources.listing import settled
 from dayfold.steps import spec
 from dayfold.steps.spec import DbtCall, Materialized, StepSpec
 from dayfold.steps.template import Library, TemplateError, configured, whole
@@ -74,7 +75,7 @@ class FeedOptions(NodeOptions):
 def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
     _check_columns(options, context.document)
     path = context.document.expanded(options.path, "path").replace("{name}", node.short_name)
-    address = path if "://" in path or path.startswith(("/", "~")) else f"{context.settings.files}/{path}"
+    address = path if has_scheme(path) or path.startswith(("/", "~")) else f"{context.settings.files}/{path}"
     with context.document.blaming("path"):
         if "{date" in address:
             Pattern.parse(address[address.rfind("/", 0, address.index("{date")) + 1 :])

@@ -11,8 +11,8 @@ from dayfold.model.addresses import Place
 from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, SpecError, shown
-from dayfold.project.kind import Context, NodeKind, Nodes
 from dayfold.project.kinds import KINDS
+from dayfold.project.nodes import Context, NodeKind, Nodes
 from dayfold.project.options import NodeOptions, checked, validated
 from dayfold.project.settings import Settings
 

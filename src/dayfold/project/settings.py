@@ -12,11 +12,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field
 
-from dayfold.model.addresses import Place, is_url
+from dayfold.model.addresses import Place, has_scheme, is_url, settings_file
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName, did_you_mean
 from dayfold.project.document import Document, Key, environment_in, read_document
-from dayfold.project.finding import settings_file
 from dayfold.project.options import Day, Format, Options, Word, checked
 
 if TYPE_CHECKING:
@@ -133,7 +132,7 @@ class Settings:
         if not address.lower().startswith("snowflake://"):
             option = next(iter(extras))
             raise self.document.error(("targets", self.target, option), f"{option} is for a snowflake:// db.")
-        if "stage" in extras and "://" in self.files:
+        if "stage" in extras and has_scheme(self.files):
             extras.setdefault("stage_url", self.files)
         return address + ("&" if "?" in address else "?") + urlencode(extras, quote_via=quote)
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from dayfold.engines import Engine
 from dayfold.model.days import DATE_ORDERS
@@ -57,7 +57,7 @@ class SourceSpec:
         for listed in ("nulls", "date_formats"):  # JSON gives them back as lists
             object.__setattr__(self, listed, tuple(getattr(self, listed) or ()) or None)
 
-    def stored(self) -> dict[str, object]:
+    def stored(self) -> dict[str, Any]:
         return dict(zip(self.STORED_NAMES, vars(self).values(), strict=True))
 
     @property
@@ -96,7 +96,7 @@ class ColumnMapping:
     date_format: str | None = None
     optional: bool = False  # a file without it gives NULL, and is not bad
 
-    def stored(self) -> dict[str, object]:
+    def stored(self) -> dict[str, Any]:
         return dict(zip(self.STORED_NAMES, vars(self).values(), strict=True))
 
 

@@ -79,7 +79,7 @@ class Records(FileFormat):
                 select * exclude (c0), json_extract({shielded("c0")}, [{pointers}])::varchar[] as members
                 from {rows} where dump_mask & ~({faulty}::bigint) <> 0
             ) select * exclude (members), {columns} from parsed"""
-        table = local.scratch(verbatim(query), "json_members")
+        table = local.scratch(verbatim(query), "json_members", "Take the records apart into columns.")
         # A key has a cell for each place that it takes, so that a dump's order of columns is its own.
         placed = [(place, key, index, bits) for index, key in enumerate(places) for place, bits in places[key].items()]
         cells = [_cell(key, f"c{index}", bits) for _, key, index, bits in sorted(placed)]

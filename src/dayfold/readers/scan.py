@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from dayfold.engines.duckdb import DuckDB
+from dayfold.engines import LocalEngine
 from dayfold.model.errors import EngineError
 from dayfold.model.names import TableName, name_key
 from dayfold.readers.base import ColumnExpr, FileFormat, Projection, ReadOptions, SourceSpec, UnreadableError, quoted
@@ -76,7 +76,7 @@ def open_file(dump: int, name: str, place: str, path: Path, temp: Path, spec: So
     return file if path == file.path else replace(file, path=path, layout=layout, original=file)
 
 
-def with_layouts(local: DuckDB, found: Sequence[Opened]) -> list[Opened]:
+def with_layouts(local: LocalEngine, found: Sequence[Opened]) -> list[Opened]:
     """The files with the layouts that their formats find for many files at once."""
     files = [file for file in found if isinstance(file, DumpFile)]
     layouts: dict[Path, FileFormat | UnreadableError] = {}
@@ -130,7 +130,7 @@ def _dump_bit(files: Files) -> str:
 
 @dataclass
 class Scanner:
-    local: DuckDB
+    local: LocalEngine
     folder: Path  # for repaired files
     problems: dict[int, str]  # by the numbers of the dumps; the scans add to it
     reading: ReadOptions
@@ -161,7 +161,7 @@ class Scanner:
     def _scan(self, files: Files) -> Scan:
         layout, has_samples = files[0].layout, False
         if self.gather:
-            table = self.local.scratch(verbatim(self.gather(files)), "file_rows")
+            table = self.local.scratch(verbatim(self.gather(files)), "file_rows", "Scan the files.")
         elif len({file.dump for file in files}) == 1 and not layout.is_typed:
             table = self._kept(files, raw_rows(files))  # few rows repeat, and they are aggregated once they are typed
         else:
@@ -178,7 +178,9 @@ class Scanner:
         repeats_lines = count == 1 and not labels and len({file.dump for file in files}) >= _FEWEST_FOR_LINES
         if repeats_lines and (lines := layout.lines(paths)):
             with suppress(EngineError):
-                return self.local.scratch(verbatim(by_lines(*lines, _dump_bit(files), layout.width)), "raw_rows")
+                return self.local.scratch(
+                    verbatim(by_lines(*lines, _dump_bit(files), layout.width)), "raw_rows", "Scan the files."
+                )
         columns = [f"c{index}" for index in range(layout.width)] + labels
         with in_slices(self.local, raw_rows(files), columns, count) as query:
             return self._kept(files, query)
@@ -205,7 +207,9 @@ class Scanner:
     def _kept(self, files: Files, rows: str) -> TableName:
         layout = files[0].layout
         kept = [f"{layout.kept(index)} as c{index}" for index in range(layout.width)] + _label_columns(files)
-        return self.local.scratch(verbatim(f"select {', '.join(kept)}, dump_mask from ({rows})"), "raw_rows")
+        return self.local.scratch(
+            verbatim(f"select {', '.join(kept)}, dump_mask from ({rows})"), "raw_rows", "Scan the files."
+        )
 
     def _sound(self, files: Files) -> Files:
         """The files that can be scanned, repaired where they need it. The dumps of the others get their problems."""

@@ -36,7 +36,9 @@ def shaped(local: Engine, scan: Scan, spec: SourceSpec, reading: ReadOptions) ->
     projection = replace(scan.projection, cells=cells)
     if shaper.layers:
         # In a subquery the optimizer would write each one out again wherever it is used.
-        table = local.scratch(verbatim(f"from {shaper.rows}"), "shaped_rows")
+        table = local.scratch(
+            verbatim(f"from {shaper.rows}"), "shaped_rows", "Apply the options for reading to the cells."
+        )
         projection = replace(
             projection, rows=DIALECT.table(table), tables=[*projection.tables, table], layers=shaper.layers
         )

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import ceil
 
-from dayfold.engines.duckdb import DuckDB
+from dayfold.engines import LocalEngine
 from dayfold.sql import verbatim
 
 # An aggregate that is short of memory spills repeated rows too, and fails at about 15 times DuckDB's memory limit.
 _MOST_MEMORIES = 7
 
 
-def slices_for(local: DuckDB, weight: float) -> int:
+def slices_for(local: LocalEngine, weight: float) -> int:
     """How many scans it takes to aggregate rows that would fill so many bytes of memory."""
     return max(ceil(weight / (_MOST_MEMORIES * local.memory_limit)), 1)
 
 
 @contextmanager
-def in_slices(local: DuckDB, rows: str, columns: Sequence[str], count: int) -> Iterator[str]:
+def in_slices(local: LocalEngine, rows: str, columns: Sequence[str], count: int) -> Iterator[str]:
     """A query for the distinct rows. Equal rows have equal hashes, so each slice is aggregated on its own."""
     names = ", ".join(columns)
 
@@ -28,7 +28,10 @@ def in_slices(local: DuckDB, rows: str, columns: Sequence[str], count: int) -> I
     if count == 1:
         yield distinct("true")
         return
-    slices = [local.scratch(verbatim(distinct(f"hash({names}) % {count} = {n}")), "slice") for n in range(count)]
+    slices = [
+        local.scratch(verbatim(distinct(f"hash({names}) % {count} = {n}")), "slice", "Reduce a slice of the files.")
+        for n in range(count)
+    ]
     yield " union all ".join(f"from {local.dialect.table(table)}" for table in slices)
     for table in slices:
         local.drop(table)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from dayfold.model.errors import UsageError
 from dayfold.model.names import TableName, did_you_mean
-from dayfold.model.nodes import Node
-from dayfold.model.outcomes import Input
+from dayfold.model.nodes import Input, Node
 from dayfold.schemas import SchemaChange, drift
 from dayfold.steps.spec import StepSpec
 

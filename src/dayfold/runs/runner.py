@@ -13,7 +13,7 @@ from dayfold.ledger import Change, Entry, Ledger, Status
 from dayfold.model.days import DaySelection, unbroken
 from dayfold.model.errors import BusyError, DayfoldError, NotYetError
 from dayfold.model.events import Event, NodeFinished, NodeStarted, Statement
-from dayfold.model.outcomes import Attempt, NodeResult, State, gravest
+from dayfold.model.nodes import Attempt, NodeResult, State, gravest
 from dayfold.runs.calendar import RunRequest
 from dayfold.runs.state_cache import HEARTBEAT_SECONDS
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, RunContext, Task, attempts_of, plan_node

@@ -21,7 +21,8 @@ from urllib.parse import quote
 
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.ledger import Ledger, Summary
-from dayfold.ledger.rows import FORMAT_VERSION, to_json
+from dayfold.ledger.record import FORMAT_VERSION, to_json
+from dayfold.model.addresses import has_scheme
 from dayfold.model.errors import BusyError, EngineError
 from dayfold.model.events import Listener
 from dayfold.model.names import TableName
@@ -44,7 +45,7 @@ class Database:
 
     def __init__(self, address: str, session: Session) -> None:
         self.session = session
-        self.file = None if "://" in address else Path(address)  # which one process alone can have open
+        self.file = None if has_scheme(address) else Path(address)  # which one process alone can have open
         self._address = address
         self._held = ExitStack()
         self._engine: Engine | None = None

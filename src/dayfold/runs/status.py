@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 from dayfold.ledger import Ledger, RecordedDays, Status
 from dayfold.model.days import Span
-from dayfold.model.outcomes import Attempt, State, Stretch, gravest
+from dayfold.model.nodes import Attempt, State, Stretch, gravest
 from dayfold.runs.calendar import RunRequest, day_at
 from dayfold.runs.graph import upstream
 from dayfold.runs.state_cache import CacheReader, InUseError

@@ -14,7 +14,7 @@ from functools import cached_property
 from dayfold.ledger import RecordedDays
 from dayfold.model.days import DaySelection
 from dayfold.model.errors import DayfoldError
-from dayfold.model.outcomes import State
+from dayfold.model.nodes import State
 from dayfold.planning import DayState, plan
 from dayfold.runs.calendar import midnight
 from dayfold.steps.reads import Operation, Read

@@ -11,8 +11,7 @@ from dayfold.engines import Engine
 from dayfold.ledger import RecordedDays
 from dayfold.model.days import unbroken
 from dayfold.model.errors import DayfoldError, NotYetError
-from dayfold.model.nodes import Node
-from dayfold.model.outcomes import Input, State
+from dayfold.model.nodes import Input, Node, State
 from dayfold.runs.calendar import RunRequest, day_at, midnight
 from dayfold.runs.step_planner import COMING, AvailableDays, StepInput, StepPlan, StepRecipe, anchors_of, plan_step
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task

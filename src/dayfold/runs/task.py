@@ -12,8 +12,7 @@ from dayfold.ledger import Entry, RecordedDays, Status
 from dayfold.model.days import ANY_DAY
 from dayfold.model.errors import DayfoldError, Spelling, message_of
 from dayfold.model.events import Listener
-from dayfold.model.nodes import Node
-from dayfold.model.outcomes import Attempt, Input, State, Stretch
+from dayfold.model.nodes import Attempt, Input, Node, State, Stretch
 from dayfold.runs.calendar import Calendar, RunRequest, day_at, midnight
 from dayfold.runs.graph import GraphNode
 from dayfold.runs.state_cache import Database, Fingerprints, LedgerCache, StateCache

@@ -16,12 +16,11 @@ from dayfold.history.fold import fold
 from dayfold.history.read import source_of
 from dayfold.history.results import BadDumpsError, NewestHeldError
 from dayfold.ledger import Change, Entry, Ledger, RecordedDays, Status
-from dayfold.ledger.rows import to_json
+from dayfold.ledger.record import to_json
 from dayfold.model.days import DaySelection
 from dayfold.model.errors import Message, NotYetError, Option
 from dayfold.model.names import DAY
-from dayfold.model.nodes import Node
-from dayfold.model.outcomes import Input, State, gravest
+from dayfold.model.nodes import Input, Node, State, gravest
 from dayfold.planning import DayState, plan
 from dayfold.runs.calendar import RunRequest, day_at, is_daily, midnight
 from dayfold.runs.graph import GraphNode, impact
@@ -258,7 +257,7 @@ class DriftTask(DumpTask):
 
     def take(self, engine: Engine, request: RunRequest, listing: Fingerprints) -> None:
         reach = impact([task.node for task in self.tasks.values()], self.source.address)
-        drift(engine, replace(self.node.spec, accept=request.selection.accept, reach=reach))
+        drift(engine, replace(self.node.spec, accept=request.selection.accept, impact=reach))
 
     def graph_node(self, retries: int) -> GraphNode:
         return replace(super().graph_node(retries), has_table=False)

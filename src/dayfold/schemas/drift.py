@@ -1,14 +1,13 @@
 """A node that does nothing but log a source's drift."""
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from dayfold.engines import Access, Engine
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
-from dayfold.ledger.rows import to_json
+from dayfold.ledger.record import to_json
 from dayfold.model.days import DaySelection, Span, utc_now
 from dayfold.model.errors import DayfoldError, Message, Option, Spelling, UsageError, some_of
 from dayfold.model.events import Progress
@@ -16,8 +15,9 @@ from dayfold.model.names import TableName, did_you_mean, merged, name_key
 from dayfold.model.types import Column, Kind, Schema, Type
 from dayfold.planning import plan
 from dayfold.schemas.changes import ChangeKey, DriftError, OnDrift, SchemaChange, unseen
-from dayfold.schemas.log import Logged, Review, SchemaTables, Watch, as_arrow
+from dayfold.schemas.log import DriftReview, DriftWatch, LoggedChange, SchemaTables, as_arrow
 from dayfold.sources import CHUNK, DatedSource, Dump, ReadOptions, SourceSpec, open_source
+from dayfold.sources.dates import shard_prefix
 from dayfold.sources.shards import Shards
 from dayfold.sources.tables import Live
 
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 KIND = "drift"
 SEEN = "described"  # the fingerprint of a table, whose columns are looked at in each run whatever its rows do
-
-_DATED = re.compile(r"(.*?[^0-9])(?:19|2[01])[0-9]{2}[-_]?[01][0-9][-_]?[0-3][0-9]")
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class DriftJob:
     accept: Sequence[Span] = ()
     span: Span = field(default_factory=Span)  # of the changes that are reported; all are logged
     fail_on: OnDrift | None = None  # in place of `on_drift`, for those changes and this call alone
-    reach: Callable[[SchemaChange], Sequence[str]] = lambda change: ()
+    impact: Callable[[SchemaChange], Sequence[str]] = lambda change: ()
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class UnreadDump:
 class DriftResult:
     node: str
     source: str  # as the log names it
-    rows: Sequence[Logged]  # within the days asked for, in the order of the days
+    rows: Sequence[LoggedChange]  # within the days asked for, in the order of the days
     new: Sequence[SchemaChange]  # those of them that this run logged
     unaccepted: Sequence[SchemaChange]  # those of them that the policy stops at
     renamed: Mapping[str, str]  # the `rename` option that would join the columns that look renamed
@@ -105,16 +103,16 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
         record.check_owner(KIND, "Rename this node.")
         spec, rename = _options(replace(job, source=replace(undated, address=address)), record)
         source = open_source(spec, engine)
-        seen = observe(engine, source, record, afresh=to_json(asdict(spec)) != to_json(record.settings.get("source")))
+        seen = observe(engine, source, record, afresh=to_json(spec.stored()) != to_json(record.settings.get("source")))
         _check(address, seen, record, rename)
         reading = ReadOptions({name_key(old): new for old, new in rename.items()})
-        review = Watch.over(engine, seen.table, source, seen.dumps, reading).review(engine, record, seen.entries)
+        review = DriftWatch.over(engine, seen.table, source, seen.dumps, reading).review(engine, record, seen.entries)
         accepted, name = _accepted(review.changes, record, job.accept), seen.table or address.removeprefix("table:")
         # What the node's own policy makes of the whole log is recorded, so that `status` can tell it too.
         whole = _result(replace(job, fail_on=None, span=Span()), record, name, review.log_after, accepted, review)
         why = LoggedDriftError(whole).message.spelled(Spelling.YAML)
         stopped = [whole.unaccepted[0].day.date(), why] if whole.unaccepted else None
-        settings = {"source": asdict(spec), "rename": rename, "accepted": accepted, "stopped": stopped}
+        settings = {"source": spec.stored(), "rename": rename, "accepted": accepted, "stopped": stopped}
         record = ledger.commit(record, Change(KIND, settings, seen.entries, log=review.log_update(recheck=True)))
         is_numbered = review.unlogged and engine.session.access is not Access.DRY_RUN
         log = review.tables.log_of(record.node) if is_numbered else review.log_after
@@ -139,9 +137,9 @@ def _result(
     job: DriftJob,
     record: Record,
     name: str,
-    log: Sequence[Logged],
+    log: Sequence[LoggedChange],
     accepted: Collection[ChangeKey],
-    review: Review | None = None,
+    review: DriftReview | None = None,
 ) -> DriftResult:
     rows = sorted((row for row in log if row.change.day in job.span), key=lambda row: row.change.day)
     changes, policy = [row.change for row in rows], job.fail_on or job.on_drift
@@ -152,14 +150,14 @@ def _result(
         new=[change for change in review.unlogged if change.day in job.span] if review else (),
         unaccepted=[change for change in changes if policy.stops_at(change) and change.key not in accepted],
         renamed=review.renamed(changes, to_latest=True) if review else {},
-        downstream=list(dict.fromkeys(node for change in changes for node in job.reach(change))),
+        downstream=list(dict.fromkeys(node for change in changes for node in job.impact(change))),
         dumps=list(record.standing),
     )
 
 
 def _options(job: DriftJob, record: Record) -> tuple[SourceSpec, dict[str, str]]:
     remembered: Mapping[str, Any] = {} if job.node else record.settings
-    given = {option: value for option, value in asdict(job.source).items() if value is not None}
+    given = {option: value for option, value in job.source.stored().items() if value is not None}
     rename = merged(remembered.get("rename", {}), job.rename)
     source = replace(job.source, **{**remembered.get("source", {}), **given})
     return source, {old: new.strip() for old, new in rename.items() if old != new}
@@ -253,8 +251,8 @@ def _tables_of(engine: Engine, schema: TableName) -> dict[str, Schema]:
     """The newest of some dated shards stands for them all. Otherwise each day would add a table."""
     newest: dict[str, TableName] = {}
     for table in sorted((entry.table for entry in engine.tables(schema)), key=str):
-        dated = _DATED.fullmatch(table.name)
-        if not (dated and dated[1].lower().endswith("_intraday_")):
-            newest[str(replace(table, name=f"{dated[1]}*") if dated else table)] = table
+        prefix = shard_prefix(table.name)
+        if not (prefix and prefix.lower().endswith("_intraday_")):
+            newest[str(replace(table, name=f"{prefix}*") if prefix else table)] = table
     described = engine.describe_all(list(newest.values()))
     return {name: described[table] for name, table in newest.items() if table in described}

@@ -23,8 +23,7 @@ from dayfold.schemas.compare import Period, Timeline
 from dayfold.schemas.renames import Sampler, renames_at, sample_values
 from dayfold.sources import DatedSource, Dump, ReadOptions
 from dayfold.sources.partitions import Partitions
-from dayfold.sql import Sql, internal, sql, values
-from dayfold.sql.build import Value
+from dayfold.sql import Sql, Value, internal, sql, values
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -70,7 +69,7 @@ HISTORY = _columns(
 
 
 @dataclass(frozen=True)
-class Logged:
+class LoggedChange:
     change: SchemaChange
     log_id: int | None = None  # None in a dry run
     logged_at: datetime | None = None
@@ -119,7 +118,11 @@ class LogTable:
         """Add and remove rows in one step. Rows that are only added conflict with no other writer's."""
         engine, key = self._engine, self._columns[:1]
         if removed:
-            among = engine.scratch(self._query(key, [*((id_,) for id_ in removed), *(row[:1] for row in added)]))
+            among = engine.scratch(
+                self._query(key, [*((id_,) for id_ in removed), *(row[:1] for row in added)]),
+                "replaced_ids",
+                "List the rows of the drift log to replace.",
+            )
             stored = engine.dialect.stored(self._columns)
             rows = self._query(self._columns, added)
             engine.publish(Publication(self.name, stored, rows, ReplaceRows(stored[0].name, among)))
@@ -130,7 +133,9 @@ class LogTable:
         engine = self._engine
         literals: Sql | TableName = values(columns, rows or [[None] * len(columns)])
         if isinstance(literals, Sql) and len(rows) > _MOST_LITERAL_ROWS:
-            literals = engine.upload(engine.local.scratch(literals), columns)
+            literals = engine.upload(
+                engine.local.scratch(literals, "log_rows", "Hold the new rows of the drift log."), columns
+            )
         return sql("select * from :literals as r where :any", literals=literals, any=bool(rows))
 
 
@@ -155,13 +160,13 @@ class SchemaTables:
         self.changes = LogTable(engine, "schema_changes", CHANGES)
         self.history = LogTable(engine, "schema_history", HISTORY)
 
-    def log_of(self, node: str) -> list[Logged]:
+    def log_of(self, node: str) -> list[LoggedChange]:
         return self.logs_of([node])[node]
 
-    def logs_of(self, nodes: Sequence[str]) -> dict[str, list[Logged]]:
-        logs: dict[str, list[Logged]] = {node: [] for node in nodes}
+    def logs_of(self, nodes: Sequence[str]) -> dict[str, list[LoggedChange]]:
+        logs: dict[str, list[LoggedChange]] = {node: [] for node in nodes}
         for log_id, _, change_type, *facts, dump_at, logged_at, node in sorted(self.changes.rows_of(nodes)):
-            logs[node].append(Logged(SchemaChange(dump_at, ChangeType(change_type), *facts), log_id, logged_at))
+            logs[node].append(LoggedChange(SchemaChange(dump_at, ChangeType(change_type), *facts), log_id, logged_at))
         return logs
 
     @contextmanager
@@ -193,13 +198,15 @@ class SchemaTables:
             # The new ids are above all that were ever given, even to rows that have since moved or gone.
             last = counter.settings.get("last_log_id", 0)
             self._ledger.commit(counter, Change(INTERNAL, {"last_log_id": last + len(diff.new_changes)}))
-            rows = [Logged(change, n, now).cells(diff.node) for n, change in enumerate(diff.new_changes, last + 1)]
+            rows = [
+                LoggedChange(change, n, now).cells(diff.node) for n, change in enumerate(diff.new_changes, last + 1)
+            ]
         self.history.change(diff.new_periods, diff.old_periods)
         self.changes.change(rows, diff.old_changes)
 
 
 @dataclass(frozen=True)
-class Watch:
+class DriftWatch:
     """How one node's source is watched for changes of its schema."""
 
     table: str | None  # as the log names it; None where each top-level column stands for a table
@@ -212,17 +219,17 @@ class Watch:
     @classmethod
     def over(
         cls, engine: Engine, table: str | None, source: DatedSource, dumps: Sequence[Dump], reading: ReadOptions
-    ) -> "Watch":
+    ) -> "DriftWatch":
         """This one only logs changes, until `stopping` gives it a policy."""
         sampler = partial(sample_values, engine, source, dumps, reading)
         return cls(table, reading, sampler, has_one_schema=isinstance(source, Partitions))
 
-    def stopping(self, on_drift: OnDrift, accept: Sequence[Span]) -> "Watch":
+    def with_policy(self, on_drift: OnDrift, accept: Sequence[Span]) -> "DriftWatch":
         return replace(self, on_drift=on_drift, accept=accept)
 
-    def review(self, engine: Engine, record: Record, entries: Sequence[Entry]) -> "Review":
+    def review(self, engine: Engine, record: Record, entries: Sequence[Entry]) -> "DriftReview":
         """Compare the node's dumps as they will stand with these entries. Raises DriftError where the policy says."""
-        review = Review(self, engine, record, self.timeline(record.with_entries(entries)))
+        review = DriftReview(self, engine, record, self.timeline(record.with_entries(entries)))
         if self.on_drift is not OnDrift.LOG and any(entry.status is Status.DONE for entry in entries):
             new = unseen(review.timeline.changes, (change.key for change in self.timeline(record).changes))
             if stops := [c for c in new if self.on_drift.stops_at(c) and not any(c.day in s for s in self.accept)]:
@@ -246,10 +253,10 @@ class Watch:
 
 
 @dataclass(frozen=True)
-class Review:
+class DriftReview:
     """The changes that a node will have after a commit, beside those that its log has now."""
 
-    watch: Watch
+    watch: DriftWatch
     engine: Engine
     record: Record
     timeline: Timeline
@@ -290,7 +297,7 @@ class Review:
         return SchemaTables(self.engine)
 
     @cached_property
-    def logged(self) -> list[Logged]:
+    def logged(self) -> list[LoggedChange]:
         """The node's rows in the change log before this run."""
         return self.tables.log_of(self.record.node)
 
@@ -300,11 +307,11 @@ class Review:
         return self.with_renames([change for change in dict.fromkeys(self.changes) if change not in known])
 
     @cached_property
-    def log_after(self) -> list[Logged]:
+    def log_after(self) -> list[LoggedChange]:
         """The node's rows in the change log after this run. The new ones have no id yet."""
         changes = set(self.changes)
         kept = [row for row in self.logged if replace(row.change, renamed_from=None) in changes]
-        return [*kept, *map(Logged, self.unlogged)]
+        return [*kept, *map(LoggedChange, self.unlogged)]
 
     @cached_property
     def _diff(self) -> _LogDiff:

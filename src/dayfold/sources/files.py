@@ -27,9 +27,8 @@ from dayfold.readers.scan import DumpFile, Files, Gather, Opened, Scan, Scanner,
 from dayfold.readers.shaping import lacking, shaped
 from dayfold.reduce.distinct_rows import keep_distinct, mask
 from dayfold.sources.base import CHUNK, Batch, Dump
-from dayfold.sources.listing import Listing
+from dayfold.sources.listing import THREADS, Bucket, Disk, Listing
 from dayfold.sources.remote_files import DirectFile, DirectReader
-from dayfold.sources.store import THREADS, Bucket, Disk
 from dayfold.sql import verbatim
 
 

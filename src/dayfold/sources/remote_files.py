@@ -18,7 +18,7 @@ from dayfold.readers.parquet import PARQUET_NAME, Parquet
 from dayfold.readers.scan import labels_of
 from dayfold.readers.shaping import cells_named
 from dayfold.sources.base import Dump, Part, dump_bits_of
-from dayfold.sources.store import THREADS, Bucket
+from dayfold.sources.listing import THREADS, Bucket
 from dayfold.sources.tables import TableBatch, TableScan, bit_value
 
 _MAGIC = b"PAR1"

@@ -17,7 +17,7 @@ from dayfold.readers.base import ReadOptions
 from dayfold.reduce.distinct_rows import cells, keep_distinct, numbered
 from dayfold.sources.base import Dump, Part, dump_bits_of
 from dayfold.sources.declared import Declaration
-from dayfold.sql import Sql, convert, cte, func, matched, name, sql, union_all, verbatim
+from dayfold.sql import Sql, convert, cte, func, matched, name, printed_once, sql, union_all, verbatim
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class TableBatch:
         """Printed at once, since every shard of a shape repeats them."""
         declared = {self._key(column): self._declaration(column) for column in present}
         values = matched(((Column(key, given.type), given.value()) for key, given in declared.items()), wanted)
-        return verbatim(", ".join(map(self.engine.dialect.render, numbered(values))))
+        return printed_once(*numbered(values))
 
     def _clash(self, scan: TableScan) -> str | None:
         first: dict[str, Column] = {}
@@ -163,7 +163,7 @@ class TableSource(ABC):
         """Printed once, since a thousand shards may share it."""
         if schema not in self._checksums:
             checksum = func("checksum", *([name(column.name) for column in schema] or [verbatim("0")]))
-            self._checksums[schema] = verbatim(self._engine.dialect.render(checksum))
+            self._checksums[schema] = printed_once(checksum)
         return self._checksums[schema]
 
 

@@ -22,8 +22,6 @@ from dayfold.sql.dialect import Sql as Sql
 from dayfold.sql.dialect import Value as Value
 from dayfold.sql.dialect import enclosed
 
-_OLD_NAMES = {"bit_and": "&", "bit_not": "~", "shift_left": "<<", "shift_right": ">>", "same": "is not distinct from"}
-
 Fill = Sql | TableName | Value
 
 
@@ -95,7 +93,6 @@ def literal(value: Value) -> Sql:
 
 def func(which: str, /, *arguments: Fill) -> Sql:
     """One of `Dialect.functions`, for what the engines say differently and SQLGlot does not translate."""
-    which = _OLD_NAMES.get(which, which)
     return Sql(lambda dialect: exp.Anonymous(this=which, expressions=[_piece(a).tree(dialect) for a in arguments]))
 
 

@@ -181,7 +181,11 @@ class TableBuilder:
         try:
             text = self._renderer.sql(todo, is_incremental=self._was == self._as)
             query = self._renderer.query(text)
-            rows = None if self._as is Materialized.VIEW else self._engine.scratch(verbatim(query), "scratch_step")
+            rows = (
+                None
+                if self._as is Materialized.VIEW
+                else self._engine.scratch(verbatim(query), "step_rows", "Run the step's query.")
+            )
             schema = self._engine.describe(rows) or () if rows else self._replace_view(query)
             if rows and self._as is Materialized.DAILY:
                 self._check_day(todo, rows, schema)
@@ -283,7 +287,9 @@ class TableBuilder:
         if old:
             others = "select :cells from :table where not :replaced"
             kept = sql(others, cells=by_name(old, schema), table=self._table, replaced=days.condition())
-            rows.append(f"SELECT * FROM {dialect.table(self._engine.scratch(kept, 'kept_days'))}")
+            rows.append(
+                f"SELECT * FROM {dialect.table(self._engine.scratch(kept, 'kept_days', 'Take the days that stay.'))}"
+            )
         return Publication(self._table, schema, _stacked(rows), ReplaceTable(), self._day)
 
 

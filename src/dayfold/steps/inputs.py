@@ -1,6 +1,5 @@
 """The days that a table holds, and the SQL that reads chosen ones."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -14,6 +13,7 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, Column, Kind, position
 from dayfold.sources import Dump
+from dayfold.sources.dates import shard_prefix
 from dayfold.sources.partitions import DayColumn, Partitions, keeps_days, recorded, whole_day
 from dayfold.sources.shards import Shards
 from dayfold.sources.tables import stamp
@@ -204,7 +204,7 @@ def narrowed(source: InputTable, read: Read, days: Sequence[date], also: Iterabl
 def _no_such(engine: Engine, table: TableName, what: str) -> str:
     """Shards go by their common name."""
     beside = engine.tables(replace(engine.resolve(table), name=""))
-    names = {re.sub(r"_?(?:19|2[01])[-_0-9]{4,}$", "", entry.table.name) for entry in beside}
+    names = {(shard_prefix(entry.table.name, monthly=True) or entry.table.name).removesuffix("_") for entry in beside}
     if name_key(table.name) in map(name_key, names):
         return f"There is no table {table}, only shards of that name. Give layout='sharded'."
     hint = did_you_mean(table.name, names) if names else " Its schema is empty or is not there."

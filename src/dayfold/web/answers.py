@@ -8,7 +8,7 @@ from threading import Lock
 from typing import Any
 
 from dayfold.api import insights, runs
-from dayfold.model.addresses import Place
+from dayfold.model.addresses import Place, has_scheme
 from dayfold.model.errors import DayfoldError, Spelling, message_of
 from dayfold.schemas import SchemaChange
 
@@ -39,7 +39,7 @@ class Answers:
             "target": status.target,
             "at": at.isoformat(),
             "served": self._served,
-            "is_local": "://" not in project.settings.db,
+            "is_local": not has_scheme(project.settings.db),
             **{name: getattr(status, name) for name in ("due", "first", "last", "complete_through")},
             "nodes": [self._node(node, its, changes[node.name]) for node, its in nodes],
         }

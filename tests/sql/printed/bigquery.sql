@@ -4,13 +4,13 @@
 SELECT
   0 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
 FROM `main`.`members_20240101`
 UNION ALL
 SELECT
   1 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
 FROM `main`.`members_20240102`;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
@@ -21,12 +21,12 @@ SELECT
   BIT_OR(dump_mask) AS dump_mask
 FROM (
   SELECT
-    "id" AS c0, "name" AS c1,
+    `id` AS c0, `name` AS c1,
     CAST(1 AS INT64) AS dump_mask
   FROM `main`.`members_20240101` AS s
   UNION ALL
   SELECT
-    "id" AS c0, "name" AS c1,
+    `id` AS c0, `name` AS c1,
     CAST(2 AS INT64) AS dump_mask
   FROM `main`.`members_20240102` AS s
 ) AS r
@@ -193,19 +193,19 @@ FROM stored_rows;
 SELECT
   0 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
 FROM `main`.`members_20240101`
 UNION ALL
 SELECT
   1 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
 FROM `main`.`members_20240102`
 UNION ALL
 SELECT
   2 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
 FROM `main`.`members_20240103`;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
@@ -216,7 +216,7 @@ SELECT
   BIT_OR(dump_mask) AS dump_mask
 FROM (
   SELECT
-    "id" AS c0, "name" AS c1,
+    `id` AS c0, `name` AS c1,
     CAST(1 AS INT64) AS dump_mask
   FROM `main`.`members_20240103` AS s
 ) AS r

@@ -4,13 +4,13 @@
 SELECT
   0 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(HASHTEXTEXTENDED(CAST(ROW("id", "name") AS TEXT), 0)) AS total
 FROM "main"."members_20240101"
 UNION ALL
 SELECT
   1 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(HASHTEXTEXTENDED(CAST(ROW("id", "name") AS TEXT), 0)) AS total
 FROM "main"."members_20240102";
 
 -- Keep each distinct row once, with a bit for each dump that has it.
@@ -197,19 +197,19 @@ FROM stored_rows;
 SELECT
   0 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(HASHTEXTEXTENDED(CAST(ROW("id", "name") AS TEXT), 0)) AS total
 FROM "main"."members_20240101"
 UNION ALL
 SELECT
   1 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(HASHTEXTEXTENDED(CAST(ROW("id", "name") AS TEXT), 0)) AS total
 FROM "main"."members_20240102"
 UNION ALL
 SELECT
   2 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(HASHTEXTEXTENDED(CAST(ROW("id", "name") AS TEXT), 0)) AS total
 FROM "main"."members_20240103";
 
 -- Keep each distinct row once, with a bit for each dump that has it.

@@ -4,13 +4,13 @@
 SELECT
   0 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(XXHASH64(TO_JSON(STRUCT(`id`, `name`), MAP('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSX', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS'))) AS DECIMAL(20, 0))) AS total
 FROM `main`.`members_20240101`
 UNION ALL
 SELECT
   1 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(XXHASH64(TO_JSON(STRUCT(`id`, `name`), MAP('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSX', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS'))) AS DECIMAL(20, 0))) AS total
 FROM `main`.`members_20240102`;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
@@ -21,12 +21,12 @@ SELECT
   BIT_OR(dump_mask) AS dump_mask
 FROM (
   SELECT
-    "id" AS c0, "name" AS c1,
+    `id` AS c0, `name` AS c1,
     CAST(1 AS BIGINT) AS dump_mask
   FROM `main`.`members_20240101` AS s
   UNION ALL
   SELECT
-    "id" AS c0, "name" AS c1,
+    `id` AS c0, `name` AS c1,
     CAST(2 AS BIGINT) AS dump_mask
   FROM `main`.`members_20240102` AS s
 ) AS r
@@ -197,19 +197,19 @@ FROM stored_rows;
 SELECT
   0 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(XXHASH64(TO_JSON(STRUCT(`id`, `name`), MAP('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSX', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS'))) AS DECIMAL(20, 0))) AS total
 FROM `main`.`members_20240101`
 UNION ALL
 SELECT
   1 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(XXHASH64(TO_JSON(STRUCT(`id`, `name`), MAP('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSX', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS'))) AS DECIMAL(20, 0))) AS total
 FROM `main`.`members_20240102`
 UNION ALL
 SELECT
   2 AS n,
   COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
+  SUM(CAST(XXHASH64(TO_JSON(STRUCT(`id`, `name`), MAP('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSX', 'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS'))) AS DECIMAL(20, 0))) AS total
 FROM `main`.`members_20240103`;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
@@ -220,7 +220,7 @@ SELECT
   BIT_OR(dump_mask) AS dump_mask
 FROM (
   SELECT
-    "id" AS c0, "name" AS c1,
+    `id` AS c0, `name` AS c1,
     CAST(1 AS BIGINT) AS dump_mask
   FROM `main`.`members_20240103` AS s
 ) AS r

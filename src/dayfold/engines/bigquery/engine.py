@@ -189,7 +189,7 @@ class BigQuery(CloudWarehouse):
             return None
         return _days_of(self.fetch(_partition_listing(self.dialect, table)))
 
-    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+    def scratch(self, query: Sql, purpose: str, comment: str) -> TableName:
         table = super().scratch(query, purpose, comment)
         self._note_cost(query)
         return table

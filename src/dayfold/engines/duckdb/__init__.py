@@ -24,10 +24,7 @@ def _ctrl_c_deferred() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-if TYPE_CHECKING:  # for annotations that name DuckDB where they mean LocalEngine
-    from dayfold.engines.base import LocalEngine as DuckDB
-else:
-    with _ctrl_c_deferred():  # an exception while DuckDB's native module loads aborts the process
-        from dayfold.engines.duckdb.engine import DuckDB
+with _ctrl_c_deferred():  # an exception while DuckDB's native module loads aborts the process
+    from dayfold.engines.duckdb.engine import DuckDB
 
 __all__ = ["DuckDB"]

@@ -207,7 +207,7 @@ class DuckDB(LocalEngine):
             relation = self._db.sql(self.dialect.render(query))
             return tuple(Column(name, type_of(t)) for name, t in zip(relation.columns, relation.types, strict=True))
 
-    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+    def scratch(self, query: Sql, purpose: str, comment: str) -> TableName:
         table = TableName(self._scratch_name(purpose))
         self._temporary(sql("create temporary table :table as :query", table=table, query=query), comment)
         return table

@@ -118,7 +118,7 @@ class PostgreSQL(Transactional):
         shape = [(c.name, (result.ftype(n), result.fmod(n)), True) for n, c in enumerate(cursor.description)]
         return self._catalog.schemas([shape])[0]
 
-    def scratch(self, query: Sql, purpose: str = "scratch", comment: str = "") -> TableName:
+    def scratch(self, query: Sql, purpose: str, comment: str) -> TableName:
         table = TableName(self._scratch_name(purpose))
         self.execute(sql("create temporary table :table as :query", table=table, query=query), comment)
         self._analyze(table)

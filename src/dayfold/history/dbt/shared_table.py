@@ -10,9 +10,8 @@ from dayfold.engines import Engine, Publication, ReplaceRows, ReplaceTable
 from dayfold.history.dbt.detect import DbtWrites, Stage, layout_of
 from dayfold.history.dbt.ownership import companion, marking
 from dayfold.history.dbt.splice import Splice, first_rows
-from dayfold.history.job import FoldJob
 from dayfold.history.merge import Merge
-from dayfold.history.spec import HistorySpec
+from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import Layout, same
 from dayfold.model.errors import DayfoldError, Message, Option, UsageError, some_of
 from dayfold.model.names import TableName, name_key

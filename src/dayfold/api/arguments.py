@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dayfold.engines import DEFAULT_DB
-from dayfold.model.addresses import Place
+from dayfold.model.addresses import Place, enclosing
 from dayfold.model.days import parse_date_format
 from dayfold.model.names import split_names
 from dayfold.model.options import SOURCE, OptionSpec, ValueKind
-from dayfold.project.finding import enclosing
 from dayfold.sources import SourceSpec
 
 

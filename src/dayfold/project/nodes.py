@@ -13,8 +13,8 @@ from dayfold.project.document import Document, read_document
 from dayfold.project.options import Format, NodeOptions
 from dayfold.project.settings import Settings
 from dayfold.sources import SourceSpec
+from dayfold.sources.listing import settled
 from dayfold.sources.open import check_options
-from dayfold.sources.store import settled
 
 
 class Nodes:

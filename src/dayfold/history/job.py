@@ -1,3 +1,0 @@
-"""FoldJob is in `spec`."""
-
-from dayfold.history.spec import FoldJob as FoldJob

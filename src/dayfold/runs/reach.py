@@ -1,3 +1,0 @@
-from dayfold.runs.graph import impact as reach
-
-__all__ = ["reach"]

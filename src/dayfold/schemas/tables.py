@@ -1,3 +1,0 @@
-from dayfold.schemas.log import CHANGES, Logged, SchemaTables
-
-__all__ = ["CHANGES", "Logged", "SchemaTables"]
