@@ -28,9 +28,9 @@ PREFACE = """# Commands
 
 Results go to standard output, and progress and messages to standard error. The exit status is 0 for done, 1 for refused
 or failed, 2 for wrong usage, and 75 when an input day is not there yet. A DAY is `2024-03-04`, `20240304` or a moment
-such as `2024-03-04T09:30`. DAYS is a day, a range such as `2024-03-01..2024-03-04` or `20240301-20240304`, or several of
-these with commas. `--day` together with `--from` or `--to` selects the days of both. An option that takes days, columns
-or pairs may be repeated.
+such as `2024-03-04T09:30`. DAYS is a day, a range such as `2024-03-01..2024-03-04` or `20240301-20240304`, or several
+of these with commas. `--day` together with `--from` or `--to` selects the days of both. An option that takes days,
+columns or pairs may be repeated.
 """
 
 

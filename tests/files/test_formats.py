@@ -125,7 +125,7 @@ def test_a_few_short_words_are_enough_to_tell_the_encoding(folder, encoding, wor
 )
 def test_an_encoding_that_does_not_show_is_asked_for(folder, encoding, words):
     folder.days(in_lines(words).encode(encoding))
-    assert "--encoding" in folder.refusal()
+    assert "`encoding" in folder.refusal()
     assert folder.values(encoding=encoding) == words
 
 
@@ -171,7 +171,7 @@ BAD = [
     ("parquet", parquet({"id": [1]})[:-9], "cut short"),
     ("parquet", parquet(pa.table([[1], [2]], names=["id", "id"])), "both named id"),
     ("parquet", parquet({"id": pa.array([1], pa.decimal256(50, 0))}), "would be rounded"),
-    ("xlsx", workbook(a=[["id"], [1]], b=[["id"], [2]]), "--sheet"),
+    ("xlsx", workbook(a=[["id"], [1]], b=[["id"], [2]]), "`sheet"),
     ("xlsx", workbook(a=[["id"], ["=1+1"]]), "formula in A2 has no result"),
     ("xlsx", workbook(a=[["id"], *[[]] * 4_000, {"XFD": 1}]), "its sheet spans"),
     ("csv", "id,v\n1,é\n2,é\n".encode() + b"3,\xe9x\n", "not all utf-8"),

@@ -31,7 +31,7 @@ def test_a_row_of_totals_is_refused_until_it_is_skipped(folder, clean, foot):
     line = clean.count("\n") + 1 + foot.startswith(",,")
     said = folder.refusal()
     assert f"20240102.csv, line {line}: " in said
-    assert "looks like a row of totals. Leave it out with --totals skip" in said
+    assert 'looks like a row of totals. Leave it out with `totals="skip"`' in said
     assert folder.versions(totals="skip") == clean.count("\n") - 1
     assert folder.rows() == folder.rows("2024-01-01")
 

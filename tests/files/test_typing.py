@@ -84,7 +84,7 @@ def test_a_key_is_a_number_only_if_it_prints_back(folder, cells):
 def test_an_ambiguous_value_names_the_option_that_settles_it(folder, cells, option, value, expected):
     problem = read(folder, cells, ";")
     assert f"20240101.csv, line 3: '{cells.split('|')[1]}' in v" in problem
-    assert f"--{option.replace('_', '-')} {value}" in problem
+    assert f'`{option}="{value}"`' in problem
     assert read(folder, cells, ";", **{option: value}) == expected
 
 

@@ -47,5 +47,5 @@ def test_it_lets_in_the_dumps_that_a_backdated_row_would_keep_out():
 
 
 def test_it_is_refused_where_the_table_shows_the_time():
-    with pytest.raises(dayfold.UsageError, match="Leave out --dbt-since"):
+    with pytest.raises(dayfold.UsageError, match="Leave out `dbt_since`"):
         dayfold.fold("m_*.csv", "id", into="h", dbt_since="2024-01-10")

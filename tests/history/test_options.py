@@ -36,7 +36,7 @@ def test_a_second_run_reads_only_what_is_new_and_needs_no_options(series):
 def test_options_that_change_the_meaning_need_a_rebuild(series, options):
     series.write_all("id,v,w / 1,a,1 / 2,a,1", "id,v,w / 1,a,2")
     series.fold()
-    with pytest.raises(dayfold.DayfoldError, match="--rebuild"):
+    with pytest.raises(dayfold.DayfoldError, match="rebuild=True"):
         series.fold(**options)
     backup = series.fold(**options, rebuild=True).backup
     series.fold(**options, into="fresh")

@@ -96,8 +96,8 @@ def test_a_column_that_dbt_added_stays_through_a_correction_and_a_rebuild(lake):
     ("columns", "row", "deletion_rows", "message"),
     [
         ({"id": "integer", "other": "text"}, {"id": 1}, False, "without the dumps' plan"),
-        (PLANS, {"id": 1}, True, "Add --hard-deletes new_record"),
-        (PLANS | {"at": "timestamp"}, {"id": 1, "at": day(5)}, False, "Add --updated-at at"),
+        (PLANS, {"id": 1}, True, 'Add `hard_deletes="new_record"`'),
+        (PLANS | {"at": "timestamp"}, {"id": 1, "at": day(5)}, False, 'Add `updated_at="at"`'),
         ({"id": "integer", "plan": "integer"}, {"id": 1}, False, "plan is integer in .* but text in the dumps"),
     ],
 )
@@ -124,7 +124,7 @@ def test_verify_names_what_is_wrong_in_any_snapshot(lake):
         "overlapping versions: 1 (1)",
     ]
     assert "inverted versions: 1 (20)" in problems(lake, "coalesce(id, 0) * 10")
-    with pytest.raises(dayfold.DayfoldError, match="add --key"):
+    with pytest.raises(dayfold.DayfoldError, match="add `key`"):
         problems(lake)
 
 

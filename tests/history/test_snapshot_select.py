@@ -68,8 +68,8 @@ def test_a_select_of_the_newest_day_of_the_dumps_own_table(lake, fold):
         ("select * from LIVE", {"strategy": "mine"}, {}, "its strategy, mine, is a macro"),
         ("select * from LIVE", {"invalidate_hard_deletes": True}, {}, "sets both"),
         ("select * from LIVE", {}, {"rename": {"id": "a", "region": "b"}}, "no column id, region, only a, b"),
-        ("select * from LIVE", {}, {"key": "id"}, "--key comes from the snapshot's config"),
-        ("select * from LIVE", {}, {"rename": {"aera": "region"}}, "--rename names aera, which no dump has"),
+        ("select * from LIVE", {}, {"key": "id"}, "`key` comes from the snapshot's config"),
+        ("select * from LIVE", {}, {"rename": {"aera": "region"}}, "`rename` names aera, which no dump has"),
     ],
 )
 def test_what_cannot_be_followed_is_refused(lake, fold, select, config, options, message):
@@ -97,7 +97,7 @@ def test_the_addresses_of_warehouse_profiles():
         "snowflake://?account=org-acct&database=DB&schema=s&user=me&password=a%40b%2Fc%26d"
     )
     assert address("spark", method="session", server_side_parameters={"a.b": "1 2"}) == "spark://?a.b=1%202"
-    with pytest.raises(dayfold.DayfoldError, match=r"by thrift.*--db"):
+    with pytest.raises(dayfold.DayfoldError, match=r"by thrift.*`db`"):
         address("spark", method="thrift")
 
     credentials = {"method": "service-account-json", "database": "p-1", "schema": "d", "keyfile_json": {"key": "x"}}

@@ -344,7 +344,7 @@ def test_the_command_serves_this_machine_and_only_reads(shop):
             assert status("/overview", "POST") == 501
             assert status("/dayfold.yml") == 404
             assert status("/attempts?node=nobody") == status("/trace?node=totals&key=1") == 400
-            with pytest.raises(dayfold.DayfoldError, match="Give another --port"):
+            with pytest.raises(dayfold.DayfoldError, match="Give another `port`"):
                 dayfold.ui(project=shop.root, port=address.port)
         finally:
             server.terminate()

@@ -13,7 +13,7 @@ import dayfold
 from dayfold.cli import options
 from dayfold.cli.console import labelled, main, print_result, print_sql, print_table, progress_bar, say, spelled
 from dayfold.model.days import label
-from dayfold.model.errors import counted, some_of
+from dayfold.model.errors import Spelling, counted, some_of
 from dayfold.model.names import split_names
 from dayfold.model.options import FOLD, OPTIONS, SOURCE, OptionSpec, ValueKind
 
@@ -250,7 +250,12 @@ def _verify_summary(result: dayfold.VerifyResult) -> str:
     checked = f"{counted(result.versions, 'version')}, {counted(result.dumps_checked, 'dump')} compared"
     unchecked = f", {result.dumps_unchecked:,} not there to compare" if result.dumps_unchecked else ""
     verdict = "sound" if result.ok else counted(len(result.problems), "problem")
-    return "\n".join([f"{result.table}: {verdict} ({checked}{unchecked})", *(f"  {p}" for p in result.problems)])
+    return "\n".join(
+        [
+            f"{result.table}: {verdict} ({checked}{unchecked})",
+            *(f"  {p.spelled(Spelling.FLAGS)}" for p in result.problems),
+        ]
+    )
 
 
 def _about_dbt(result: dayfold.FoldResult) -> list[tuple[str, str]]:

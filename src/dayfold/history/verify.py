@@ -17,7 +17,7 @@ from dayfold.history.table import KIND, History, Layout, count_versions, key_tex
 from dayfold.history.versions import same_as_before
 from dayfold.ledger import Ledger, Status
 from dayfold.model.days import DaySelection, label
-from dayfold.model.errors import DayfoldError, Option, some_of
+from dayfold.model.errors import DayfoldError, Message, Option, Spelling, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
 from dayfold.planning import plan_dumps
@@ -33,8 +33,12 @@ class Problem:
     examples: tuple[str, ...] = ()  # keys
 
     def __str__(self) -> str:
+        return self.spelled(Spelling.PYTHON)
+
+    def spelled(self, spelling: Spelling) -> str:
+        check = Message(self.check).spelled(spelling).rstrip(".")
         more = ", ..." if self.count > len(self.examples) >= _EXAMPLES else ""
-        return f"{self.check}: {self.count:,}" + (f" ({', '.join(self.examples)}{more})" if self.examples else "")
+        return f"{check}: {self.count:,}" + (f" ({', '.join(self.examples)}{more})" if self.examples else "")
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> V
     dumps = read(reader, [dump for dump in listed if dump.moment in comparable])
     unfit = [at for at, schema in dumps.good.items() if schema != standing[at].columns and not _holds(layout, schema)]
     dumps = dumps.rejecting([BadDump(at, "", "its columns are not those that were folded; run fold") for at in unfit])
-    problems += [Problem(f"{label(bad.day)}: {bad.reason.rstrip('.')}", 1) for bad in dumps.bad.values()]
+    problems += [Problem(Message(f"{label(bad.day)}: ", bad.reason), 1) for bad in dumps.bad.values()]
     if chunks := reduce_to(ResolvedSchema(layout), dumps).chunks:
         problems += (_against_refold if layout.spec.updated_at else _against_dumps)(engine, history, chunks)
     dated = sum(not entry.detail.get("live") for entry in standing.values())
