@@ -18,7 +18,7 @@ def test_a_fold_stops_until_the_change_is_accepted(series):
     before = series.stored()
     series.write(4, "id,w / 1,1")
     for _ in range(2):
-        with pytest.raises(dayfold.DriftError, match=r"(?s)v removed.*Nothing was written.*accept=.2024-01-04"):
+        with pytest.raises(dayfold.DriftError, match=r"(?s)v removed.*Nothing was written.*accept=..2024-01-04"):
             series.fold()
     assert (series.stored(), logged(series)) == (before, [(2, "ADDED", "w")])
     series.fold(accept="2024-01-04")
@@ -36,7 +36,7 @@ def test_the_suggested_rename_needs_no_rebuild(series):
     series.write(1, "id,name / 1,a / 2,b")
     series.fold(on_drift="stop_on_any")
     series.write(2, "id,title / 1,a / 2,b")
-    with pytest.raises(dayfold.DriftError, match='add `rename={"title": "name"}`'):
+    with pytest.raises(dayfold.DriftError, match=r'add `rename={"title": "name"}`'):
         series.fold()
     assert series.fold(rename={"title": "name"}).schema_changes == []
 

@@ -202,7 +202,7 @@ def _drift_summary(result: dayfold.DriftResult) -> str:
     lines += [("unread", f"{label(dump.day)}: {spelled(dump.reason)}") for dump in result.held]
     lines += [("renamed?", f"{label(c.day)}: {c.renamed_from} to {c.column_name}") for c in changes if c.renamed_from]
     if result.renames:
-        lines.append(("if so, add", " ".join(spelled(result.renames))))
+        lines.append(("if so, add", " ".join(result.renames)))
     if result.downstream:
         lines.append(("downstream", some_of(result.downstream, 20)))
     return labelled(f"{result.source}: {found if changes else 'no changes'}", lines)

@@ -64,8 +64,8 @@ class DriftResult:
 
     @property
     def renames(self) -> list[str]:
-        """`renamed` as options, one for each column."""
-        return [Message(Option("rename", {old: new})) for old, new in self.renamed.items()]
+        """`renamed` as flags, one for each column."""
+        return [Option("rename", {old: new}).spelled(Spelling.FLAGS) for old, new in self.renamed.items()]
 
     @property
     def log(self) -> "pa.Table":
