@@ -60,6 +60,24 @@ def test_publishing_replaces_a_slice_once_or_not_at_all(lake):
     assert lake.tables() == ["t"]
 
 
+def test_a_private_table_is_made_once_and_written_by_number(lake):
+    lake.make({"id": "integer"}, t=[(1,)])
+    cells = (Column("id", types.INTEGER), Column("n", types.INTEGER))
+    with lake.engine(access=Access.DRY_RUN) as engine:
+        engine.create_private(lake.table(engine, "kept"), engine.dialect.stored(cells), lake.table(engine, "t"))
+        assert "CREATE TABLE" in "".join(engine.script)
+    assert lake.tables() == ["t"]
+    with lake.engine() as engine:
+        kept, like, schema = lake.table(engine, "kept"), lake.table(engine, "t"), engine.dialect.stored(cells)
+        for row in ((1, 3), (2, 4), (5, 3)):
+            with engine.transaction_if_supported():
+                engine.exclude_writers(like)
+                engine.create_private(kept, schema, like)
+                rows = engine.scratch(values(cells, [row]), "rows", "Hold the rows.")
+                engine.publish(Publication(kept, schema, rows, ReplacePartitions(schema[1].name, row[1:])))
+    assert lake.rows("kept") == Counter([(2, 4), (5, 3)])
+
+
 def test_local_rows_arrive_unchanged(lake):
     kinds = (types.TEXT, types.INTEGER, types.decimal(20, 3), types.FLOAT, types.BOOLEAN, types.DATE, types.TIMESTAMP)
     schema = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(kinds))

@@ -156,6 +156,36 @@ def test_a_table_of_days_gets_a_partition_for_each_month(lake, pg):
     assert lake.tables() == ["it's"]
 
 
+def test_only_its_owner_reads_a_private_table(lake, pg):
+    granted = f"Role {secrets.token_hex(4)}"
+    pg.execute(
+        f"""create role "{granted}" role current_user;
+            grant usage on schema {lake.schema} to public;
+            create table t (dt date); alter table t enable row level security;
+            alter default privileges in schema {lake.schema} grant select on tables to public, "{granted}" """
+    )
+    with lake.engine() as engine:
+        engine.create_private(lake.table(engine, "it's"), (Column("dt", DATE),), lake.table(engine, "t"))
+    pg.execute("""insert into "it's" values ('2024-01-01')""")
+    pg.execute(f'set role "{granted}"')
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        pg.execute("""select * from "it's" """)
+    pg.execute("""reset role; grant select on "it's" to public""")
+    pg.execute(f'set role "{granted}"')
+    assert pg.execute("""select * from "it's" """).fetchall() == []
+
+
+def test_excluded_writers_wait_for_the_commit_while_readers_go_on(lake, pg):
+    pg.execute("create table t as select 1 as id; set lock_timeout = '50ms'")
+    with lake.engine() as engine:
+        with engine.transaction_if_supported():
+            engine.exclude_writers(lake.table(engine, "t"))
+            assert pg.execute("select * from t").fetchall() == [(1,)]
+            with pytest.raises(psycopg.errors.LockNotAvailable):
+                pg.execute("insert into t values (2)")
+        pg.execute("insert into t values (2)")
+
+
 def test_a_lock_ends_with_its_connection(lake):
     with lake.engine() as first:
         held = first.lock(lake["h"])

@@ -6,6 +6,7 @@ import sys
 import pyarrow as pa
 import uvicorn
 from fakesnow import arrow, info_schema, transforms
+from fakesnow.cursor import FakeSnowflakeCursor
 from fakesnow.server import app as fakesnow
 from fakesnow.server import shared_fs
 from sqlglot import exp
@@ -15,6 +16,14 @@ BITWISE = (exp.BitwiseAnd, exp.BitwiseNot, exp.BitwiseLeftShift, exp.BitwiseRigh
 one_at_a_time = asyncio.Lock()
 as_struct, to_timestamp = arrow.timestamp_to_sf_struct, transforms.to_timestamp
 text_lengths_sql = info_schema.insert_text_lengths_sql
+execute = FakeSnowflakeCursor.execute
+
+
+def with_one_role(cursor, command, *arguments, **options):
+    """fakesnow has no roles or grants, so one role owns everything."""
+    if command.startswith("SHOW GRANTS ON"):
+        command = "SELECT '' a, 'OWNERSHIP' b, 'TABLE' c, '' d, 'ROLE' e, 'SYSADMIN' f"
+    return execute(cursor, command.replace("CURRENT_ROLE()", "'SYSADMIN'"), *arguments, **options)
 
 
 def as_struct_or_null(timestamps):
@@ -49,6 +58,7 @@ async def app(scope, receive, send):
 
 
 arrow.timestamp_to_sf_struct = as_struct_or_null
+FakeSnowflakeCursor.execute = with_one_role
 info_schema.insert_text_lengths_sql = escaped_lengths_sql
 transforms.to_timestamp = mended
 transforms.numeric_agg_implicit_cast = lambda node: node  # it would add integers up as floats

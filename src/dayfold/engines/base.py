@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, tzinfo
 from enum import Enum, auto
 from itertools import count
 from pathlib import Path
@@ -58,7 +58,7 @@ class ReplacePartitions:
     """The rows with one of these values in a column, such as the days of a partitioned table."""
 
     column: str
-    values: tuple[date, ...]
+    values: tuple[date, ...] | tuple[int, ...]
 
     def condition(self) -> Sql:
         return sql(":column in (:values)", column=name(self.column), values=self.values)
@@ -110,6 +110,8 @@ class Session:
     patience: float = 60  # seconds to wait for another writer
     offline: bool = False  # for a dry run on a warehouse: script as if no table were there, and never connect
     revision: str = ""  # of the code on whose behalf the work is done, for the record
+    target: str = ""  # the project's target
+    zone: tzinfo = UTC  # decides which day an instant falls on; the connection itself stays in UTC
 
 
 class Engine(ABC):
@@ -215,6 +217,13 @@ class Engine(ABC):
         self.create_schema_of(table)
         self._ensure(self._create_empty(table, schema, partition_by), f"Create {table}, unless it exists.")
 
+    def create_private(self, table: TableName, schema: Schema, like: TableName) -> None:
+        """Like `create`, for rows of `like`, which is in the same schema. Only readers of `like` can read the table.
+
+        Where that cannot be arranged, this raises EngineError. Call it before each write to the table.
+        """
+        self.create(table, schema)
+
     def _create_empty(self, table: TableName, schema: Schema, partition_by: str | None) -> str:
         return f"CREATE TABLE IF NOT EXISTS {self.dialect.table(table)} ({self.dialect.column_list(schema)})"
 
@@ -237,6 +246,10 @@ class Engine(ABC):
     def transaction_if_supported(self) -> AbstractContextManager[None]:
         """One transaction, on an engine that has them for any statement. Elsewhere each commits by itself."""
         return nullcontext()
+
+    def exclude_writers(self, table: TableName) -> None:
+        """Keep other programs from writing a table until the open transaction ends, where the engine has such locks."""
+        return
 
     def keep(self, table: TableName, node: str) -> TableName:
         """Have a scratch table outlive a failed run, where a transaction cannot cover both data and records."""

@@ -154,6 +154,19 @@ class Warehouse(Engine):
         self._check_leases()
         self._publish(publication)
 
+    def create_private(self, table: TableName, schema: Schema, like: TableName) -> None:
+        """Grants on the schema hold for both tables, so only what narrows access to `like` itself can differ."""
+        self.create(table, schema)
+        if (needed := self._protections(like)) and (lacking := needed - self._protections(table)):
+            raise EngineError(
+                f"{table} keeps the rows that are replaced in {like}, but lacks its {', '.join(sorted(lacking))}. "
+                f"No rows were written. Protect {table} in the same way, then run this again."
+            )
+
+    def _protections(self, table: TableName) -> set[str]:
+        """What hides rows or values from those who may read the table's schema, in words. Empty if it is absent."""
+        return set()
+
     def create_schema_of(self, table: TableName) -> None:
         if (table.catalog, table.schema) not in self._schemas:
             self._create_schema_of(table)

@@ -30,6 +30,7 @@ class Dump:
     moment: datetime
     parts: tuple[Part, ...]  # sorted by name
     place: str  # where a user finds it, for messages
+    last: datetime | None = None  # for a day of instants that is one dump: the latest; `moment` is the earliest
 
     @cached_property
     def fingerprint(self) -> str:

@@ -164,7 +164,7 @@ def empty_days(engine: Engine, table: TableName) -> list[date]:
 class Partition:
     slice: Slice
     parts: tuple[Part, ...]
-    has_many_instants: bool = False
+    last: datetime | None = None  # the latest instant of a whole day
 
 
 class Partitions(TableSource):
@@ -178,12 +178,12 @@ class Partitions(TableSource):
 
     def dumps(self, within: Span = Span()) -> list[Dump]:
         found = self._empty_days() | self._days(within, stamped=True)
-        if mixed := [day for day in found.values() if day.has_many_instants]:
+        if mixed := [day for moment, day in found.items() if day.last and day.last != moment]:
             found |= self._copies(mixed)
         self._listed |= found
         return [
-            Dump(moment, found[moment].parts, f"{self._table}, {self._day.column.name} {label(moment)}")
-            for moment in sorted(found)
+            Dump(moment, day.parts, f"{self._table}, {self._day.column.name} {label(moment)}", day.last)
+            for moment, day in sorted(found.items())
             if moment in within
         ]
 
@@ -265,7 +265,7 @@ class Partitions(TableSource):
             moment = day.moment_of(earliest if day.holds_instants else value)
             part = _part(value, (known or {}).get(moment.date()) or Content(stamp(self._data, rows, checked)))
             if day.holds_instants:
-                found[moment] = Partition(whole_day(moment), (part,), earliest != latest)
+                found[moment] = Partition(whole_day(moment), (part,), day.moment_of(latest))
             else:
                 other = found.get(moment, Partition((), ()))
                 assert isinstance(other.slice, tuple)

@@ -80,6 +80,7 @@ class Dialect:
         "to_micros": "EPOCH_US({0})",  # a TIMESTAMP as microseconds since 1970
         "from_micros": "MAKE_TIMESTAMP({0})",
         "checksum": "SUM(HASH({all}))",  # of a group's rows in any order; sees NULLs, and columns of any type
+        "quick_checksum": "SUM(HASH({all}))",
         "relation": "({0})",  # a query after FROM, whether or not an alias follows; {1} is a name that is free
         "try_cast": "TRY_CAST({0} AS {1})",  # text as the type named, or NULL
         "parse_json": "CAST({0} AS JSON)",

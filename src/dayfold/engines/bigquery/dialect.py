@@ -50,6 +50,16 @@ def schema_of(fields: Iterable[SchemaField]) -> Schema:
     return tuple(Column(field.name, _type_of(field), field.mode != "REQUIRED") for field in fields)
 
 
+def column_protections(fields: Iterable[SchemaField]) -> set[str]:
+    """The policy tags and data policies on these columns and on the fields nested in them."""
+    found: set[str] = set()
+    for field in fields:
+        found |= {f"policy tag {tag}" for tag in (field.policy_tags.names if field.policy_tags else ())}
+        found |= {f"data policy {policy['name']}" for policy in field.to_api_repr().get("dataPolicies", ())}
+        found |= column_protections(field.fields)
+    return found
+
+
 def _type_of(field: SchemaField) -> Type:
     dialect = BigQueryDialect()
     if field.fields:
@@ -96,6 +106,7 @@ class BigQueryDialect(Dialect):
         "to_micros": "UNIX_MICROS(TIMESTAMP({0}))",
         "from_micros": "DATETIME(TIMESTAMP_MICROS({0}))",
         "checksum": "SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT({all}))) AS NUMERIC))",
+        "quick_checksum": "SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT({all}))) AS NUMERIC))",
         "try_cast": "SAFE_CAST({0} AS {1})",
         "matches": "REGEXP_CONTAINS({0}, '^(' || {1} || ')$')",
         "epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",

@@ -27,7 +27,7 @@ from google.cloud.bigquery import (
 from google.cloud.bigquery.table import RowIterator
 
 from dayfold.engines.base import Access, Content, Publication, ReplacePartitions, ReplaceTable, Row, Session, TableInfo
-from dayfold.engines.bigquery.dialect import BigQueryDialect, schema_of
+from dayfold.engines.bigquery.dialect import BigQueryDialect, column_protections, schema_of
 from dayfold.engines.bigquery.driver import BigQueryAddress, translated
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
 from dayfold.engines.remote import RemoteFiles
@@ -236,8 +236,7 @@ class BigQuery(CloudWarehouse):
     def _rebuild(self, publication: Publication, rows: Sql, present: Table) -> None:
         """CREATE OR REPLACE would drop the table's grants. A job that overwrites it is as atomic, and keeps them."""
         target = publication.target
-        statistics = self._planned(sql("select 1 from :target", target=target))._properties.get("statistics", {})
-        if statistics.get("rowLevelSecurityStatistics") or any(field.policy_tags for field in present.schema):
+        if self._has_row_policies(target) or column_protections(present.schema):
             raise protected(target, "policy tags or row access policies")
         if self.session.access is Access.DRY_RUN:
             self.execute(self._creation(publication, rows), f"{publication.comment} A job overwrites the table.")
@@ -245,6 +244,19 @@ class BigQuery(CloudWarehouse):
         text = self._announced(rows)
         layout = {"time_partitioning": present.time_partitioning, "clustering_fields": present.clustering_fields}
         self._called(lambda: self._query(text, destination=present, write_disposition="WRITE_TRUNCATE", **layout))
+
+    def _has_row_policies(self, table: TableName) -> bool:
+        statistics = self._planned(sql("select 1 from :table", table=table))._properties.get("statistics", {})
+        return bool(statistics.get("rowLevelSecurityStatistics"))
+
+    def _protections(self, table: TableName) -> set[str]:
+        """A table's own grants only add readers, but IAM can deny access by a table's tags."""
+        found = self._table(table)
+        if found is None:
+            return set()
+        tags = {f"tag {key}={value}" for key, value in found.to_api_repr().get("resourceTags", {}).items()}
+        rows = {"row access policies"} if self._has_row_policies(table) else set()
+        return column_protections(found.schema) | tags | rows
 
     def _load(self, parquet: Path, schema: Schema) -> TableName:
         from pyarrow.parquet import read_metadata

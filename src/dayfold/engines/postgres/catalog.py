@@ -69,6 +69,22 @@ BEGIN
   END LOOP;
 END"""
 
+# Default privileges may have been granted on a new table. Members of pg_read_all_data need no grant, but they are
+# subject to row security, which lets only the owner in when it has no policy.
+_OWNER_ONLY = """
+DECLARE private regclass := {table}; reader text;
+BEGIN
+  FOR reader IN
+    SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    FROM pg_class, aclexplode(relacl) WHERE oid = private AND grantee <> relowner
+  LOOP
+    EXECUTE format('REVOKE ALL ON %s FROM %s', private, reader);
+  END LOOP;
+  IF (SELECT relrowsecurity FROM pg_class WHERE oid = to_regclass({like})) THEN
+    EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', private);
+  END IF;
+END"""
+
 
 class Catalog:
     def __init__(self, fetch: Callable[[Sql], list[Row]], dialect: PostgresDialect) -> None:
@@ -157,4 +173,10 @@ def making_room(dialect: Dialect, target: TableName, column: str, days: Sql | Ta
         schema=dialect.literal(target.schema),
         prefix=dialect.literal(PARTITION_PREFIX),
     )
+    return f"DO {dialect.literal(block)}"
+
+
+def owner_only(dialect: Dialect, table: TableName, like: TableName) -> str:
+    """A statement after which only its owner can use a new table that will hold rows of `like`."""
+    block = _OWNER_ONLY.format(table=dialect.literal(dialect.table(table)), like=dialect.literal(dialect.table(like)))
     return f"DO {dialect.literal(block)}"

@@ -73,6 +73,7 @@ class PostgresDialect(Dialect):
         "to_micros": "CAST(EXTRACT(EPOCH FROM {0}) * 1000000 AS BIGINT)",
         "from_micros": "(TIMESTAMP 'epoch' + {0} * INTERVAL '1 microsecond')",
         "checksum": "SUM(HASHTEXTEXTENDED(CAST(ROW({all}) AS TEXT), 0))",
+        "quick_checksum": "SUM(HASHTEXTEXTENDED(CAST(ROW({all}) AS TEXT), 0))",
         "try_cast": TRY_CAST + "({0}, CAST(NULL AS {1}))",
     }
 

@@ -24,7 +24,7 @@ from dayfold.engines.base import (
     Transactional,
 )
 from dayfold.engines.postgres import driver
-from dayfold.engines.postgres.catalog import Catalog, making_room
+from dayfold.engines.postgres.catalog import Catalog, making_room, owner_only
 from dayfold.engines.postgres.dialect import TRY_CAST, TRY_CAST_DEFINITION, PostgresDialect, fitted
 from dayfold.engines.retry import retried
 from dayfold.model.addresses import DatabaseUrl
@@ -175,6 +175,17 @@ class PostgreSQL(Transactional):
             )
             self.create_schema_of(table)
             self.execute(self._create_empty(table, schema, partition_by) + layout, f"Create {table}.")
+
+    def create_private(self, table: TableName, schema: Schema, like: TableName) -> None:
+        """What the owner grants on the table afterwards stands."""
+        if self.describe(table) is None:
+            with self.transaction():
+                self.create(table, schema)
+                self.execute(owner_only(self.dialect, table, like), f"Let only its owner use {table}.")
+
+    def exclude_writers(self, table: TableName) -> None:
+        locking = f"LOCK TABLE {self.dialect.table(table)} IN EXCLUSIVE MODE"
+        self.execute(locking, f"Make other writers of {table} wait for the commit. Readers go on.")
 
     def create_schema_of(self, table: TableName) -> None:
         if self.session.offline or table.schema not in [schema for schema, _ in self._catalog.spellings(table)]:

@@ -18,6 +18,7 @@ from dayfold.engines.retry import RejectedError, TransientError
 from dayfold.engines.snowflake.dialect import type_of
 from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import EngineError, UsageError, counted
+from dayfold.model.names import TableName
 from dayfold.model.types import MOST_DIGITS, Column, Kind, Schema
 from dayfold.sql import Dialect
 
@@ -161,3 +162,10 @@ def check_loaded(report: Sequence[Row], files: int, rows: int | None = None) -> 
             f"Snowflake was to load {expected}, and loaded {counted(len(loaded), 'file')} with "
             f"{counted(sum(loaded), 'row')}. Nothing was published. Run this again."
         )
+
+
+def revocation(dialect: Dialect, table: TableName, kind: str, grantee: str) -> str:
+    """`kind` and `grantee` are as SHOW GRANTS prints them, where a database role's name has its database before it."""
+    parts = grantee.split(".", 1) if kind.endswith("_ROLE") else [grantee]
+    named = ".".join(dialect.quote(part.strip('"')) for part in parts)
+    return f"REVOKE ALL PRIVILEGES ON TABLE {dialect.table(table)} FROM {kind.replace('_', ' ')} {named}"

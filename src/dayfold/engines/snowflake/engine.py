@@ -18,7 +18,15 @@ from dayfold.engines.cloud import CloudWarehouse, batches, protected
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.retry import TransientError, retried
 from dayfold.engines.snowflake.dialect import SnowflakeDialect, folded, type_of
-from dayfold.engines.snowflake.driver import MOST_FILES, SnowflakeAddress, arrow_of, check_loaded, copy, schema_of
+from dayfold.engines.snowflake.driver import (
+    MOST_FILES,
+    SnowflakeAddress,
+    arrow_of,
+    check_loaded,
+    copy,
+    revocation,
+    schema_of,
+)
 from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import DayfoldError, EngineError, UsageError
 from dayfold.model.names import TableName
@@ -205,6 +213,37 @@ class Snowflake(CloudWarehouse):
             f"COPY GRANTS AS {self._printed(rows)}",
             publication.comment,
         )
+
+    def create_private(self, table: TableName, schema: Schema, like: TableName) -> None:
+        """Future grants are revoked while the table is empty, so what its owner grants afterwards stands."""
+        is_used = self.describe(table) is not None and self.fetch(sql("select 1 from :table limit 1", table=table))
+        if is_used:
+            return
+        self.create(table, schema)
+        if self.session.access is Access.DRY_RUN:
+            self.script[-1] = f"-- What future grants give on this table is then revoked.\n{self.script[-1]}"
+            return
+        [(role,)] = self.fetch(verbatim("SELECT CURRENT_ROLE()"))
+        for kind, grantee in {(kind, grantee) for _, kind, grantee in self._grants(table, besides=role)}:
+            with suppress(EngineError):  # in a managed access schema, only the schema's owner may revoke
+                self.execute(revocation(self.dialect, table, kind, grantee), f"Keep {grantee} out of {table}.")
+        others = self._readers(table, besides=role)
+        if others and not self._has_policies(like):
+            others -= self._readers(like, besides=role)
+        if others:
+            raise EngineError(
+                f"{table} keeps the rows that are replaced in {like}, and {', '.join(sorted(others))} could read more "
+                f"there than in {like}. No rows were written. Revoke these grants on {table}, then run this again."
+            )
+
+    def _grants(self, table: TableName, besides: str) -> list[tuple[str, str, str]]:
+        """Each privilege on a table, with the kind and the name of its grantee."""
+        shown = self.fetch(verbatim(f"SHOW GRANTS ON TABLE {self.dialect.table(table)}"))
+        return [(privilege, kind, grantee) for _, privilege, _, _, kind, grantee, *_ in shown if grantee != besides]
+
+    def _readers(self, table: TableName, besides: str) -> set[str]:
+        grants = self._grants(table, besides)
+        return {grantee for privilege, _, grantee in grants if privilege in ("SELECT", "OWNERSHIP")}
 
     def _has_policies(self, table: TableName) -> bool:
         table = replace(table, catalog=table.catalog or self._home[0])

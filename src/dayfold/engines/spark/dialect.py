@@ -51,6 +51,7 @@ class SparkDialect(Dialect):
         "from_micros": "CAST(TIMESTAMP_MICROS({0}) AS TIMESTAMP_NTZ)",
         # Spark's hashes pass over NULLs and refuse maps, so the row is hashed as JSON.
         "checksum": f"SUM(CAST(XXHASH64(TO_JSON(STRUCT({{all}}), {_JSON_OPTIONS})) AS DECIMAL(20, 0)))",
+        "quick_checksum": f"SUM(CAST(XXHASH64(TO_JSON(STRUCT({{all}}), {_JSON_OPTIONS})) AS DECIMAL(20, 0)))",
         "epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",
     }
 

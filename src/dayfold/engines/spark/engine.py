@@ -61,6 +61,7 @@ T = TypeVar("T")
 _LOOKUPS_AT_ONCE = 8  # Spark describes one table a call
 _COLUMNS_WITH_STATISTICS = 32  # Delta's default; it clusters by no others
 _MOST_CLUSTERING_COLUMNS = 4
+_PROTECTIONS = {"Row Filter": "row filter", "# Column Masks": "column masks"}
 
 
 class Spark(Warehouse):
@@ -211,6 +212,13 @@ class Spark(Warehouse):
         is_scratch = SCRATCH_NAME.fullmatch(table.name)
         stored = "parquet" if is_scratch else f"delta{layout}{_properties(table, schema)}"
         return f"{super()._create_empty(table, schema, partition_by)} USING {stored}"
+
+    def _protections(self, table: TableName) -> set[str]:
+        """Spark has no grants of its own. Unity Catalog lists its filters and masks in a table's description."""
+        if self.describe(table) is None:
+            return set()
+        headings = {row[0] for row in self._asked(f"DESCRIBE TABLE EXTENDED {self.dialect.table(table)}")}
+        return {words for heading, words in _PROTECTIONS.items() if heading in headings}
 
     def add_columns(self, table: TableName, columns: Schema) -> None:
         altering = f"ALTER TABLE {self.dialect.table(table)}"
