@@ -65,7 +65,7 @@ CASES = {
     "encoding": (["id,a\n1,да\n".encode("koi8-r")], "koi8-r", "--encoding koi8-r", "format: {encoding: koi8-r}"),
     "separator": (["id!a\n1!x\n"], "!", "--separator !", "format: {separator: '!'}"),
     "header": (["1,x\n2,y\n"], False, "--no-header", "format: {header: false}"),
-    "nulls": (["id,a\n1,NA\n"], "NA", "--null NA", "format: {nulls: NA}"),
+    "nulls": (["id,a\n1,NA\n"], "NA", "--nulls NA", "format: {nulls: NA}"),
     "date_formats": (
         ["id,a\n1,02|03|2020\n"],
         ["DD|MM|YYYY"],

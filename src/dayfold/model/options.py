@@ -91,8 +91,30 @@ HISTORY = (
 FORMAT = (
     OptionSpec("encoding", "NAME", "The encoding of text files, such as cp932, where it is not found."),
     OptionSpec("separator", "CHAR", "The separator of text files, where it is not found: one character, or \\t."),
+    OptionSpec("quote", "CHAR|none", 'The character that encloses cells (default: "), or none if there is no such.'),
+    OptionSpec("escape", "CHAR", "The character that stands before a quote inside a cell, such as a backslash."),
+    OptionSpec(
+        "widths",
+        "[NAME:]N,...",
+        "Read fixed-width records, whose columns have so many bytes. With names, the files have no header.",
+        ValueKind.COLUMNS,
+    ),
     OptionSpec("header", "", "Whether text files start with a row of column names.", ValueKind.BOOLEAN),
-    OptionSpec("nulls", "TEXT", "A spelling of NULL, besides an empty cell.", ValueKind.LIST, flag_name="null"),
+    OptionSpec("header_rows", "N", "The number of rows that together give the columns' names."),
+    OptionSpec("skip_top", "N", "Leave out so many lines at the top of each file. The header is the next one."),
+    OptionSpec("skip_bottom", "N", "Leave out so many lines at the end of each file, not counting blank ones."),
+    OptionSpec(
+        "row_count",
+        "PATTERN",
+        "The line that states the number of rows, such as 'TRAILER,{rows}'. It is a line that is left out, or a line "
+        "of the control file. A dump with another number of rows is bad.",
+    ),
+    OptionSpec("control_file", "PATTERN", "The name of a file that comes with each dump and is not data."),
+    OptionSpec(
+        "members", "PATTERN", "The files of a dump or an archive that are data, such as '*.csv'.", ValueKind.LIST
+    ),
+    OptionSpec("records", "PATH", "The list of records in a JSON object, such as data.items, or . for the object."),
+    OptionSpec("nulls", "TEXT", "A spelling of NULL, besides an empty cell.", ValueKind.LIST),
     OptionSpec(
         "date_formats",
         "LAYOUT",
@@ -102,7 +124,7 @@ FORMAT = (
     ),
     OptionSpec("date_order", help="The order in values such as 03/04/2024.", choices=("dmy", "mdy", "ymd")),
     OptionSpec("decimal", help="The decimal mark, where 1,234 could be either.", choices=(".", ",")),
-    OptionSpec("sheet", "NAME", "The sheet of a workbook that has several."),
+    OptionSpec("sheet", "NAME|PATTERN|N", "The sheet of a workbook: its name, a pattern, or its position from 1."),
     OptionSpec("totals", help="What to do with a last row that looks like totals.", choices=("skip", "keep")),
 )
 SOURCE = (OptionSpec("day_column", "COL", "The column that says which dump a table's row belongs to."), *FORMAT)

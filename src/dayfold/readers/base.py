@@ -11,6 +11,7 @@ from dayfold.engines import Engine
 from dayfold.model.days import DATE_ORDERS
 from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
+from dayfold.model.options import FORMAT
 from dayfold.model.types import Schema, Type
 from dayfold.reduce.two_pass import TwoPass
 
@@ -28,6 +29,8 @@ MOST_SHEET_CELLS = 50_000_000
 # A packed file may always grow to the first, and beyond it to so many times its own size.
 UNPACKED_BYTES = 2**30
 UNPACKED_RATIO = 200
+
+_COUNTS = ("header_rows", "skip_top", "skip_bottom")
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,31 @@ class SourceSpec:
     header: bool | None = None  # False for text without one
     nulls: tuple[str, ...] | None = None  # spellings of NULL, besides an empty cell
     date_formats: tuple[str, ...] | None = None  # in strptime's letters
+    quote: str | None = None  # a character, or none
+    escape: str | None = None
+    widths: tuple[str, ...] | None = None  # each is N or NAME:N, in bytes
+    header_rows: int | None = None
+    skip_top: int | None = None
+    skip_bottom: int | None = None
+    row_count: str | None = None  # a pattern for a line, with {rows} in it
+    control_file: str | None = None  # a pattern for a file's name
+    members: tuple[str, ...] | None = None  # patterns for the names of the files that are data
+    records: str | None = None
 
     def __post_init__(self) -> None:
-        for listed in ("nulls", "date_formats"):  # JSON gives them back as lists
-            object.__setattr__(self, listed, tuple(getattr(self, listed) or ()) or None)
+        # JSON gives lists back for tuples, and the command line gives text for numbers.
+        for name in ("nulls", "date_formats", "widths", "members"):
+            object.__setattr__(self, name, tuple(map(str, getattr(self, name) or ())) or None)
+        for name in _COUNTS:
+            if re.fullmatch("[0-9]{1,9}", text := str(getattr(self, name))):
+                object.__setattr__(self, name, int(text))
+        if self.sheet is not None:
+            object.__setattr__(self, "sheet", str(self.sheet))
 
     def stored(self) -> dict[str, Any]:
-        return dict(zip(self.STORED_NAMES, vars(self).values(), strict=True))
+        """An option that is newer than the first stored form is there only if it is set."""
+        added = {option.name: value for option in FORMAT if (value := getattr(self, option.name)) is not None}
+        return {name: getattr(self, name) for name in self.STORED_NAMES} | added
 
     @property
     def kind(self) -> Literal["table", "query", "files"]:
@@ -75,10 +96,19 @@ def check_options(spec: SourceSpec) -> None:
         "date_order": ("|".join(DATE_ORDERS), f"one of {', '.join(DATE_ORDERS)},"),
         "totals": ("skip|keep", "skip or keep,"),
         "separator": (r'[^"\r\n\0]|\\t', "one character or \\t,"),
+        "quote": (r"[^\w\s\0\x80-\U0010ffff]|none", "one character or none,"),
+        "escape": (r"[^\w\s\0\x80-\U0010ffff]", "one character,"),
+        "header_rows": ("[1-9]", "a number from 1 to 9,"),
+        "skip_top": ("[0-9]{1,4}", "a number of lines up to 9999,"),
+        "skip_bottom": ("[0-9]{1,2}", "a number of lines up to 99,"),
+        "row_count": (r"[^{}]*\{rows(:[1-9][0-9]?)?\}[^{}]*", "a line with {rows} in it, such as 'TRAILER,{rows}',"),
     }
     for option, (pattern, words) in choices.items():
         if (value := getattr(spec, option)) is not None and not re.fullmatch(pattern, str(value)):
             raise UsageError(Option(option), f" takes {words} and not {value!r}.")
+    for width in spec.widths or ():
+        if not re.fullmatch(r"(.*\S.*:)?[1-9][0-9]{0,5}", width):
+            raise UsageError(Option("widths"), f" takes numbers of bytes, such as 4,10 or id:4,name:10, not {width!r}.")
     try:
         b" ".decode(spec.encoding or "utf-8", errors="ignore")
     except (LookupError, ValueError):
