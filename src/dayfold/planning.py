@@ -5,7 +5,7 @@ the inputs with those in the ledger, and never looks at rows.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
 from operator import attrgetter
@@ -63,7 +63,7 @@ def plan(
         if state is DayState.UNCHANGED:
             is_to_do = selection.force or (selection.accepts(day) and recorded.stored[day] != fingerprint)
         elif state is DayState.HELD:
-            is_bad = day in recorded.excluded and not recorded.excluded[day].is_incomplete
+            is_bad = day in recorded.excluded and not recorded.excluded[day].needs_accept
             is_to_do = selection.accepts(day) or (is_bad and (retry_held or selection.force))
         else:
             is_to_do = state is not DayState.RETRACTED or selection.accepts(day)
@@ -76,7 +76,7 @@ def plan(
 class DumpPlan:
     todo: Sequence[Dump]  # to be read
     unchanged: Sequence[datetime]
-    incomplete: Sequence[datetime]  # stored days whose dumps have lost parts since, and which stay as they are
+    incomplete: Sequence[datetime]  # stored days whose dumps were held earlier, because they would lose data
     entries: Sequence[Entry]  # the verdicts that took no reading, for the caller to commit
 
 
@@ -98,15 +98,19 @@ def plan_dumps(
         dump, stored, excluded = listed[day], record.standing.get(day), record.days.excluded.get(day)
         if selection.accepts(day):
             todo.append(dump)
-        elif stored and stored.fingerprint and dump.has_lost_parts(stored.detail.get("parts", {})):
-            reason = "It has lost files since it was stored, so the stored day stands."
-            entries.append(Entry(day, Status.HELD, inputs[day], reason=reason, detail={"incomplete": True}))
-        elif digest and excluded and "digest" in excluded.detail and excluded.detail["digest"] == digest(dump):
-            entries.append(Entry(day, Status.CHECKED, inputs[day]))  # a retracted dump was only touched or copied
+        elif excluded and _has_same_bytes(dump, excluded, digest):
+            entries.append(Entry(day, Status.CHECKED, inputs[day]))
+        elif stored and not selection.force and _has_same_bytes(dump, stored, digest):
+            detail = {**stored.detail, "parts": dump.stamps}
+            entries.append(replace(stored, status=Status.CONFIRMED, fingerprint=inputs[day], detail=detail, seconds=0))
         else:
             todo.append(dump)
-    held = record.with_entries(entries).held if entries else record.held
-    incomplete = [day for day in planned.states if day in held and held[day].is_incomplete]
-    incomplete = [day for day in incomplete if held[day].fingerprint == inputs[day] and not selection.accepts(day)]
     unchanged = [] if selection.force else planned.days(DayState.UNCHANGED)
-    return DumpPlan(todo, unchanged, incomplete, entries)
+    unchanged += [entry.day for entry in entries if entry.status is Status.CONFIRMED]
+    held = [record.days.excluded.get(day) for day in planned.days(DayState.HELD) if not selection.accepts(day)]
+    return DumpPlan(todo, sorted(unchanged), [entry.day for entry in held if entry and entry.is_incomplete], entries)
+
+
+def _has_same_bytes(dump: Dump, entry: Entry, digest: Callable[[Dump], str] | None) -> bool:
+    """Whether the dump of an entry that has a digest was only touched or copied."""
+    return bool(digest and "digest" in entry.detail and entry.detail["digest"] == digest(dump))

@@ -3,5 +3,6 @@
 from dayfold.ledger.record import INTERNAL, Entry, Record, RecordedDays, Status
 from dayfold.ledger.store import Change, Ledger, LogUpdate
 from dayfold.ledger.summary import Summary
+from dayfold.ledger.writes import NewDays, NewVersions, TableChange, WriteRequest
 
-__all__ = ["INTERNAL", "Change", "Entry", "Ledger", "LogUpdate", "Record", "RecordedDays", "Status", "Summary"]
+__all__ = ["NewDays", "NewVersions", "TableChange", "WriteRequest", "INTERNAL", "Change", "Entry", "Ledger", "LogUpdate", "Record", "RecordedDays", "Status", "Summary"]

@@ -71,7 +71,7 @@ def _publication(
     slice_: ReplaceTable | ReplacePartitions | ReplaceRows = ReplaceTable()
     match replaces:
         case ["Matching", column, days]:
-            slice_ = ReplacePartitions(column, tuple(map(date.fromisoformat, days)))
+            slice_ = ReplacePartitions(column, tuple(date.fromisoformat(v) if isinstance(v, str) else v for v in days))
         case ["Listed", column, among]:
             slice_ = ReplaceRows(column, TableName(*among))
     return Publication(

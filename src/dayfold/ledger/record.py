@@ -13,6 +13,7 @@ from enum import StrEnum
 from functools import cache, cached_property
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from dayfold.ledger.writes import Write, with_forgotten
 from dayfold.model.errors import DayfoldError, Message
 from dayfold.model.types import INTEGER, TEXT, TIMESTAMP, Column, Schema, schema_from_json, schema_to_json
 
@@ -21,6 +22,7 @@ INTERNAL = "internal"  # the kind of a record that is dayfold's own bookkeeping,
 
 class Status(StrEnum):
     DONE = "done"
+    CONFIRMED = "confirmed"  # another input gave the same rows, so the table was not written
     HELD = "held"  # the input is bad; an earlier DONE for the day still stands
     FAILED = "failed"  # the work went wrong; an earlier DONE for the day still stands
     CHECKED = "checked"  # the input with this fingerprint was looked at, and the day stays as it is
@@ -49,6 +51,11 @@ class Entry:
         """Whether the day is held because its input has lost some of what is stored."""
         return bool(self.detail.get("incomplete"))
 
+    @property
+    def needs_accept(self) -> bool:
+        """Whether a held input is sound in itself, so that trying it again would decide nothing."""
+        return self.is_incomplete or "undone" in self.detail
+
 
 class _Outcome(Protocol):
     """An entry, or the ledger's row for one. Planning reads rows, since making an entry of each would be slow."""
@@ -69,6 +76,7 @@ class Replay(Generic[Outcome]):
 
     def __init__(self, outcomes: Iterable[Outcome]) -> None:
         stored: dict[datetime, Outcome] = {}
+        self.written: dict[datetime, Outcome] = {}  # for each stored day, the outcome that put its rows there
         self.excluded: dict[datetime, Outcome] = {}
         self.failed: dict[datetime, Outcome] = {}
         self.checked: dict[datetime, str] = {}
@@ -85,6 +93,8 @@ class Replay(Generic[Outcome]):
             self.checked.pop(day, None)
             self.excluded.pop(day, None)
             if outcome.status == Status.DONE:
+                stored[day] = self.written[day] = outcome
+            elif outcome.status == Status.CONFIRMED and day in stored:
                 stored[day] = outcome
             if outcome.status in (Status.RETRACTED, Status.DROPPED):
                 stored.pop(day, None)
@@ -118,6 +128,7 @@ class Record:
     settings: Mapping[str, Any] = field(default_factory=dict)  # plain JSON values, the feature's own
     entries: tuple[Entry, ...] = ()  # in the order written
     last_seq: int = 0
+    writes: tuple[Write, ...] = ()
 
     def check_owner(self, kind: str, remedy: str, is_foreign: bool = False) -> None:
         """Refuse a name that another kind of node has, or a table that `is_foreign` to this one."""
@@ -153,17 +164,17 @@ class Record:
     def days(self) -> RecordedDays:
         replay = self._replay
         fingerprints = {day: entry.fingerprint for day, entry in replay.stored.items()}
-        versions = {day: version_at(entry.recorded_at) for day, entry in replay.stored.items()}
+        versions = {day: version_at(replay.written[day].recorded_at) for day in replay.stored}
         return RecordedDays(fingerprints, versions, replay.excluded, replay.failed, replay.checked)
 
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class LedgerRow(NamedTuple):
     node: str
     seq: int
-    subject: str  # "node", "day", "schema" or "intent"
+    subject: str  # "node", "day", "schema", "write" or "intent"
     day: datetime | None = None
     status: str | None = None
     fingerprint: str | None = None
@@ -239,7 +250,9 @@ def decode(node: str, rows: Iterable[LedgerRow]) -> Record:
     """A node's record from its rows in the order written."""
     kind, settings, last_seq = "", "{}", 0
     schemas: dict[str | None, Schema] = {None: ()}
-    entries = []
+    entries: list[Entry] = []
+    writes: list[Write] = []
+    parsed = cache(json.loads)
     for row in rows:
         check_version(row)
         last_seq = row.seq
@@ -249,4 +262,7 @@ def decode(node: str, rows: Iterable[LedgerRow]) -> Record:
             schemas[row.schema_id] = schema_from_json(json.loads(row.detail or "[]"))
         elif row.subject == "day":
             entries.append(entry_of(row, schemas[row.schema_id]))
-    return Record(node, kind, json.loads(settings), tuple(entries), last_seq)
+        elif row.subject == "write":  # it comes before the other rows of its commit
+            facts = {"settings_before": parsed(settings), "recorded_at": row.recorded_at}
+            writes.append(Write.from_json(row.status or "", json.loads(row.detail or ""), len(entries), **facts))
+    return Record(node, kind, json.loads(settings), tuple(entries), last_seq, with_forgotten(writes))

@@ -7,6 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+import json
+from datetime import datetime, timedelta
+from dayfold.ledger.kept import Difference, checksum_of, differences_of, forgetting, is_same_checksum, keeping
+from dayfold.ledger.record import INTERNAL, Status, to_json
+from dayfold.ledger.writes import Write, WriteRequest, with_forgotten
+from dayfold.model.errors import BusyError, DayfoldError, Option
 from dayfold.engines import Access, Engine, Publication, Transactional
 from dayfold.engines.base import OWN_SCHEMA
 from dayfold.ledger.intent import Intent
@@ -18,6 +24,7 @@ from dayfold.sql import Sql, all_of, case, internal, literal, sql
 
 # The setting that says what the drift log holds of a node, so that a run without changes never looks at that log.
 _LOGGED = "schemas_logged"
+_TARGET = "target"  # the setting that names the project's target which writes the node
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,11 @@ class LogUpdate:
         digest: str | None = record.settings.get(_LOGGED, "")
         return digest
 
+    @staticmethod
+    def left_behind(settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings, with a mark that has the node's next commit bring the log up to date."""
+        return {**settings, _LOGGED: None}
+
 
 @dataclass(frozen=True)
 class Change:
@@ -46,6 +58,7 @@ class Change:
     # For a Transactional engine: writes the data as part of the commit, and gives the entries that it came to.
     work: Callable[[], Sequence[Entry]] | None = None
     log: LogUpdate | None = None
+    write: WriteRequest | None = None  # with it the write is listed, keeps the rows that it replaces, and can be undone
 
 
 class Ledger:
@@ -93,8 +106,11 @@ class Ledger:
         return found
 
     @contextmanager
-    def writing(self, node: str) -> Iterator[Record]:
-        """Be the node's only writer, having finished any commit that a killed run left half made."""
+    def writing(self, node: str, *, take_over: bool = False) -> Iterator[Record]:
+        """Be the node's only writer, having finished any commit that a killed run left half made.
+
+        A table that another target of the project writes is refused, unless this one is to take it over.
+        """
         with self._engine.lock(node):
             rows = self._rows_of(node)
             if rows and rows[-1].subject == "intent":
@@ -102,10 +118,23 @@ class Ledger:
                 # Without its tables an intent cannot be met; its days stay wanted and are read again.
                 if all(self._engine.describe(table) is not None for table in intent.tables):
                     self._apply(intent.publications, intent.rows)
-                    rows += intent.rows
+                    rows = self._rows_of(node)
             self._engine.release(node)
             self._since = time.monotonic()
-            yield decode(node, rows)
+            yield self._owned(decode(node, rows), take_over)
+
+    def _owned(self, record: Record, take_over: bool) -> Record:
+        ours, theirs = self._engine.session.target, record.settings.get(_TARGET)
+        if not (ours and theirs) or ours == theirs:
+            return record
+        if take_over:
+            return self.commit(record, Change(record.kind, record.settings))
+        raise DayfoldError(
+            f"{record.node} belongs to the target {theirs}, and this is {ours}. Nothing was written. Give {ours} ",
+            f"another schema or database or, if it is to write this table from now on, run once with ",
+            Option("take_over"),
+            ".",
+        )
 
     def prepare(self) -> None:
         """Make the table. Writers that start side by side would conflict in making it."""
@@ -120,7 +149,7 @@ class Ledger:
         engine, log = self._engine, change.log
         if not log:
             return self._commit(record, change)
-        logged, unlogged = ({**change.settings, _LOGGED: digest} for digest in (log.digest, None))
+        logged, unlogged = {**change.settings, _LOGGED: log.digest}, LogUpdate.left_behind(change.settings)
         if not log.writer or engine.session.access is Access.DRY_RUN:
             return self._commit(record, replace(change, settings=unlogged if log.writer else logged))
         if isinstance(engine, Transactional):
@@ -143,22 +172,60 @@ class Ledger:
             self.prepare()
             with engine.transaction():
                 return self._commit(record, replace(change, entries=change.work(), work=None))
+        write = None
+        if change.write:
+            change, write = self._keeping_rows(record, change, change.write)
+        if target := change.kind != INTERNAL and (engine.session.target or record.settings.get(_TARGET)):
+            change = replace(change, settings={**change.settings, _TARGET: target})
         needs_intent = bool(change.publications) and not isinstance(engine, Transactional)
         entries = self._signed(change.entries)
         # An offline dry run leaves the ledger out of its SQL, which may be pasted into a database that it has not seen.
-        unnumbered = [] if engine.session.offline else encode(record, change.kind, change.settings, entries)
+        unnumbered = [LedgerRow(record.node, 0, "write", status=write.action, detail=to_json(write.to_json()))] if write else []
+        unnumbered = [] if engine.session.offline else unnumbered + encode(record, change.kind, change.settings, entries)
         rows = [row._replace(seq=seq) for seq, row in enumerate(unnumbered, record.last_seq + 1 + needs_intent)]
         if rows or change.publications:
             self.prepare()
             if needs_intent and rows and engine.session.access is Access.WRITE:
-                self._apply_with_intent(Intent.staged(engine, change.publications, rows))
+                intent = Intent.staged(engine, change.publications, rows)
+                self._check_unchanged(change.write)
+                self._apply_with_intent(intent)
             else:
                 with engine.transaction_if_supported():
+                    self._check_unchanged(change.write)
                     self._apply(change.publications, rows)
             self._since = time.monotonic()
         added = (replace(entry, recorded_at=utc_now()) for entry in entries)
         last_seq = rows[-1].seq if rows else record.last_seq
-        return Record(record.node, change.kind, change.settings, (*record.entries, *added), last_seq)
+        writes = with_forgotten((*record.writes, write)) if write else record.writes
+        return Record(record.node, change.kind, change.settings, (*record.entries, *added), last_seq, writes)
+
+    def _keeping_rows(self, record: Record, change: Change, request: WriteRequest) -> tuple[Change, Write | None]:
+        """The change together with the rows that it has to keep. If it would change no row, nothing is written."""
+        engine, number = self._engine, len(record.writes) + 1
+        differences = differences_of(engine, request, change.publications)
+        if _changes_nothing(record, change.entries, request, differences):
+            entries = [replace(e, status=Status.CONFIRMED) if e.status is Status.DONE else e for e in change.entries]
+            return replace(change, entries=entries, publications=(), write=None), None
+        tables, publications = [], []
+        for difference in differences:
+            kept = keeping(engine, difference, number, record.writes) if difference.rows else None
+            tables.append(replace(difference.change, kept=kept.target) if kept else difference.change)
+            publications += [kept] if kept else []
+        expired = _expired(record.writes, request.keep_days)
+        places = range(len(record.entries), len(record.entries) + len(change.entries))
+        forgets = [write.number for write in expired]
+        write = Write(number, request.action, tables, places, request.undoes, forgets, request.watched)
+        write = replace(write, settings_before=record.settings, recorded_at=utc_now())
+        return replace(change, publications=[*publications, *change.publications, *forgetting(engine, expired)]), write
+
+    def _check_unchanged(self, request: WriteRequest | None) -> None:
+        """Another program, such as dbt, knows nothing of our lock and may have written while the work went on."""
+        if not (request and request.watched and request.expected) or self._engine.session.access is not Access.WRITE:
+            return
+        table = request.change.table
+        self._engine.exclude_writers(table)
+        if not is_same_checksum(request.expected, checksum_of(self._engine, table, request.watched, is_quick=True)):
+            raise BusyError(f"{table} was changed by another program during this run. Nothing was written. Run this again.")
 
     def _apply_with_intent(self, intent: Intent) -> None:
         """If this is cut short after the intent is recorded, the node's next writer finishes it."""
@@ -176,7 +243,16 @@ class Ledger:
             self._engine.publish(publication)
         if rows:
             now = utc_now()
-            self._engine.append(self.table, COLUMNS, [row._replace(recorded_at=now) for row in rows])
+            self._engine.append(self.table, COLUMNS, [self._completed(row, now) for row in rows])
+
+    def _completed(self, row: LedgerRow, now: datetime) -> LedgerRow:
+        """A watched table's checksum can be taken only when its rows are there."""
+        if row.subject == "write" and self._engine.session.access is Access.WRITE:
+            detail = json.loads(row.detail or "")
+            if watched := detail.get("watched"):
+                checksum = checksum_of(self._engine, TableName(*detail["tables"][0]["table"]), watched)
+                row = row._replace(detail=to_json({**detail, "checksum": checksum}))
+        return row._replace(recorded_at=now)
 
     def exists(self) -> bool:
         self._is_there = self._is_there or self._engine.describe(self.table) is not None
@@ -195,3 +271,22 @@ class Ledger:
             wanted=wanted,
         )
         return sorted(map(LedgerRow._make, self._engine.fetch(query)), key=lambda row: row[:2])
+
+
+def _changes_nothing(
+    record: Record, entries: Sequence[Entry], request: WriteRequest, differences: Sequence[Difference]
+) -> bool:
+    """Whether only stored days are written, with the very rows that they have."""
+    changing = [entry for entry in entries if entry.status in (Status.DONE, Status.RETRACTED, Status.DROPPED)]
+    stored = {day: entry.rows for day, entry in record.standing.items()}
+    is_same = all(entry.status is Status.DONE and stored.get(entry.day) == entry.rows for entry in changing)
+    is_plain = bool(changing) and not (request.undoes or request.only_adds)
+    return is_plain and is_same and not any(each.rows or each.change.is_boundary for each in differences)
+
+
+def _expired(writes: Sequence[Write], keep_days: int | None) -> list[Write]:
+    if keep_days is None:
+        return []
+    oldest = utc_now() - timedelta(keep_days)
+    with_rows = (write for write in writes if not write.is_forgotten and any(change.kept for change in write.tables))
+    return [write for write in with_rows if write.recorded_at and write.recorded_at < oldest]

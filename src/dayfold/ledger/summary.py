@@ -29,7 +29,7 @@ class Summary:
         replay = Replay(rows)
         days = RecordedDays(
             {day: row.fingerprint or "" for day, row in replay.stored.items()},
-            {day: version_at(row.recorded_at) for day, row in replay.stored.items()},
+            {day: version_at(replay.written[day].recorded_at) for day in replay.stored},
             {day: entry_of(row) for day, row in replay.excluded.items()},
             {day: entry_of(row) for day, row in replay.failed.items()},
             replay.checked,
