@@ -77,7 +77,9 @@ def lacking_parts(dump: Dump, earlier: Sequence[Entry], count_gone: Callable[[],
     now = _by_kind({part.name: part.size for part in dump.parts})
     absent = [kind for kind in before if kind in always and kind not in now]
     # A file that has only its header left is still there. Its size tells, and then nearly all its rows must be gone.
-    shrunken = [kind for kind in before if kind in always and kind in now and _total(now[kind]) * 2 < _total(before[kind])]
+    shrunken = [
+        kind for kind in before if kind in always and kind in now and _total(now[kind]) * 2 < _total(before[kind])
+    ]
     if not (absent or shrunken):
         return []
     weights = {kind: _total(parts) or 1 for kind, parts in before.items()}

@@ -50,10 +50,19 @@ class Plan:
 
 
 def plan(
-    inputs: Mapping[datetime, str], recorded: RecordedDays, selection: DaySelection, *, retry_held: bool = False
+    inputs: Mapping[datetime, str],
+    recorded: RecordedDays,
+    selection: DaySelection,
+    *,
+    retry_held: bool = False,
+    has_new_options: bool = False,
 ) -> Plan:
-    """`inputs` has each day's fingerprint, oldest first. `retry_held` says that a bad input may now be good."""
+    """`inputs` has each day's fingerprint, oldest first.
+
+    `retry_held` has bad inputs tried again. With `has_new_options`, so are those that would have lost data.
+    """
     newest = next(reversed(list(inputs)), None) if selection.latest else None
+    retries_bad = retry_held or has_new_options or selection.force
     states, todo = {}, []
     for day, fingerprint in inputs.items():
         is_named = day in selection and bool(selection.spans or not selection.latest)
@@ -63,8 +72,9 @@ def plan(
         if state is DayState.UNCHANGED:
             is_to_do = selection.force or (selection.accepts(day) and recorded.stored[day] != fingerprint)
         elif state is DayState.HELD:
-            is_bad = day in recorded.excluded and not recorded.excluded[day].needs_accept
-            is_to_do = selection.accepts(day) or (is_bad and (retry_held or selection.force))
+            held = recorded.excluded.get(day)
+            is_retried = held and (has_new_options if held.is_incomplete else not held.needs_accept and retries_bad)
+            is_to_do = selection.accepts(day) or bool(is_retried)
         else:
             is_to_do = state is not DayState.RETRACTED or selection.accepts(day)
         if is_to_do:
@@ -88,11 +98,12 @@ def plan_dumps(
     fingerprint: Callable[[Dump], str] = attrgetter("fingerprint"),
     digest: Callable[[Dump], str] | None = None,
     retry_held: bool = False,
+    has_new_options: bool = False,
 ) -> DumpPlan:
     """`plan` for a source's dumps, less those that the details of the ledger's entries show to need no reading."""
     listed = {dump.moment: dump for dump in dumps}
     inputs = {day: fingerprint(dump) for day, dump in listed.items()}
-    planned = plan(inputs, record.days, selection, retry_held=retry_held)
+    planned = plan(inputs, record.days, selection, retry_held=retry_held, has_new_options=has_new_options)
     todo, entries = [], []
     for day in planned.todo:
         dump, stored, excluded = listed[day], record.standing.get(day), record.days.excluded.get(day)
@@ -107,7 +118,7 @@ def plan_dumps(
             todo.append(dump)
     unchanged = [] if selection.force else planned.days(DayState.UNCHANGED)
     unchanged += [entry.day for entry in entries if entry.status is Status.CONFIRMED]
-    held = [record.days.excluded.get(day) for day in planned.days(DayState.HELD) if not selection.accepts(day)]
+    held = [record.days.excluded.get(day) for day in planned.days(DayState.HELD) if day not in planned.todo]
     return DumpPlan(todo, sorted(unchanged), [entry.day for entry in held if entry and entry.is_incomplete], entries)
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import pytest
 
+from dayfold.guards import held_replacement
 from dayfold.ledger import Entry, Record, Status
 from dayfold.model.days import DaySelection
 from dayfold.planning import DayState, plan, plan_dumps
@@ -39,6 +40,7 @@ def record_of(story):
         ("done:a retracted:a checked:b", "b", "RETRACTED", False),
         ("done:a checked:b", "b", "UNCHANGED", False),
         ("done:a checked:b done:c", "b", "CHANGED", True),
+        ("done:a confirmed:b", "b", "UNCHANGED", False),
         ("done:a dropped:", "a", "NEW", True),
     ],
 )
@@ -75,13 +77,11 @@ def test_only_selected_days_are_planned(given, numbers):
     assert [day.day for day in planned.todo] == numbers
 
 
-def test_a_dump_that_lost_a_part_is_held_once_and_read_only_when_accepted():
+def test_a_replacement_that_would_lose_data_is_read_again_only_when_accepted():
     whole = Dump(DAY, (Part("eu.csv", "1"), Part("jp.csv", "1")), "here")
     short = Dump(DAY, whole.parts[:1], "here")
-    record = Record("t", entries=(Entry(DAY, Status.DONE, whole.fingerprint, detail={"parts": whole.stamps}),))
-    first = plan_dumps([short], record, DaySelection())
-    assert (first.todo, first.incomplete, [entry.status for entry in first.entries]) == ([], [DAY], [Status.HELD])
-    record = record.with_entries(first.entries)
+    entries = (Entry(DAY, Status.DONE, whole.fingerprint), held_replacement(short, short.fingerprint, "it lacks jp."))
+    record = Record("t", entries=entries)
     again = plan_dumps([short], record, DaySelection(force=True), retry_held=True)
     assert (again.todo, again.incomplete, again.entries) == ([], [DAY], [])
     assert plan_dumps([short], record, DaySelection.parse(accept=DAY.date())).todo == [short]

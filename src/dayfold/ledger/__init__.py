@@ -5,4 +5,18 @@ from dayfold.ledger.store import Change, Ledger, LogUpdate
 from dayfold.ledger.summary import Summary
 from dayfold.ledger.writes import NewDays, NewVersions, TableChange, WriteRequest
 
-__all__ = ["NewDays", "NewVersions", "TableChange", "WriteRequest", "INTERNAL", "Change", "Entry", "Ledger", "LogUpdate", "Record", "RecordedDays", "Status", "Summary"]
+__all__ = [
+    "INTERNAL",
+    "Change",
+    "Entry",
+    "Ledger",
+    "LogUpdate",
+    "NewDays",
+    "NewVersions",
+    "Record",
+    "RecordedDays",
+    "Status",
+    "Summary",
+    "TableChange",
+    "WriteRequest",
+]

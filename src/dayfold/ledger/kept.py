@@ -10,13 +10,27 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
 
-from dayfold.sql import func
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
 from dayfold.ledger.writes import Addition, NewDays, TableChange, Write, WriteRequest
 from dayfold.model.errors import DayfoldError, counted
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INTEGER, TIMESTAMP, Column, Schema, position, widen
-from dayfold.sql import Dialect, Sql, as_, by_name, case, convert, cte, internal, literal, name, sql, union_all, verbatim
+from dayfold.sql import (
+    Dialect,
+    Sql,
+    as_,
+    by_name,
+    case,
+    convert,
+    cte,
+    func,
+    internal,
+    literal,
+    name,
+    sql,
+    union_all,
+    verbatim,
+)
 
 _WRITE, _SIGN = "dayfold_write", "dayfold_sign"
 _LONGEST_NAME = 63  # bytes, which is PostgreSQL's limit and the shortest
@@ -39,7 +53,9 @@ def differences_of(engine: Engine, request: WriteRequest, publications: Sequence
     for table in dict.fromkeys([own, *(publication.target for publication in publications)]):
         its = [publication for publication in publications if publication.target == table]
         change = request.change if table == own else TableChange(table)
-        before, after = (request.before, request.after) if table == own else (engine.describe(table) or (), its[0].schema)
+        before, after = (
+            (request.before, request.after) if table == own else (engine.describe(table) or (), its[0].schema)
+        )
         if engine.dialect.column_list(before) != engine.dialect.column_list(after):
             change = replace(change, before=before)
         is_plain = not (before and its) or (table == own and request.only_adds)
@@ -49,7 +65,10 @@ def differences_of(engine: Engine, request: WriteRequest, publications: Sequence
 
 def _difference(engine: Engine, change: TableChange, before: Schema, publications: Sequence[Publication]) -> Difference:
     """Compare the rows that the publications replace with those that they bring, new days aside."""
-    common = _common(engine.dialect, before, publications[-1].schema)
+    if change.before is None:
+        before = common = tuple(Column(column.name, column.type) for column in engine.describe(change.table) or before)
+    else:
+        common = _common(engine.dialect, before, publications[-1].schema)
     slices = [each.replaces for each in publications]
     conditions = [each.condition() for each in slices if not isinstance(each, ReplaceTable)]
     replaced = conditions[0] if len(conditions) == len(slices) == 1 else literal(True)
@@ -61,7 +80,9 @@ def _difference(engine: Engine, change: TableChange, before: Schema, publication
     rows = engine.scratch(_net(engine.dialect, union_all(sides), common, change.load_time), "kept_rows", why)
     if not engine.fills_scratch:
         return Difference(change, rows, common)
-    counts = dict(engine.fetch(sql("select :sign, count(*) from :rows group by 1", sign=internal(_SIGN), rows=rows)))
+    counts: dict[int, int] = dict(
+        engine.fetch(sql("select :sign, count(*) from :rows group by 1", sign=internal(_SIGN), rows=rows))
+    )
     change = replace(change, removed=int(counts.get(1, 0)), added=int(counts.get(-1, 0)))
     if change.load_time and change.day_column and change.days:
         change = replace(change, load_times=_load_times(engine, change))
@@ -69,16 +90,20 @@ def _difference(engine: Engine, change: TableChange, before: Schema, publication
 
 
 def keeping(engine: Engine, difference: Difference, number: int, earlier: Sequence[Write]) -> Publication:
-    """The publication that keeps a difference's rows. Writes share a table for as long as their columns are the same."""
+    """The publication that keeps a difference's rows. Writes with the same columns share a table."""
     assert difference.rows
     table, dialect = difference.change.table, engine.dialect
     schema = (*difference.schema, *dialect.stored((Column(_WRITE, INTEGER), Column(_SIGN, INTEGER))))
     changes = (change for write in reversed(earlier) for change in write.tables if change.table == table)
     kept = next((change.kept for change in changes if change.kept), None)
-    if not kept or dialect.column_list(engine.describe(kept) or ()) != dialect.column_list(schema):
+    if not kept or dialect.column_list((engine.describe(kept) or ())[:-2]) != dialect.column_list(difference.schema):
         kept = next(free for n in count(1) if engine.describe(free := _kept_name(engine, table, n)) is None)
         engine.create_private(kept, schema, table)
-    values = [*(name(column.name) for column in difference.schema), sql("cast(:n as bigint)", n=number), internal(_SIGN)]
+    values = [
+        *(name(column.name) for column in difference.schema),
+        sql("cast(:n as bigint)", n=number),
+        internal(_SIGN),
+    ]
     columns = [as_(value, name(column.name)) for value, column in zip(values, schema, strict=True)]
     rows = sql("select :columns from :rows", columns=columns, rows=difference.rows)
     slice_ = ReplacePartitions(dialect.column_name(_WRITE), (number,))
@@ -100,7 +125,9 @@ def forgetting(engine: Engine, writes: Sequence[Write]) -> list[Publication]:
     return publications
 
 
-def rows_before(engine: Engine, table: TableName, writes: Sequence[Write], only: Sql | None = None) -> tuple[TableName, Schema]:
+def rows_before(
+    engine: Engine, table: TableName, writes: Sequence[Write], only: Sql | None = None
+) -> tuple[TableName, Schema]:
     """A scratch table with a table's rows as they were before some writes, and its columns.
 
     The writes are the table's last ones, oldest first, unless `only` limits the rows to some that no other one touched.
@@ -118,7 +145,10 @@ def rows_before(engine: Engine, table: TableName, writes: Sequence[Write], only:
         before = schema if only or change.before is None else change.before
         common = _common(dialect, before, schema)
         later = _without(dialect, addition, cte("later_rows", union_all(parts)), (*schema, _sign_column(dialect)))
-        parts = [_signed(later, schema, common, name(_sign_column(dialect).name)), *_kept_rows(engine, write, change, common)]
+        parts = [
+            _signed(later, schema, common, name(_sign_column(dialect).name)),
+            *_kept_rows(engine, write, change, common),
+        ]
         net = _net(dialect, union_all(parts), common, change.load_time)
         rows = engine.scratch(net, "earlier_rows", f"Work out the rows of {table} before write {write.number}.")
         _check_whole(engine, table, rows, write)
@@ -184,7 +214,9 @@ def _without(dialect: Dialect, addition: Addition | None, rows: Rows, schema: Sc
 
     reopened = as_(case([(is_later(ends.name), open_end)], name(ends.name)), name(ends.name))
     columns = [reopened if column is ends else name(column.name) for column in schema]
-    query = sql("select :columns from :rows where not :is_new", columns=columns, rows=rows, is_new=is_later(addition.starts))
+    query = sql(
+        "select :columns from :rows where not :is_new", columns=columns, rows=rows, is_new=is_later(addition.starts)
+    )
     return cte("without_new_days", query)
 
 
@@ -194,7 +226,9 @@ def _kept_rows(engine: Engine, write: Write, change: TableChange, wanted: Schema
     if write.is_forgotten or (schema := engine.describe(change.kept)) is None:
         why = "are past keep_replaced_days" if write.is_forgotten else f"were in {change.kept}, which is gone"
         raise DayfoldError(f"{change.table}: the rows that write {write.number} replaced {why}. Nothing was written.")
-    query = sql("select * from :kept where :write = :number", kept=change.kept, write=internal(_WRITE), number=write.number)
+    query = sql(
+        "select * from :kept where :write = :number", kept=change.kept, write=internal(_WRITE), number=write.number
+    )
     return [_signed(cte("kept_rows", query), schema[:-2], wanted, internal(_SIGN))]
 
 
@@ -217,7 +251,9 @@ def _as_before(engine: Engine, rows: TableName, present: Schema, before: Schema,
             for its, at in change.load_times.items()
         ]
         columns[index] = as_(case(times, time) if times else time, time)
-    query = sql("select :columns from :rows where :was_there", columns=columns, rows=rows, was_there=change.before != ())
+    query = sql(
+        "select :columns from :rows where :was_there", columns=columns, rows=rows, was_there=change.before != ()
+    )
     return engine.scratch(query, "earlier_table", "Give those rows the columns that they had.")
 
 
@@ -244,7 +280,9 @@ def checksum_of(engine: Engine, table: TableName, watched: str, *, is_quick: boo
     sums = [func("quick_checksum", name(watched))]
     sums += [func("quick_checksum", *(name(column.name) for column in columns))] if columns else []
     constant = cte("constant", sql("select 'dayfold' as a, 1 as b"))
-    probe = sql("select :sum from :constant", sum=func("quick_checksum", internal("a"), internal("b")), constant=constant)
+    probe = sql(
+        "select :sum from :constant", sum=func("quick_checksum", internal("a"), internal("b")), constant=constant
+    )
     [row] = engine.fetch(sql("select count(*), (:probe), :sums from :table", probe=probe, sums=sums, table=table))
     return [str(value) for value in row]
 

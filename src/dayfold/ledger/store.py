@@ -1,24 +1,23 @@
 """Reading the ledger, and committing to it together with the data."""
 
+import json
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any
 
-import json
-from datetime import datetime, timedelta
-from dayfold.ledger.kept import Difference, checksum_of, differences_of, forgetting, is_same_checksum, keeping
-from dayfold.ledger.record import INTERNAL, Status, to_json
-from dayfold.ledger.writes import Write, WriteRequest, with_forgotten
-from dayfold.model.errors import BusyError, DayfoldError, Option
 from dayfold.engines import Access, Engine, Publication, Transactional
 from dayfold.engines.base import OWN_SCHEMA
 from dayfold.ledger.intent import Intent
-from dayfold.ledger.record import COLUMNS, Entry, LedgerRow, Record, decode, encode
+from dayfold.ledger.kept import Difference, checksum_of, differences_of, forgetting, is_same_checksum, keeping
+from dayfold.ledger.record import COLUMNS, INTERNAL, Entry, LedgerRow, Record, Status, decode, encode, to_json
 from dayfold.ledger.summary import Summary
+from dayfold.ledger.writes import Write, WriteRequest, with_forgotten
 from dayfold.model.days import Span, utc_now
+from dayfold.model.errors import BusyError, DayfoldError, Option
 from dayfold.model.names import TableName
 from dayfold.sql import Sql, all_of, case, internal, literal, sql
 
@@ -131,7 +130,7 @@ class Ledger:
             return self.commit(record, Change(record.kind, record.settings))
         raise DayfoldError(
             f"{record.node} belongs to the target {theirs}, and this is {ours}. Nothing was written. Give {ours} ",
-            f"another schema or database or, if it is to write this table from now on, run once with ",
+            "another schema or database or, if it is to write this table from now on, run once with ",
             Option("take_over"),
             ".",
         )
@@ -180,8 +179,12 @@ class Ledger:
         needs_intent = bool(change.publications) and not isinstance(engine, Transactional)
         entries = self._signed(change.entries)
         # An offline dry run leaves the ledger out of its SQL, which may be pasted into a database that it has not seen.
-        unnumbered = [LedgerRow(record.node, 0, "write", status=write.action, detail=to_json(write.to_json()))] if write else []
-        unnumbered = [] if engine.session.offline else unnumbered + encode(record, change.kind, change.settings, entries)
+        unnumbered = (
+            [LedgerRow(record.node, 0, "write", status=write.action, detail=to_json(write.to_json()))] if write else []
+        )
+        unnumbered = (
+            [] if engine.session.offline else unnumbered + encode(record, change.kind, change.settings, entries)
+        )
         rows = [row._replace(seq=seq) for seq, row in enumerate(unnumbered, record.last_seq + 1 + needs_intent)]
         if rows or change.publications:
             self.prepare()
@@ -225,7 +228,9 @@ class Ledger:
         table = request.change.table
         self._engine.exclude_writers(table)
         if not is_same_checksum(request.expected, checksum_of(self._engine, table, request.watched, is_quick=True)):
-            raise BusyError(f"{table} was changed by another program during this run. Nothing was written. Run this again.")
+            raise BusyError(
+                f"{table} was changed by another program during this run. Nothing was written. Run this again."
+            )
 
     def _apply_with_intent(self, intent: Intent) -> None:
         """If this is cut short after the intent is recorded, the node's next writer finishes it."""

@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from dayfold.model.days import Span
+from dayfold.model.names import DAY, TableName
+from dayfold.sql import sql
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
 from dayfold.ledger.kept import rows_before
 from dayfold.ledger.record import Entry, Record, Replay, Status
@@ -71,7 +74,9 @@ class Undo:
                 entries.append(Entry(day, Status.DROPPED, reason=f"write {self.write.number} was undone"))
             if held and "undone" in held.detail:
                 entries.append(held)  # the input that is there now is newer than this write's
-            elif written.status is Status.DONE and stored and (not earlier or earlier.fingerprint != written.fingerprint):
+            elif (
+                written.status is Status.DONE and stored and (not earlier or earlier.fingerprint != written.fingerprint)
+            ):
                 entries.append(self._hold(stored, digest(stored)))
         return entries
 
@@ -88,13 +93,17 @@ class Undo:
         # Where the columns stay, the other days need not be touched.
         by_days = bool(own.day_column and days) and not own.is_rebuild and (not own.before or not self.is_last)
         slice_ = ReplacePartitions(own.day_column or "", days) if by_days else ReplaceTable()
-        publications = [self._restoring(engine, change, slice_ if change is own else ReplaceTable()) for change in write.tables]
+        publications = [
+            self._restoring(engine, change, slice_ if change is own else ReplaceTable()) for change in write.tables
+        ]
         is_new = own.before == () or not self.is_last
         settings = self.record.settings if is_new else LogUpdate.left_behind(write.settings_before)
         returning = tuple(day.date() for day in self.days if day not in self.record.standing)
         change = TableChange(
             own.table,
-            addition=NewDays(own.day_column, returning) if own.day_column and returning and not own.is_rebuild else None,
+            addition=NewDays(own.day_column, returning)
+            if own.day_column and returning and not own.is_rebuild
+            else None,
             is_rebuild=own.is_rebuild,
             day_column=own.day_column,
             days=tuple(day for day in days if day not in returning) if own.day_column else (),
@@ -112,6 +121,24 @@ class Undo:
         rows, schema = rows_before(engine, change.table, [self.write], only)
         comment = f"Write the rows as they were before write {self.write.number}."
         return Publication(change.table, schema, rows, slice_, change.day_column, comment=comment)
+
+
+def retraction(engine: Engine, record: Record, table: TableName, day: Span, digest: Digest) -> Change:
+    """The commit that takes days out of a feed's or a daily step's table. They stay out until their input changes."""
+    entries = [entry for moment, entry in sorted((record.standing | record.held).items()) if moment in day]
+    schema = engine.describe(table)
+    if not (entries and schema):
+        raise DayfoldError(f"{table} holds no day {label(day.first)}. Nothing was written.")
+    column, days = engine.dialect.column_name(DAY), tuple(entry.day.date() for entry in entries)
+    nothing = engine.scratch(sql("select * from :table where 1 = 0", table=table), "no_rows", "Prepare no rows.")
+    publication = Publication(table, schema, nothing, ReplacePartitions(column, days), column)
+    write = WriteRequest("retract", TableChange(table, day_column=column, days=days), schema, schema)
+    return Change(record.kind, record.settings, [retracted(e, digest(e)) for e in entries], [publication], write=write)
+
+
+def retracted(entry: Entry, digest: str | None) -> Entry:
+    """The digest keeps the input out when it is merely touched or copied."""
+    return Entry(entry.day, Status.RETRACTED, entry.fingerprint, detail={"digest": digest} if digest else {})
 
 
 def days_of(record: Record, write: Write) -> dict[datetime, Entry]:
