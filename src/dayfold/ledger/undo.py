@@ -4,16 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from dayfold.model.days import Span
-from dayfold.model.names import DAY, TableName
-from dayfold.sql import sql
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
 from dayfold.ledger.kept import rows_before
 from dayfold.ledger.record import Entry, Record, Replay, Status
 from dayfold.ledger.store import Change, LogUpdate
 from dayfold.ledger.writes import NewDays, TableChange, Write, WriteRequest, in_effect
-from dayfold.model.days import label
+from dayfold.model.days import Span, label
 from dayfold.model.errors import DayfoldError, Message, Option, some_of
+from dayfold.model.names import DAY, TableName
+from dayfold.sql import sql
 
 _CHANGING = (Status.DONE, Status.RETRACTED, Status.DROPPED)
 
