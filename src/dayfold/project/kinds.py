@@ -1,10 +1,7 @@
 """The kinds of node: the options in each one's files, and their conversion to the feature's own spec."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
@@ -15,11 +12,10 @@ from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.model.options import HISTORY, OPTIONS
 from dayfold.model.types import INSTANTS, parse_type
-from dayfold.project.document import Document, Key, Location, SpecError, read_document, text_of
-from dayfold.project.nodes import Context, NodeKind, Nodes
+from dayfold.project.document import Document
+from dayfold.project.nodes import Context, NodeKind
 from dayfold.project.options import (
     DateFormat,
-    Day,
     Format,
     NamedOrInline,
     NodeOptions,
@@ -28,14 +24,11 @@ from dayfold.project.options import (
     Word,
     taking,
 )
-from dayfold.project.settings import Settings
+from dayfold.project.steps import STEPS
 from dayfold.schemas import OnDrift, drift
 from dayfold.sources import ColumnMapping
 from dayfold.sources.dates import Pattern
 from dayfold.sources.listing import settled
-from dayfold.steps import spec
-from dayfold.steps.spec import DbtCall, Materialized, StepSpec
-from dayfold.steps.template import Library, TemplateError, configured, whole
 
 
 class ColumnOptions(Options):
@@ -153,89 +146,10 @@ def _drift(node: Node, options: DriftOptions, context: Context) -> Node:
     return replace(node, spec=job, depends_on=(*node.depends_on, *upstream))
 
 
-class StepOptions(NodeOptions):
-    """A query or script to run for each day, or a selection of a dbt project."""
-
-    materialized: Literal["view", "table", "daily", "script", "dbt"] = "table"
-    start: Day | None = None
-    """The first day to build. By default the project's, or else the first that its inputs allow."""
-    transaction: bool = True
-    """Whether a script's statements commit together, where the engine can do that."""
-    project: Word | None = None
-    """The folder of a dbt step's project, from this project's."""
-    select: Word | None = None
-    """What dbt selects. By default, everything."""
-    exclude: Word | None = None
-    """What dbt excludes."""
-    command: Literal["build", "run", "test", "snapshot", "seed"] = "build"
-    """The dbt command."""
-    profiles_dir: Word | None = None
-    """The folder of dbt's profiles.yml, from this project's folder."""
-    target: Word | None = None
-    """The target in dbt's profile."""
-    vars: dict[str, Any] = {}
-    """Variables for dbt, besides partition_run_id."""
-
-
-def _read_step(path: Path) -> Document:
-    if path.suffix.lower() != ".sql":
-        return read_document(path).over(Document(path, {"materialized": "dbt"}))
-    with _placed():
-        options = list(configured(path, text_of(path)))
-    places: dict[Key, Location] = {(name,): Location(path, line) for name, _, line in options}
-    return Document(path, {name: value for name, value, _ in options}, places)
-
-
-def _step(node: Node, options: StepOptions, context: Context) -> Node:
-    materialized, is_sql = Materialized(options.materialized), node.path.suffix.lower() == ".sql"
-    if not is_sql and materialized is not Materialized.DBT:
-        raise context.document.error(("materialized",), f"a {materialized} step is a .sql file.")
-    text = text_of(node.path) if is_sql else ""
-    after = tuple(whole(context.nodes.named(name), "depends_on") for name in node.depends_on)
-    dbt = _dbt_call(options, context) if materialized is Materialized.DBT else None
-    with _placed():
-        if not (library := context.shared.get(spec.KIND)):
-            library = context.shared[spec.KIND] = _library(context.settings, context.nodes)
-        template = library.compiled(node.path, text)
-        start = options.start or context.settings.options.start
-        step = StepSpec(materialized, text, template, library, after, start, options.transaction, dbt)
-        upstream = [read.node for read in step.reads_on() if read.node]
-    if not (dbt or step.trace.text):
-        raise SpecError(node.path, None, "it has no SQL.")
-    return replace(node, spec=step, depends_on=tuple(upstream))
-
-
-def _dbt_call(options: StepOptions, context: Context) -> DbtCall:
-    def given(option: str) -> str | None:
-        text = getattr(options, option)
-        return context.document.expanded(text, option) if text else None
-
-    if not (project := given("project")):
-        raise context.document.error(("project",), "a dbt step needs `project`, the folder of a dbt project.")
-    chosen = [f"--{option}={value}" for option in ("select", "exclude") if (value := given(option))]
-    profiles, located = given("profiles_dir"), context.settings.located
-    profiles_dir = Path(located(profiles)) if profiles else None
-    return DbtCall(Path(located(project)), (options.command, *chosen), profiles_dir, given("target"), options.vars)
-
-
-def _library(settings: Settings, nodes: Nodes) -> Library:
-    paths = (path for path in sorted((settings.root / "macros").rglob("*")) if not path.name.startswith("."))
-    macros = {path: text_of(path) for path in paths if path.suffix.lower() in (".sql", ".jinja")}
-    return Library(macros, settings.variable, lambda name, must: nodes.named(name) if must else nodes.exactly(name))
-
-
-@contextmanager
-def _placed() -> Iterator[None]:
-    try:
-        yield
-    except TemplateError as error:
-        raise SpecError(error.path, error.line, error.why) from None
-
-
 FEEDS = NodeKind("feed", "feeds", FeedOptions, _feed, is_raw=True)
 KINDS = (
     FEEDS,
     NodeKind("history", "histories", HistoryOptions, _history, table_suffix="_history"),
     NodeKind(drift.KIND, "drift", DriftOptions, _drift, table_suffix="_drift"),
-    NodeKind(spec.KIND, "steps", StepOptions, _step, (".sql", ".yml", ".yaml"), _read_step),
+    STEPS,
 )
