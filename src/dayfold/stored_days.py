@@ -1,0 +1,103 @@
+"""Whether a table of days, a feed's or a daily step's, still holds what the ledger says.
+
+Days are compared by their numbers of rows, which takes one statement that reads only the day column.
+"""
+
+from collections.abc import Container, Mapping
+from dataclasses import replace
+from datetime import datetime, time
+
+from dayfold.engines import Engine
+from dayfold.ledger import Entry, Record, Status
+from dayfold.model.days import label
+from dayfold.model.errors import DayfoldError, Option, counted, some_of
+from dayfold.model.names import DAY, TableName
+from dayfold.model.types import Kind, Schema, position
+from dayfold.sql import name, sql
+
+_TAKEN_OVER = "taken over"  # no input has this fingerprint, so the day is built again where its input is there
+
+
+def check_stored_days(
+    engine: Engine,
+    record: Record,
+    table: TableName,
+    present: Schema | None,
+    *,
+    rebuildable: Container[datetime] = (),
+    take_over: bool = False,
+) -> list[Entry]:
+    """Refuse to build on a table that somebody else has changed. Call this only when there is work to do.
+
+    `present` is the table's columns, if it is there. A dropped table is fine if all its days are `rebuildable`.
+    Returns the entries to commit before the work: marks on purged days and, with `take_over`, the table as it is.
+    """
+    if not present:
+        return _dropped(record, table, rebuildable, take_over)
+    counts = _rows_by_day(engine, table, present)
+    expected = {day: entry.rows for day, entry in record.standing.items() if day in counts or not is_purged(entry)}
+    # Users purge a table from its old end, by whole days.
+    oldest = min(counts, default=datetime.min)
+    purged = [day for day, rows in expected.items() if rows and day < oldest]
+    differing = sorted(day for day in {*counts, *expected} - {*purged} if counts.get(day, 0) != expected.get(day, 0))
+    if not take_over and (differing or not record.kind):
+        raise _refusal(table, _differences(record, differing, counts))
+    marks = [entry for day in purged for entry in _marked_purged(record, day)]
+    return marks + [_as_it_is(record, day, counts.get(day, 0)) for day in differing]
+
+
+def is_purged(entry: Entry) -> bool:
+    """Whether a stored day's rows were cleared away. It counts as done until its input changes."""
+    return bool(entry.detail.get("purged"))
+
+
+def _rows_by_day(engine: Engine, table: TableName, present: Schema) -> dict[datetime, int]:
+    place = position(present, DAY)
+    if place is None or present[place].type.kind is not Kind.DATE:
+        raise DayfoldError(f"{table} has no date column {DAY}. Nothing was written. Restore the table, or drop it.")
+    query = sql("select :day, count(*) from :table group by 1", day=name(present[place].name), table=table)
+    return {datetime.combine(day, time.min): int(rows) for day, rows in engine.fetch(query) if day}
+
+
+def _dropped(record: Record, table: TableName, rebuildable: Container[datetime], take_over: bool) -> list[Entry]:
+    had_rows = (day for day, entry in record.standing.items() if entry.rows and not is_purged(entry))
+    if not take_over and (lost := [label(day) for day in had_rows if day not in rebuildable]):
+        raise _refusal(table, f"it was dropped, and the inputs of {some_of(lost)} are gone")
+    return [Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing]
+
+
+def _differences(record: Record, days: list[datetime], counts: Mapping[datetime, int]) -> str:
+    if not record.kind:
+        return "the ledger has no record of it"
+    if not counts:
+        return "it has been emptied"
+
+    def difference(day: datetime) -> str:
+        stored = record.standing.get(day)
+        written = f"{stored.rows:,}" if stored else "none"
+        return f"{label(day)} has {counted(counts.get(day, 0), 'row')} where dayfold wrote {written}"
+
+    return some_of([difference(day) for day in days], 3)
+
+
+def _refusal(table: TableName, what: str) -> DayfoldError:
+    return DayfoldError(
+        f"{table} is not as dayfold left it: {what}. Nothing was written. Restore the table and the schema "
+        "dayfold_meta from one backup, or run once with ",
+        Option("take_over"),
+        ", which records the table as it is and builds the days that differ again, where their inputs are there.",
+    )
+
+
+def _marked_purged(record: Record, day: datetime) -> list[Entry]:
+    """Without the mark, the day would look like a hole once an older one is written. Its other verdicts stand."""
+    stored, excluded, checked = record.standing[day], record.days.excluded.get(day), record.days.checked.get(day)
+    mark = replace(stored, status=Status.CONFIRMED, detail={**stored.detail, "purged": True})
+    return [mark, *([excluded] if excluded else []), *([Entry(day, Status.CHECKED, checked)] if checked else [])]
+
+
+def _as_it_is(record: Record, day: datetime, rows: int) -> Entry:
+    if not rows:
+        return Entry(day, Status.DROPPED, reason="its rows were gone")
+    stored = record.standing.get(day)
+    return Entry(day, Status.DONE, _TAKEN_OVER, rows, columns=stored.columns if stored else ())
