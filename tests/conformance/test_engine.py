@@ -10,7 +10,7 @@ from dayfold.engines import Access, Publication, ReplacePartitions, ReplaceRows,
 from dayfold.model import types
 from dayfold.model.errors import BusyError, EngineError
 from dayfold.model.types import Column, Kind
-from dayfold.sql import as_, cte, func, internal, name, sql, union_all, values, verbatim
+from dayfold.sql import as_, checksum, cte, name, sql, union_all, values, verbatim
 
 DAY1, DAY2 = date(2024, 1, 1), date(2024, 1, 2)
 
@@ -101,13 +101,33 @@ def test_a_checksum_sees_values_but_not_their_order(lake):
         [("x", None, 2), ("y", "z", 1)],
         [("x", "", 1), ("y", "z", 2)],
         [("x", None, -1), ("y", "z", 2)],
+        [("x", "NULL", 1), ("y", "z", 2)],
+        [("ORD-0009-ITEM-02", None, 1)],
+        [("ORD-0000-ITEM-09", None, 1)],
+        [("a,b", "c", 1)],
+        [("a", "b,c", 1)],
+        [("x", None, 1)],
+        [("y", "z", 2)],
+        [("y", "z", 2)] * 3,
     ]
     rows = values(schema, [(number, *row) for number, group in enumerate(groups) for row in group])
-    checksum = func("checksum", internal("a"), internal("b"), internal("n"))
     with lake.engine() as engine:
-        sums = dict(engine.fetch(sql("select g, :checksum from :rows as r group by g", checksum=checksum, rows=rows)))
-    assert sums[0] == sums[1]
+        total = checksum(engine.dialect.stored(schema[1:]))
+        fetched = engine.fetch(sql("select g, :total from :rows as r group by g", total=total, rows=rows))
+    sums = {group: int(digits) for group, digits in fetched}
+    assert sums[0] == sums[1] == sums[11] + sums[12]
+    assert sums[13] == 3 * sums[12]
+    assert min(abs(each).bit_length() for each in sums.values()) > 110
     assert len(set(sums.values())) == len(groups) - 1
+
+
+def test_a_checksum_sees_the_last_digit_of_a_float_and_of_a_time(lake):
+    schema = (Column("g", types.INTEGER), Column("f", types.FLOAT), Column("t", types.TIMESTAMP))
+    noon = datetime(2024, 1, 1, 12)
+    rows = values(schema, [(0, 0.1, noon), (1, 0.10000000000000002, noon), (2, 0.1, noon.replace(microsecond=1))])
+    with lake.engine() as engine:
+        total = checksum(engine.dialect.stored(schema[1:]))
+        assert len(set(engine.fetch(sql("select :total from :rows as r group by g", total=total, rows=rows)))) == 3
 
 
 def test_a_node_has_one_writer(lake):

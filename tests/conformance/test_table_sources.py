@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -102,3 +103,33 @@ def test_a_decimal_comma_counts_in_a_table_too(lake):
         source = open_source(SourceSpec(f"table:{lake['m']}", decimal=","), engine)
         found, _ = distinct(engine, source, source.dumps(), ReadOptions(types={"v": parse_type("decimal(9,3)")}))
     assert sorted(value for value, _ in found) == [Decimal("1.234"), Decimal("1234.5"), 2000]
+
+
+def test_an_instant_falls_on_its_day_in_the_sessions_zone(lake):
+    """Kathmandu's days begin at 18:15 UTC. The first is loaded in two pieces, and the second is copied twice."""
+    start, tick = datetime(2024, 1, 1, 18, 15), timedelta(microseconds=1)
+    second = start + timedelta(days=1)
+    rows = [(start, 1), (second - tick, 2), *((second + timedelta(hours=n), key) for n in (0, 9) for key in (2, 3))]
+    lake.make({"dt": "timestamptz", "id": "integer"}, m=rows)
+    with lake.engine(access=Access.READ, zone=ZoneInfo("Asia/Kathmandu")) as engine:
+        source = open_source(SourceSpec(f"table:{lake['m']}", day_column="dt"), engine, KEYED)
+        dumps = source.dumps()
+        assert [(d.moment, d.last) for d in dumps] == [(DAY2, DAY3 - tick), (DAY3, None), (DAY3.replace(hour=9), None)]
+        assert distinct(engine, source, dumps)[0] == Counter([(1, 0b001), (2, 0b111), (3, 0b110)])
+        assert source.dumps(span_of("2024-01-02")) == dumps[:1]
+
+
+def test_a_correction_that_a_short_checksum_misses_changes_the_fingerprint_and_the_digest(lake):
+    def seen(code):
+        lake.make({"dt": "date", "code": "text"}, m=[(DAY1.date(), code)], s_20240101=[(None, code)])
+        with lake.engine(access=Access.READ) as engine:
+            specs = SourceSpec(f"table:{lake['m']}", day_column="dt"), SourceSpec(f"table:{lake['s_*']}")
+            sources = [open_source(spec, engine) for spec in specs]
+            return [(dump.fingerprint, source.digest(dump)) for source in sources for dump in source.dumps()]
+
+    first, corrected, again = map(seen, ("ORD-0009-ITEM-02", "ORD-0000-ITEM-09", "ORD-0009-ITEM-02"))
+    assert [digest for _, digest in first] == [digest for _, digest in again]
+    for before, after in zip(first, corrected, strict=True):
+        assert before[1] != after[1]
+        # Where the engine's own metadata gives the stamp, there is no checksum to collide.
+        assert before[0] != after[0] or "." not in after[0]

@@ -186,6 +186,26 @@ def test_excluded_writers_wait_for_the_commit_while_readers_go_on(lake, pg):
         pg.execute("insert into t values (2)")
 
 
+@pytest.mark.parametrize(
+    ("type_", "change"),
+    [
+        ("text", "alter table m_20240101 drop column v, add column v text default 'b'"),
+        ("text", "drop table m_20240101; alter table other rename to m_20240101"),
+        ("letter", "alter type letter rename value 'b' to 'c'; alter type letter rename value 'a' to 'b'"),
+    ],
+)
+def test_values_that_change_without_a_write_to_their_rows_are_noticed(lake, pg, type_, change):
+    pg.execute("create type letter as enum ('a', 'b')")
+    pg.execute(
+        f"""create table m_20240101 as select 1 as id, 'a'::{type_} as v;
+            create table other as select 1 as id, 'b'::{type_} as v"""
+    )
+    fold(lake)
+    pg.execute(change)
+    fold(lake)
+    assert pg.execute("select v::text from h").fetchall() == [("b",)]
+
+
 def test_a_lock_ends_with_its_connection(lake):
     with lake.engine() as first:
         held = first.lock(lake["h"])

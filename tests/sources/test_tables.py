@@ -1,7 +1,8 @@
 """The rules of table sources that no engine has a say in, on DuckDB."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pytest
@@ -12,7 +13,9 @@ from dayfold.engines.duckdb import DuckDB
 from dayfold.model.events import Statement
 from dayfold.model.types import parse_type
 from dayfold.sources import ReadOptions, SourceSpec, open_source
+from dayfold.sources.base import same_fingerprint
 from dayfold.sources.declared import rounds_as_float
+from dayfold.sources.zones import wall_time
 from dayfold.sql import name, verbatim
 
 
@@ -28,8 +31,8 @@ def made(tmp_path):
     return run
 
 
-def moments(db, address, day_column=None):
-    with connect(db, Session()) as engine:
+def moments(db, address, day_column=None, zone=UTC):
+    with connect(db, Session(zone=zone)) as engine:
         source = open_source(SourceSpec(address, day_column), engine, ReadOptions(keys=frozenset({"id"})))
         return [str(dump.moment) for dump in source.dumps()]
 
@@ -215,3 +218,80 @@ def test_which_exact_numbers_a_float_may_round(type_, value, rounds):
         rows = verbatim(f"select cast('{value}' as decimal(20, 2)) as v")
         assert rounds_as_float(engine, rows, name("v"), parse_type(type_)) == rounds
     assert (Decimal(repr(float(value))) != Decimal(value)) == rounds
+
+
+@pytest.mark.parametrize(("source", "day_column"), [("table:m_*", None), ("table:m_20240101", "dt")])
+def test_a_correction_for_which_duckdbs_hash_collides_is_repaired(made, source, day_column):
+    db = made("create table m_20240101 as select date '2024-01-01' as dt, 1 as id, 'ORD-0009-ITEM-02' as code")
+    dayfold.fold(source, "id", db=db, into="h", day_column=day_column)
+    made("update m_20240101 set code = 'ORD-0000-ITEM-09'")
+    dayfold.fold(source, db=db, into="h")
+    assert dayfold.asof("h", "2024-01-01", db=db)["code"].to_pylist() == ["ORD-0000-ITEM-09"]
+
+
+def fingerprint(db):
+    with connect(db, Session()) as engine:
+        [dump] = open_source(SourceSpec("table:m_*"), engine).dumps()
+        return dump.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("1.00::decimal(9,2) as v", "0.100::decimal(9,3) as v"),
+        ("{'a': 1} as v", "{'b': 1} as v"),
+        ("'a'::enum('a', 'b') as v", "'b'::enum('b', 'a') as v"),
+        ("1 as plumless", "1 as buckeroo"),
+    ],
+)
+def test_values_that_are_stored_alike_have_different_fingerprints(made, before, after):
+    first, second = (fingerprint(made(f"create or replace table m_20240101 as select {v}")) for v in (before, after))
+    assert not same_fingerprint(first, second)
+    assert first.partition(".")[2] != second.partition(".")[2]
+
+
+def test_a_fingerprint_that_was_recorded_without_a_digest_still_matches(made):
+    released = "a17b9978119499374549007a121ee2a2"
+    assert same_fingerprint(released, fingerprint(made(shards("m_20240101"))))
+    assert not same_fingerprint(released, fingerprint(made("update m_20240101 set id = 2")))
+
+
+def test_only_instants_and_the_clock_follow_the_zone(made):
+    tokyo = ZoneInfo("Asia/Tokyo")
+    db = made("create table m as select timestamptz '2024-02-01 03:00+09' as a, timestamp '2024-01-31 18:00' as b")
+    assert moments(db, "table:m", "a", tokyo) == ["2024-02-01 03:00:00"]
+    assert moments(db, "table:m", "a") == moments(db, "table:m", "b", tokyo) == ["2024-01-31 18:00:00"]
+    before = datetime.now(tokyo).replace(tzinfo=None)
+    [live] = moments(db, "table:m", zone=tokyo)
+    assert before <= datetime.fromisoformat(live) <= datetime.now(tokyo).replace(tzinfo=None)
+
+
+def test_copies_in_the_repeated_hour_stay_apart_and_in_order(made):
+    times = ("01:30-04", "01:45-04", "01:15-05", "01:30-05", "02:00-05")
+    copies = ", ".join(f"(timestamptz '2024-11-03 {at[:5]}:00{at[5:]}', 1, {n})" for n, at in enumerate(times))
+    db = made(f"create table m as from (values {copies}) as v (dt, id, n)")
+    with connect(db, Session(zone=ZoneInfo("America/New_York"))) as engine:
+        source = open_source(SourceSpec("table:m", "dt"), engine, ReadOptions(keys=frozenset({"id"})))
+        found = [dump.moment for dump in source.dumps()]
+        assert [engine.arrow(source.rows([moment]))["n"].to_pylist() for moment in found] == [[0], [1], [2], [3], [4]]
+    assert [f"{moment:%H:%M:%S}" for moment in found] == ["01:30:00", "01:45:00", "01:59:59", "01:59:59", "02:00:00"]
+
+
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [
+        ("Europe/Berlin", datetime(2024, 10, 27, 1)),
+        ("Europe/Berlin", datetime(2024, 3, 31, 1)),
+        ("Australia/Lord_Howe", datetime(2024, 4, 6, 15)),
+        ("America/Santiago", datetime(2024, 4, 7, 3)),
+    ],
+)
+def test_moments_never_go_back_and_keep_their_day(zone, change):
+    zone = ZoneInfo(zone)
+    edges = [change + timedelta(minutes=m, milliseconds=n) for m in (0, 30, 60) for n in (-1000, -500, -10, 0, 10)]
+    instants = sorted({*edges, *(change + timedelta(minutes=n) for n in range(-90, 90))})
+    found = [wall_time(instant, zone) for instant in instants]
+    assert found == sorted(set(found))
+    shown = [instant.replace(tzinfo=UTC).astimezone(zone) for instant in instants]
+    assert [moment.date() for moment in found] == [clock.date() for clock in shown]
+    assert (found[0], found[-1]) == (shown[0].replace(tzinfo=None), shown[-1].replace(tzinfo=None))

@@ -168,8 +168,12 @@ class Engine(ABC):
         return None
 
     def write_sum(self, table: TableName) -> Sql | None:
-        """For a described table, an aggregate that any write to its rows changes, if one beats a checksum."""
+        """For a described table, an aggregate over the writes that made its rows, in place of "quick_checksum"."""
         return None
+
+    def write_marks(self, table: TableName) -> list[Sql]:
+        """For a described table, values of each row that are new whenever its data is, if the engine has such."""
+        return []
 
     @abstractmethod
     def fetch(self, query: Sql) -> list[Row]:

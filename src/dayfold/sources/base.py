@@ -1,6 +1,7 @@
 """What every dated source can do."""
 
 import hashlib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +16,8 @@ from dayfold.readers.base import ReadOptions as ReadOptions
 # The dumps read at once. Each takes a bit of a signed 64-bit integer, with room left to shift by one.
 CHUNK = 62
 
+_DIGEST = re.compile(r"\.[0-9a-f]{32}")
+
 
 @dataclass(frozen=True)
 class Part:
@@ -23,6 +26,7 @@ class Part:
     name: str  # relative to the source, and free of secrets
     stamp: str  # changes whenever the content may have
     size: int = 0  # in bytes, where known
+    digest: str = ""  # beside a stamp that is a short checksum, and so can miss a change
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,10 @@ class Dump:
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(repr([(part.name, part.stamp) for part in self.parts]).encode()).hexdigest()[:32]
+        """Compare it with a recorded one by `same_fingerprint`."""
+        stamped = digest_of([(part.name, part.stamp) for part in self.parts])
+        digests = [part.digest for part in self.parts]
+        return f"{stamped}.{digest_of(digests)}" if any(digests) else stamped
 
     @property
     def size(self) -> int:
@@ -47,6 +54,20 @@ class Dump:
     def has_lost_parts(self, earlier: Mapping[str, str]) -> bool:
         """Whether it has only some of the parts that it had, and those unchanged."""
         return self.stamps.items() < earlier.items()
+
+
+def digest_of(facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def without_digests(fingerprints: str) -> str:
+    """One fingerprint, or several that were joined, as ledgers recorded them before parts had digests."""
+    return _DIGEST.sub("", fingerprints)
+
+
+def same_fingerprint(recorded: str | None, now: str) -> bool:
+    """Whether an input is as it was. One that was recorded without a digest is known by its stamps alone."""
+    return recorded == now or ("." in now and recorded == without_digests(now))
 
 
 def dump_bits_of(dumps: Sequence[Dump]) -> dict[datetime, int]:

@@ -1,43 +1,51 @@
 """One table that holds every dump, with a column that says which dump a row belongs to."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from typing import TypeVar
 
 from dayfold.engines import Content, Engine
+from dayfold.engines.base import Row
 from dayfold.engines.retry import TransientError
 from dayfold.ledger import Ledger, Record, Summary
-from dayfold.model.days import Span, days_span, label, span_of
+from dayfold.model.days import ANY_DAY, Span, days_span, label, span_of
 from dayfold.model.errors import DayfoldError, EngineError, Option, UsageError
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, INSTANTS, NUMBERS, TIMESTAMP, Column, Kind, Schema, position
 from dayfold.reduce.distinct_rows import cells, numbered
-from dayfold.sources.base import Dump, Part, ReadOptions
-from dayfold.sources.tables import TableScan, TableSource, bit_value, stamp
-from dayfold.sql import Sql, all_of, any_of, case, convert, cte, literal, name, sql
+from dayfold.sources.base import Dump, Part, ReadOptions, digest_of
+from dayfold.sources.stamps import Totals
+from dayfold.sources.tables import TableScan, TableSource, bit_value
+from dayfold.sources.zones import instant_at, is_utc, wall_time
+from dayfold.sql import Sql, all_of, any_of, case, convert, cte, func, literal, name, sql
 
 TICK = timedelta(microseconds=1)
+_QUARTER_HOUR = timedelta(minutes=15)
 
 Stored = str | int | date  # a value of a column that holds days, not instants
-Slice = Span | tuple[Stored, ...]  # the rows of one dump: a stretch of instants, or the spellings of its day
+Slice = Span | tuple[Stored, ...]  # the rows of one dump: a stretch of instants as stored, or the spellings of its day
 
 
 @dataclass(frozen=True)
 class DayColumn:
+    """An instant falls on its day in `zone`. A timestamp without a zone, like a date, is taken as written."""
+
     table: TableName
     column: Column
+    zone: tzinfo = UTC
 
     @classmethod
-    def find(cls, table: TableName, schema: Schema, wanted: str) -> "DayColumn":
+    def find(cls, table: TableName, schema: Schema, wanted: str, zone: tzinfo = UTC) -> "DayColumn":
         index = position(schema, wanted)
         if index is None:
             hint = did_you_mean(wanted, (column.name for column in schema))
             raise DayfoldError(Option("day_column"), f": {table} has no column {wanted}. Nothing was written.{hint}")
-        found = cls(table, schema[index])
+        found = cls(table, schema[index], zone)
         if not (found.holds_instants or found.column.type.kind in (Kind.DATE, Kind.TEXT, *NUMBERS)):
             raise DayfoldError(
                 Option("day_column"),
@@ -52,6 +60,10 @@ class DayColumn:
         return type_.kind in INSTANTS[1:] or (type_.kind is Kind.OTHER and "timestamp" in str(type_).lower())
 
     @property
+    def is_shifted(self) -> bool:
+        return self.column.type.kind is Kind.TIMESTAMPTZ and not is_utc(self.zone)
+
+    @property
     def value(self) -> Sql:
         """As it is fetched: an instant as a plain timestamp in UTC."""
         stored = name(self.column.name)
@@ -59,14 +71,32 @@ class DayColumn:
 
     @property
     def day(self) -> Sql:
-        """What the rows of one day have in common."""
+        """What the rows of one day have in common, unless the column is shifted."""
         return convert(self.value, TIMESTAMP, DATE) if self.holds_instants else self.value
+
+    @property
+    def group(self) -> Sql:
+        """What only rows of one day share. All zones' days begin on a quarter hour, so the engine needs no zone."""
+        if not self.is_shifted:
+            return self.day
+        micros, size = func("to_micros", self.value), _QUARTER_HOUR // TICK
+        return sql(":micros - (:micros % :size + :size) % :size", micros=micros, size=size)
+
+    def stored_span(self, first: date, last: date) -> Span:
+        """Whole days, as the column's values."""
+        days = days_span(first, last)
+        if not self.is_shifted:
+            return days
+        return Span(
+            instant_at(days.first, self.zone) if days.first in ANY_DAY else days.first,
+            instant_at(days.last + TICK, self.zone) - TICK if days.last in ANY_DAY else days.last,
+        )
 
     def moment_of(self, value: object) -> datetime:
         with suppress(UsageError):
             moment = span_of(_hour_apart(str(plain(value)))).first
             if datetime.min.year < moment.year < datetime.max.year:  # those stand for infinity
-                return moment
+                return wall_time(moment, self.zone) if self.is_shifted else moment
         # Leaving such rows out would end their keys' versions.
         raise DayfoldError(
             f"{self.table} has rows whose {self.column.name} is {'NULL' if value is None else repr(str(value))}, which "
@@ -89,11 +119,19 @@ class DayColumn:
             return sql(":stored < :day", stored=name(self.column.name), day=next_slice[0])
         return self.among(early)
 
+    def choice(self, values: Sequence[tuple[Slice, Sql]]) -> Sql:
+        """The value for the slice that a row is in, found by halving the slices, which are oldest first."""
+        if len(values) == 1:
+            return values[0][1]
+        early, late = values[: len(values) // 2], values[len(values) // 2 :]
+        is_early = self.before([each for each, _ in early], late[0][0])
+        return case([(is_early, self.choice(early))], otherwise=self.choice(late))
+
     def near(self, span: Span) -> Sql:
         """At least the days that a span touches. Spellings of days as text have no order to rely on."""
         if self.column.type.kind is Kind.TEXT or self.column.type.kind in NUMBERS:
             return literal(True)
-        return self._between(days_span(span.first, span.last))
+        return self._between(self.stored_span(span.first, span.last))
 
     def _between(self, span: Span) -> Sql:
         def constant(moment: datetime) -> Sql:
@@ -153,13 +191,6 @@ def keeps_days(known: Record | Summary) -> bool:
     return known.kind == "feed" or known.settings.get("materialized") == "daily"
 
 
-def empty_days(engine: Engine, table: TableName) -> list[date]:
-    """Those that were built without rows. A day whose rows were cleared away afterwards is not among them."""
-    record = recorded(engine, table, Ledger.record)
-    standing = record.standing if record and keeps_days(record) else {}
-    return [moment.date() for moment, entry in standing.items() if not entry.rows]
-
-
 @dataclass(frozen=True)
 class Partition:
     slice: Slice
@@ -170,15 +201,23 @@ class Partition:
 class Partitions(TableSource):
     """A day is one dump, which stands at its earliest instant, unless each of its instants holds a whole copy."""
 
-    def __init__(self, engine: Engine, table: TableName, day_column: str, reading: ReadOptions = ReadOptions()) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        table: TableName,
+        day_column: str,
+        reading: ReadOptions = ReadOptions(),
+        zone: tzinfo | None = None,
+    ) -> None:
         super().__init__(engine)
+        self._zone = zone or engine.session.zone
         self._table, self._day_column, self._reading = table, day_column, reading
         self._listed: dict[datetime, Partition] = {}
         self.name, self.address = table.name, f"table:{table}"
 
     def dumps(self, within: Span = Span()) -> list[Dump]:
         found = self._empty_days() | self._days(within, stamped=True)
-        if mixed := [day for moment, day in found.items() if day.last and day.last != moment]:
+        if mixed := [moment.date() for moment, day in sorted(found.items()) if day.last and day.last != moment]:
             found |= self._copies(mixed)
         self._listed |= found
         return [
@@ -204,15 +243,8 @@ class Partitions(TableSource):
     def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
         if not dump_bits:
             return []
-        return [
-            TableScan(
-                str(self._table),
-                list(dump_bits),
-                self.rows(list(dump_bits)),
-                self._data,
-                self._dump_bit(sorted(dump_bits.items())),
-            )
-        ]
+        bit = self._day.choice([(self._listed[at].slice, bit_value(dump_bits[at])) for at in sorted(dump_bits)])
+        return [TableScan(str(self._table), list(dump_bits), self.rows(list(dump_bits)), self._data, bit)]
 
     def includes(self, table: TableName) -> bool:
         return str(table).lower() == str(self._table).lower()
@@ -223,89 +255,102 @@ class Partitions(TableSource):
 
     @cached_property
     def _day(self) -> DayColumn:
-        return DayColumn.find(self._table, self._schema or (), self._day_column)
+        return DayColumn.find(self._table, self._schema or (), self._day_column, self._zone)
 
     @cached_property
     def _data(self) -> Schema:
         return tuple(column for column in self._schema or () if column != self._day.column)
 
-    def _dump_bit(self, dump_bits: Sequence[tuple[datetime, int]]) -> Sql:
-        """A row's bit, found by halving the dumps."""
-        if len(dump_bits) == 1:
-            return bit_value(dump_bits[0][1])
-        early, late = dump_bits[: len(dump_bits) // 2], dump_bits[len(dump_bits) // 2 :]
-        is_early = self._day.before([self._listed[at].slice for at, _ in early], self._listed[late[0][0]].slice)
-        return case([(is_early, self._dump_bit(early))], otherwise=self._dump_bit(late))
+    @cached_property
+    def _record(self) -> Record | None:
+        """The ledger's record, if the dumps are the days of a feed or a daily step."""
+        is_own_day = self._schema is not None and name_key(self._day_column) == DAY
+        record = recorded(self._engine, self._table, Ledger.record) if is_own_day else None
+        return record if record and keeps_days(record) else None
 
     def _empty_days(self) -> dict[datetime, Partition]:
         """Only the ledger tells that a feed or step has such a day. Its stamp stays when the table gains a column."""
-        is_own_day = self._schema is not None and name_key(self._day_column) == DAY
-        days = empty_days(self._engine, self._table) if is_own_day else []
+        standing = self._record.standing if self._record else {}
+        days = [moment.date() for moment, entry in standing.items() if not entry.rows]
         return {self._day.moment_of(day): Partition((day,), (_part(day, Content("empty")),)) for day in days}
 
     def _days(self, within: Span, *, stamped: bool) -> dict[datetime, Partition]:
         if self._schema is None:
             return {}
-        day = self._day
-        known = self._engine.partitions(self._table, day.column)
+        day, table = self._day, self._table
+        known = self._engine.partitions(table, day.column)
         if known is not None and day.column.type.kind is Kind.DATE:
             return {day.moment_of(value): Partition((value,), (_part(value, known[value]),)) for value in known}
-        total = self._total(self._table, self._data) if stamped and known is None else literal(0)
-        listing = sql(
-            "select :day, :earliest, :latest, count(*), :total from :table where :near group by 1",
-            day=day.day,
-            earliest=sql("min(:value)", value=day.value) if day.holds_instants else 0,
-            latest=sql("max(:value)", value=day.value) if day.holds_instants else 0,
-            total=total,
-            table=self._table,
-            near=day.near(within),
-        )
+        # The ledger notes each write to a feed's or a step's day, which spares a digest of every row.
+        writes = self._record.days.versions if stamped and self._record and not day.holds_instants else None
+        grouping = day.group, day.value if day.holds_instants else None, day.near(within)
+        if stamped and known is None:
+            listing = self._totals.changes(table, self._data, *grouping, strong=writes is None)
+        else:
+            listing = self._totals.counts(table, *grouping)
+        groups = sorted(self._engine.fetch(listing), key=str)
+        if day.holds_instants:
+            return self._days_of_instants(groups, known or {})
         found: dict[datetime, Partition] = {}
-        for value, earliest, latest, rows, checked in sorted(self._engine.fetch(listing), key=str):
-            moment = day.moment_of(earliest if day.holds_instants else value)
-            part = _part(value, (known or {}).get(moment.date()) or Content(stamp(self._data, rows, checked)))
-            if day.holds_instants:
-                found[moment] = Partition(whole_day(moment), (part,), day.moment_of(latest))
-            else:
-                other = found.get(moment, Partition((), ()))
-                assert isinstance(other.slice, tuple)
-                found[moment] = Partition((*other.slice, plain(value)), (*other.parts, part))
+        for value, _, _, *figures in groups:
+            moment, part = day.moment_of(value), Totals.fetched(*figures).part(str(value), self._data)
+            if known and moment.date() in known:
+                part = _part(value, known[moment.date()])
+            elif writes is not None:
+                part = replace(part, digest=digest_of(writes.get(moment)))
+            other = found.get(moment, Partition((), ()))
+            assert isinstance(other.slice, tuple)
+            found[moment] = Partition((*other.slice, plain(value)), (*other.parts, part))
         return found
 
-    def _copies(self, days: Sequence[Partition]) -> dict[datetime, Partition]:
+    def _days_of_instants(self, groups: Sequence[Row], known: Mapping[date, Content]) -> dict[datetime, Partition]:
+        """`known` is by UTC day, so a day of another zone may lie in two of them."""
+        by_day = defaultdict(list)
+        for _, earliest, latest, *figures in groups:
+            by_day[self._day.moment_of(earliest).date()].append((earliest, latest, Totals.fetched(*figures)))
+        found = {}
+        for day, its in by_day.items():
+            firsts, lasts, totals = zip(*its, strict=True)
+            part = sum(totals, Totals()).part(str(day), self._data)
+            stored_in = sorted({first.date() for first in firsts})
+            if all(each in known for each in stored_in):
+                stamps = "".join(known[each].stamp or "" for each in stored_in)
+                part = _part(day, Content(stamps, sum(known[each].size for each in stored_in)))
+            first, last = self._day.moment_of(min(firsts)), self._day.moment_of(max(lasts))
+            found[first] = Partition(self._day.stored_span(day, day), (part,), last)
+        return found
+
+    def _copies(self, days: Sequence[date]) -> dict[datetime, Partition]:
         """The instants of those days on which each instant is a dump of its own."""
-        key = [column for column in self._data if name_key(self._reading.renamed(column.name)) in self._reading.keys]
-        if not key:
-            return {}
-        copied = self._engine.fetch(_days_of_copies(self._day, [day.slice for day in days], key))
+        column = self._day
+        key = [each for each in self._data if name_key(self._reading.renamed(each.name)) in self._reading.keys]
+        copied = self._engine.fetch(_days_of_copies(column, days, key)) if key else []
         if not copied:
             return {}
-        listing = sql(
-            "select :value, count(*), :total from :table where :wanted group by 1",
-            value=self._day.value,
-            total=self._total(self._table, self._data),
-            table=self._table,
-            wanted=self._day.among([whole_day(day) for (day,) in copied]),
-        )
-        return {
-            at: Partition(Span(at, at), (_part(at.date(), Content(stamp(self._data, rows, total))),))
-            for at, rows, total in self._engine.fetch(listing)
-        }
+        wanted = column.among([column.stored_span(day, day) for (day,) in copied])
+        listing = self._engine.fetch(self._totals.changes(self._table, self._data, column.value, where=wanted))
+        found = {}
+        for instant, _, _, *figures in sorted(listing):
+            moment = column.moment_of(instant)
+            part = Totals.fetched(*figures).part(str(moment.date()), self._data)
+            found[moment] = Partition(Span(instant, instant), (part,))
+        return found
 
 
-def _days_of_copies(day: DayColumn, among: Sequence[Slice], key: Sequence[Column]) -> Sql:
+def _days_of_copies(day: DayColumn, among: Sequence[date], key: Sequence[Column]) -> Sql:
     """The days on which most instants have over half of the day's keys, and keys mostly recur.
 
     The pieces of one load share no keys, so at most one of them has over half. In doubt a day stays whole: a piece
     taken for a copy would end every other key's version, whereas copies taken for pieces are refused if they differ.
     """
+    spans = [(day.stored_span(each, each), literal(each)) for each in among]
     sightings = sql(
         "select distinct :day as dt, :value as instant, :key from :table where :wanted",
-        day=day.day,
+        day=day.choice(spans) if day.is_shifted else day.day,
         value=day.value,
         key=numbered([name(column.name) for column in key]),
         table=day.table,
-        wanted=day.among(among),
+        wanted=day.among([span for span, _ in spans]),
     )
     turns = sql(
         "select dt, instant, row_number() over (partition by dt, :key order by instant) as turn from :sightings",

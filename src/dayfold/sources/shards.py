@@ -12,7 +12,8 @@ from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
 from dayfold.sources.base import CHUNK, Dump, Part
 from dayfold.sources.dates import shard_moment
-from dayfold.sources.tables import TableScan, TableSource, bit_value, stamp
+from dayfold.sources.stamps import Totals
+from dayfold.sources.tables import TableScan, TableSource, bit_value
 from dayfold.sql import Sql, by_name, sql, union_all, verbatim
 
 
@@ -44,10 +45,10 @@ class Shards(TableSource):
 
     def dumps(self, within: Span = Span()) -> list[Dump]:
         entries = {moment: entry for moment, entry in self.entries.items() if moment in within}
-        stamps = self._stamps([entry.table for entry in entries.values() if entry.content.stamp is None])
+        parts = self._parts([entry for entry in entries.values() if entry.content.stamp is None])
         return [
-            Dump(moment, (Part(e.table.name, e.content.stamp or stamps[e.table], e.content.size),), str(e.table))
-            for moment, e in entries.items()
+            Dump(at, (parts.get(e.table) or Part(e.table.name, e.content.stamp or "", e.content.size),), str(e.table))
+            for at, e in entries.items()
         ]
 
     def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
@@ -80,16 +81,16 @@ class Shards(TableSource):
             self._schemas |= {table: data[id(schema)] for table, schema in described.items()}
         return self._schemas
 
-    def _stamps(self, tables: Sequence[TableName]) -> dict[TableName, str]:
-        schemas = self._described(tables)
-
-        def counted(index: int, shard: TableName) -> Sql:
-            total = self._total(shard, schemas[shard])
-            return sql("select :n as n, count(*) as size, :total as total from :t", n=index, total=total, t=shard)
-
-        queries = [counted(index, shard) for index, shard in enumerate(tables)]
-        return {
-            tables[index]: stamp(schemas[tables[index]], size, total)
+    def _parts(self, shards: Sequence[TableInfo]) -> dict[TableName, Part]:
+        """Read the shards that metadata has no stamp for."""
+        schemas = self._described([shard.table for shard in shards])
+        queries = [self._totals.changes(s.table, schemas[s.table], index) for index, s in enumerate(shards)]
+        totals = {
+            index: Totals.fetched(*figures)
             for start in range(0, len(queries), CHUNK)
-            for index, size, total in self._engine.fetch(union_all(queries[start : start + CHUNK]))
+            for index, _, _, *figures in self._engine.fetch(union_all(queries[start : start + CHUNK]))
+        }
+        return {
+            shard.table: totals.get(index, Totals()).part(shard.table.name, schemas[shard.table], shard.content.size)
+            for index, shard in enumerate(shards)
         }

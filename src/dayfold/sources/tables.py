@@ -1,11 +1,10 @@
 """Dumps that are in the engine's own tables. Their types are known, so one statement reduces them."""
 
 import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import cached_property, partial
 
 from dayfold.engines import Engine
@@ -17,7 +16,10 @@ from dayfold.readers.base import ReadOptions
 from dayfold.reduce.distinct_rows import cells, keep_distinct, numbered
 from dayfold.sources.base import Dump, Part, dump_bits_of
 from dayfold.sources.declared import Declaration
-from dayfold.sql import Sql, convert, cte, func, matched, name, printed_once, sql, union_all, verbatim
+from dayfold.sources.stamps import Totals, TotalsQueries
+from dayfold.sources.stamps import stamp as stamp
+from dayfold.sources.zones import wall_time
+from dayfold.sql import Sql, convert, cte, matched, name, printed_once, sql, union_all, verbatim
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class TableSource(ABC):
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._checksums: dict[Schema, Sql] = {}
+        self._totals = TotalsQueries(engine)
 
     @abstractmethod
     def dumps(self, within: Span = Span()) -> list[Dump]:
@@ -152,35 +154,21 @@ class TableSource(ABC):
 
     def digest(self, dump: Dump) -> str:
         [scan] = self.scans({dump.moment: 1})
-        query = sql("select count(*), :total from :rows as s", total=self._checksum(scan.schema), rows=scan.relation)
-        return stamp(scan.schema, *self._engine.fetch(query)[0])
-
-    def _total(self, table: TableName, schema: Schema) -> Sql:
-        """An aggregate that changes whenever the rows do."""
-        return self._engine.write_sum(table) or self._checksum(schema)
-
-    def _checksum(self, schema: Schema) -> Sql:
-        """Printed once, since a thousand shards may share it."""
-        if schema not in self._checksums:
-            checksum = func("checksum", *([name(column.name) for column in schema] or [verbatim("0")]))
-            self._checksums[schema] = printed_once(checksum)
-        return self._checksums[schema]
+        [(_, _, _, *totals)] = self._engine.fetch(self._totals.values(scan.relation, scan.schema))
+        return Totals.fetched(*totals).text(scan.schema)
 
 
 def bit_value(dump_bit: int) -> Sql:
     return sql("cast(:dump_bit as bigint)", dump_bit=dump_bit)
 
 
-def stamp(schema: Schema, rows: int, total: object) -> str:
-    """A checksum sees values only, and renaming a column changes a dump too."""
-    return f"{rows}:{total}:{zlib.crc32(repr([column.name for column in schema]).encode()):x}"
-
-
 class Live(TableSource):
-    def __init__(self, engine: Engine, what: TableName | str) -> None:
+    """A table or a query as it is now. Its one dump is dated by the clock of `zone`, by default the session's."""
+
+    def __init__(self, engine: Engine, what: TableName | str, zone: tzinfo | None = None) -> None:
         super().__init__(engine)
         self._what = what
-        self.moment = utc_now()
+        self.moment = wall_time(utc_now(), zone or engine.session.zone)
         self.name = what.name if isinstance(what, TableName) else "query"
         self.address = f"table:{what}" if isinstance(what, TableName) else f"query:{what}"
         self._place = str(what) if isinstance(what, TableName) else "the query"

@@ -21,6 +21,7 @@ from dayfold.sql.dialect import Dialect as Dialect
 from dayfold.sql.dialect import Sql as Sql
 from dayfold.sql.dialect import Value as Value
 from dayfold.sql.dialect import enclosed
+from dayfold.sql.dialect import joined_sums as joined_sums
 
 Fill = Sql | TableName | Value
 
@@ -105,6 +106,15 @@ def convert(value: Sql, old: Type, new: Type) -> Sql:
 
 def id_text(value: Sql, type_: Type) -> Sql:
     return _spelled(value, lambda dialect, text: dialect.id_text(text, type_))
+
+
+def checksum(columns: Schema) -> Sql:
+    """An aggregate over these columns: the sum of each row's 128-bit digest, as decimal digits. NULL for no rows."""
+
+    def value(column: Column) -> Sql:
+        return _spelled(name(column.name), lambda dialect, text: dialect.checksummed(text, column.type))
+
+    return func("checksum", *(list(map(value, columns)) or [literal(0)]))
 
 
 def null(type_: Type) -> Sql:

@@ -79,8 +79,9 @@ class Dialect:
         "to_json": "TO_JSON({0})",
         "to_micros": "EPOCH_US({0})",  # a TIMESTAMP as microseconds since 1970
         "from_micros": "MAKE_TIMESTAMP({0})",
-        "checksum": "SUM(HASH({all}))",  # of a group's rows in any order; sees NULLs, and columns of any type
-        "quick_checksum": "SUM(HASH({all}))",
+        # The sum of each row's MD5, as decimal digits. A row is encoded with its NULLs and its values' places.
+        "checksum": "CAST(SUM(CAST(MD5_NUMBER(CREATE_SORT_KEY(ROW({all}), 'ASC NULLS LAST')) AS BIGNUM)) AS TEXT)",
+        "quick_checksum": "SUM(HASH({all}))",  # a number of 64 bits a row, for which different rows can collide
         "relation": "({0})",  # a query after FROM, whether or not an alias follows; {1} is a name that is free
         "try_cast": "TRY_CAST({0} AS {1})",  # text as the type named, or NULL
         "parse_json": "CAST({0} AS JSON)",
@@ -245,11 +246,24 @@ class Dialect:
         """A part of an id. Different values must give different text, whatever the session's settings."""
         return self.say("dbt_text", value)
 
+    def checksummed(self, value: str, type_: Type) -> str:
+        """A value in a form of which the function "checksum" sees every change."""
+        return value
+
     def values(self, schema: Schema, rows: Sequence[Sequence[Value]]) -> str:
         """A query for a few literal rows. The columns are dayfold's own, so their names stand bare."""
         tuples = ", ".join(f"({', '.join(map(self.literal, row))})" for row in rows)
         typed = ", ".join(f"CAST({c.name} AS {self.type_name(c.type)}) AS {c.name}" for c in schema)
         return f"SELECT {typed} FROM (VALUES {tuples}) AS v ({', '.join(column.name for column in schema)})"
+
+
+def joined_sums(*sums: str, text: str) -> str:
+    """One number in decimal digits, from the sums of the pieces of a digest that is too long for the engine's numbers.
+
+    Each sum has room for its carries, so these numbers can be added up in turn. `text` is the engine's type for text.
+    """
+    padded = (f"LPAD(CAST({each} AS {text}), 40, '0')" for each in sums)
+    return f"CONCAT({', '.join(padded)})"
 
 
 def enclosed(node: exp.Expr) -> exp.Expr:

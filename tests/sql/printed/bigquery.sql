@@ -2,16 +2,22 @@
 
 -- Read the result.
 SELECT
-  0 AS n,
-  COUNT(*) AS size,
-  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
-FROM `main`.`members_20240101`
+  0 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
+  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+FROM `main`.`members_20240101` AS s
 UNION ALL
 SELECT
-  1 AS n,
-  COUNT(*) AS size,
-  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
-FROM `main`.`members_20240102`;
+  1 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
+  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+FROM `main`.`members_20240102` AS s;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
 CREATE TABLE `dayfold_distinct_rows_1` AS
@@ -191,22 +197,31 @@ FROM stored_rows;
 
 -- Read the result.
 SELECT
-  0 AS n,
-  COUNT(*) AS size,
-  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
-FROM `main`.`members_20240101`
+  0 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
+  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+FROM `main`.`members_20240101` AS s
 UNION ALL
 SELECT
-  1 AS n,
-  COUNT(*) AS size,
-  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
-FROM `main`.`members_20240102`
+  1 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
+  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+FROM `main`.`members_20240102` AS s
 UNION ALL
 SELECT
-  2 AS n,
-  COUNT(*) AS size,
-  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS total
-FROM `main`.`members_20240103`;
+  2 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
+  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+FROM `main`.`members_20240103` AS s;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
 CREATE TABLE `dayfold_distinct_rows_1` AS

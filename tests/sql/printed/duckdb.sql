@@ -2,16 +2,22 @@
 
 -- Read the result.
 SELECT
-  0 AS n,
-  COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
-FROM "main"."members_20240101"
+  0 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(HASH("id", "name")) AS dayfold_quick,
+  CAST(SUM(CAST(MD5_NUMBER(CREATE_SORT_KEY(ROW("id", "name"), 'ASC NULLS LAST')) AS BIGNUM)) AS TEXT) AS dayfold_strong
+FROM "main"."members_20240101" AS s
 UNION ALL
 SELECT
-  1 AS n,
-  COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
-FROM "main"."members_20240102";
+  1 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(HASH("id", "name")) AS dayfold_quick,
+  CAST(SUM(CAST(MD5_NUMBER(CREATE_SORT_KEY(ROW("id", "name"), 'ASC NULLS LAST')) AS BIGNUM)) AS TEXT) AS dayfold_strong
+FROM "main"."members_20240102" AS s;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
 CREATE TABLE "dayfold_distinct_rows_1" AS
@@ -195,22 +201,31 @@ FROM stored_rows;
 
 -- Read the result.
 SELECT
-  0 AS n,
-  COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
-FROM "main"."members_20240101"
+  0 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(HASH("id", "name")) AS dayfold_quick,
+  CAST(SUM(CAST(MD5_NUMBER(CREATE_SORT_KEY(ROW("id", "name"), 'ASC NULLS LAST')) AS BIGNUM)) AS TEXT) AS dayfold_strong
+FROM "main"."members_20240101" AS s
 UNION ALL
 SELECT
-  1 AS n,
-  COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
-FROM "main"."members_20240102"
+  1 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(HASH("id", "name")) AS dayfold_quick,
+  CAST(SUM(CAST(MD5_NUMBER(CREATE_SORT_KEY(ROW("id", "name"), 'ASC NULLS LAST')) AS BIGNUM)) AS TEXT) AS dayfold_strong
+FROM "main"."members_20240102" AS s
 UNION ALL
 SELECT
-  2 AS n,
-  COUNT(*) AS size,
-  SUM(HASH("id", "name")) AS total
-FROM "main"."members_20240103";
+  2 AS dayfold_part,
+  0 AS dayfold_earliest,
+  0 AS dayfold_latest,
+  COUNT(*) AS dayfold_size,
+  SUM(HASH("id", "name")) AS dayfold_quick,
+  CAST(SUM(CAST(MD5_NUMBER(CREATE_SORT_KEY(ROW("id", "name"), 'ASC NULLS LAST')) AS BIGNUM)) AS TEXT) AS dayfold_strong
+FROM "main"."members_20240103" AS s;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
 CREATE TABLE "dayfold_distinct_rows_1" AS

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from dayfold.model import types
 from dayfold.model.errors import DayfoldError
 from dayfold.model.types import Column, Kind, Schema, Type
-from dayfold.sql import Dialect, Value
+from dayfold.sql import Dialect, Value, joined_sums
 
 if TYPE_CHECKING:
     from google.cloud.bigquery import SchemaField
@@ -43,6 +43,9 @@ _NAME_SIGNS = "&%=+:'<>#|"
 _RESERVED = re.compile(
     "_TABLE_|_FILE_|_PARTITION|_ROW_TIMESTAMP|__ROOT__|_COLIDENTIFIER|_CHANGE_(SEQUENCE_NUMBER|TYPE|TIMESTAMP)",
     re.IGNORECASE,
+)
+_DIGEST_PIECE = (
+    "SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT({all})))), START, 11)) AS INT64) AS NUMERIC))"
 )
 
 
@@ -105,7 +108,7 @@ class BigQueryDialect(Dialect):
         "to_json": "IF({0} IS NULL, NULL, TO_JSON_STRING({0}))",
         "to_micros": "UNIX_MICROS(TIMESTAMP({0}))",
         "from_micros": "DATETIME(TIMESTAMP_MICROS({0}))",
-        "checksum": "SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT({all}))) AS NUMERIC))",
+        "checksum": joined_sums(*(_DIGEST_PIECE.replace("START", at) for at in ("1", "12", "23")), text="STRING"),
         "quick_checksum": "SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT({all}))) AS NUMERIC))",
         "try_cast": "SAFE_CAST({0} AS {1})",
         "matches": "REGEXP_CONTAINS({0}, '^(' || {1} || ')$')",

@@ -81,6 +81,10 @@ class DuckDBDialect(Dialect):
 
         return f"SELECT {', '.join(map(cells, schema, zip(*rows, strict=True)))}"
 
+    def checksummed(self, value: str, type_: Type) -> str:
+        """A sort key holds the position of an enum's label, and not the label."""
+        return f"CAST({value} AS VARCHAR)" if "ENUM(" in (type_.native or "") else value
+
     def type_name(self, type_: Type) -> str:
         if type_.native or type_.kind not in types.CONTAINERS:
             return super().type_name(type_)

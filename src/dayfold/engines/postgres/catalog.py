@@ -91,6 +91,8 @@ class Catalog:
         self._fetch: Callable[[str], list[Row]] = lambda text: fetch(verbatim(text))
         self._literal = dialect.literal
         self.stored_here: set[TableName] = set()  # those described that are no views and have no remote parts
+        self.with_enums: set[TableName] = set()  # those described whose values change when a label is renamed
+        self._enums: set[Type] = set()
         self._types: dict[TypeId, Type] = {}
 
     def _in_schema_of(self, table: TableName) -> str:
@@ -128,7 +130,11 @@ class Catalog:
             alike = [replace(tables[0], name=name) for name in names]
             described |= dict.fromkeys(alike, schema)
             self.stored_here.update(alike if is_stored_here else ())
+            self.with_enums.update(alike if self._has_enums(schema) else ())
         return described
+
+    def _has_enums(self, schema: Schema) -> bool:
+        return any(column.type in self._enums or self._has_enums(column.type.fields) for column in schema)
 
     def schemas(self, shapes: Sequence[Sequence[Field]]) -> list[Schema]:
         self._learn({type_id for shape in shapes for _, type_id, _ in shape} - self._types.keys())
@@ -142,6 +148,8 @@ class Catalog:
         inner = self.schemas([_fields(row[4]) for row in rows])
         for (oid, modifier, native, short_name, _, form), fields in zip(rows, inner, strict=True):
             self._types[oid, modifier] = _type(native, short_name, form, fields)
+            if form == "e":
+                self._enums.add(self._types[oid, modifier])
 
 
 def _fields(stored: list[Row] | None) -> list[Field]:

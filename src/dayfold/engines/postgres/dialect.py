@@ -23,6 +23,13 @@ _COMPARABLE = (
     *("int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange"),
 )
 
+# Each half of the digest is read as a signed number. OFFSET keeps the digest from being computed once for each half.
+_CHECKSUM = (
+    "CAST(SUM((SELECT CAST(CAST('x' || LEFT(dayfold_hex, 16) AS BIT(64)) AS BIGINT) * 18446744073709551616 "
+    "+ CAST(CAST('x' || RIGHT(dayfold_hex, 16) AS BIT(64)) AS BIGINT) "
+    "FROM (SELECT MD5(CAST(ROW({all}) AS TEXT)) AS dayfold_hex OFFSET 0) AS dayfold_digest)) AS TEXT)"
+)
+
 
 def fitted(name: str) -> str:
     """A name short enough to be stored, and still different from any other."""
@@ -72,7 +79,7 @@ class PostgresDialect(Dialect):
         "to_json": "TO_JSONB({0})",
         "to_micros": "CAST(EXTRACT(EPOCH FROM {0}) * 1000000 AS BIGINT)",
         "from_micros": "(TIMESTAMP 'epoch' + {0} * INTERVAL '1 microsecond')",
-        "checksum": "SUM(HASHTEXTEXTENDED(CAST(ROW({all}) AS TEXT), 0))",
+        "checksum": _CHECKSUM,
         "quick_checksum": "SUM(HASHTEXTEXTENDED(CAST(ROW({all}) AS TEXT), 0))",
         "try_cast": TRY_CAST + "({0}, CAST(NULL AS {1}))",
     }

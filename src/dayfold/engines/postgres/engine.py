@@ -111,6 +111,13 @@ class PostgreSQL(Transactional):
         """Each stored row bears the number of the transaction that wrote it."""
         return verbatim("SUM(HASH_RECORD_EXTENDED(ROW(xmin), 0))") if table in self._catalog.stored_here else None
 
+    def write_marks(self, table: TableName) -> list[Sql]:
+        """Values also change with no write: by attaching another partition, or by dropping a column and adding it."""
+        if table not in self._catalog.stored_here or table in self._catalog.with_enums:
+            return []
+        itself = f"CAST({self.dialect.literal(self.dialect.table(table))} AS regclass)"
+        return list(map(verbatim, ("xmin", "tableoid", f"(SELECT relnatts FROM pg_class WHERE oid = {itself})")))
+
     def columns_of(self, query: Sql) -> Schema:
         cursor = self._sent(self._announced(sql("select * from :query as q limit 0", query=query)))
         result = cursor.pgresult

@@ -4,7 +4,7 @@ import re
 
 from dayfold.model import types
 from dayfold.model.types import Kind, Type
-from dayfold.sql import Dialect, Value
+from dayfold.sql import Dialect, Value, joined_sums
 
 _SIMPLE = {
     "BOOLEAN": types.BOOLEAN,
@@ -87,6 +87,11 @@ class SnowflakeDialect(Dialect):
         "parse_json": "PARSE_JSON({0})",
         "to_micros": "DATE_PART(EPOCH_MICROSECOND, {0})",
         "from_micros": "TO_TIMESTAMP_NTZ({0}, 6)",
+        "checksum": joined_sums(
+            "SUM(MD5_NUMBER_UPPER64(TO_JSON(ARRAY_CONSTRUCT({all}))))",
+            "SUM(MD5_NUMBER_LOWER64(TO_JSON(ARRAY_CONSTRUCT({all}))))",
+            text="VARCHAR",
+        ),
         "matches": "REGEXP_LIKE({0}, {1})",
         "epoch_now": "DATE_PART(EPOCH_SECOND, CURRENT_TIMESTAMP())",
     }
@@ -99,6 +104,12 @@ class SnowflakeDialect(Dialect):
 
     def id_text(self, value: str, type_: Type) -> str:
         """A plain cast follows the account's formats, and by default stops at milliseconds."""
+        return self.convert(value, type_, types.TEXT)
+
+    def checksummed(self, value: str, type_: Type) -> str:
+        """TO_JSON would drop a float's last digit, and print times in the account's formats."""
+        if (type_.native or "").startswith("VECTOR"):
+            return f"TO_JSON(CAST({value} AS ARRAY))"
         return self.convert(value, type_, types.TEXT)
 
     def literal(self, value: Value) -> str:

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 from dayfold.model import types
 from dayfold.model.types import Column, Kind, Type, position
-from dayfold.sql import Dialect, Value
+from dayfold.sql import Dialect, Value, joined_sums
 
 # Left to itself, TO_JSON drops NULL fields and cuts times to milliseconds.
 _JSON_OPTIONS = (
     "MAP('ignoreNullFields', 'false', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSX', "
     "'timestampNTZFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSS')"
 )
+
+# Spark's hashes pass over NULLs and refuse maps, so a row is hashed as JSON.
+_ROW = f"TO_JSON(STRUCT({{all}}), {_JSON_OPTIONS})"
 
 # Spark prints ten million as 1.0E7; the other engines keep to plain digits for longer, and then write 1e+16.
 _SHORTEST_FLOAT = (
@@ -49,9 +52,11 @@ class SparkDialect(Dialect):
         "to_json": f"TO_JSON({{0}}, {_JSON_OPTIONS})",
         "to_micros": "UNIX_MICROS(CAST({0} AS TIMESTAMP_LTZ))",
         "from_micros": "CAST(TIMESTAMP_MICROS({0}) AS TIMESTAMP_NTZ)",
-        # Spark's hashes pass over NULLs and refuse maps, so the row is hashed as JSON.
-        "checksum": f"SUM(CAST(XXHASH64(TO_JSON(STRUCT({{all}}), {_JSON_OPTIONS})) AS DECIMAL(20, 0)))",
-        "quick_checksum": f"SUM(CAST(XXHASH64(TO_JSON(STRUCT({{all}}), {_JSON_OPTIONS})) AS DECIMAL(20, 0)))",
+        "checksum": joined_sums(
+            *(f"SUM(CAST(CONV(SUBSTR(MD5({_ROW}), {start}, 16), 16, 10) AS DECIMAL(20, 0)))" for start in (1, 17)),
+            text="STRING",
+        ),
+        "quick_checksum": f"SUM(CAST(XXHASH64({_ROW}) AS DECIMAL(20, 0)))",
         "epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",
     }
 
