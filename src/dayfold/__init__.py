@@ -11,6 +11,7 @@ from dayfold.model.errors import DayfoldError as DayfoldError
 from dayfold.model.errors import EngineError as EngineError
 from dayfold.model.errors import NotYetError as NotYetError
 from dayfold.model.errors import UsageError as UsageError
+from dayfold.model.events import Notice as Notice
 from dayfold.model.names import did_you_mean
 from dayfold.model.options import SOURCE
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from dayfold.api.projects import *  # noqa: F403
     from dayfold.api.reads import *  # noqa: F403
     from dayfold.api.runs import *  # noqa: F403
+    from dayfold.api.writes import *  # noqa: F403
     from dayfold.example import *  # noqa: F403
     from dayfold.web import *  # noqa: F403
 else:
@@ -32,7 +34,8 @@ else:
         "drift": "drift DriftResult DriftError LoggedDriftError SchemaChange",
         "exports": "export_backstage export_dbt_sources export_manifest export_openlineage",
         "feeds": "load LoadResult FeedResult LoadError LoadWaitingError",
-        "history": "fold retract asof diff trace verify FoldResult VerifyResult BadDumpsError NewestHeldError",
+        "history": "fold asof diff trace verify FoldResult VerifyResult BadDumpsError NewestHeldError",
+        "writes": "log undo retract WriteResult",
         "reads": "get_external_table export_dbt_package Relation",
         "runs": "run watch status attempts graph due_day RunResult NodeResult NodeStarted NodeFinished State Stretch "
         "ProjectStatus NodeStatus Attempt Input Graph GraphNode",

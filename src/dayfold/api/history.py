@@ -14,7 +14,6 @@ from dayfold.dbt import DbtProject, Snapshot, read_snapshot
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.history import fold as folding
 from dayfold.history import queries
-from dayfold.history import retract as retracting
 from dayfold.history import verify as verifying
 from dayfold.history.dbt.options import options_of
 from dayfold.history.results import BadDumpsError, FoldResult, NewestHeldError
@@ -25,7 +24,7 @@ from dayfold.history.verify import VerifyResult
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, DaySelection, span_of
 from dayfold.model.errors import Option, UsageError
-from dayfold.model.events import Listener, unheard
+from dayfold.model.events import Listener, Notice, unheard
 from dayfold.model.names import TableName
 from dayfold.model.options import HISTORY
 
@@ -40,7 +39,6 @@ __all__ = [
     "asof",
     "diff",
     "fold",
-    "retract",
     "trace",
     "verify",
 ]
@@ -74,6 +72,8 @@ def fold(
     to: DayLike | None = None,
     rebuild: bool = False,
     moved: bool = False,
+    take_over: bool = False,
+    dbt_keeps: bool = False,
     dbt_project: Place | None = None,
     snapshot: str | None = None,
     dbt_profiles_dir: Place | None = None,
@@ -111,6 +111,8 @@ def fold(
         skip_bad=skip_bad,
         rebuild=rebuild,
         moved=moved,
+        take_over=take_over,
+        dbt_keeps=dbt_keeps,
         snapshot=found,
         is_own_select=not source,
         dbt_since=span_of(dbt_since).first if dbt_since else None,
@@ -121,30 +123,30 @@ def fold(
         return _reported(work, hook, place, f"fold {source} {into or snapshot}") if hook else work()
 
 
-def retract(
+def asof(
     table: str,
     day: DayLike,
     *,
+    known_at: DayLike | None = None,
     db: Place | None = None,
     project: Place | None = None,
     target: str | None = None,
-    dry_run: bool = False,
     listener: Listener = unheard,
-) -> FoldResult:
-    """Take a day's dumps out of a history, keeping a backup. They stay out until they change or are accepted."""
-    db, table = located(db, project, target, table)
-    name, span = TableName.parse(table), span_of(day)
-    with connect(db, _writing(dry_run, listener)) as engine:
-        return retracting.retract(engine, name, span)
-
-
-def asof(
-    table: str, day: DayLike, *, db: Place | None = None, project: Place | None = None, target: str | None = None
 ) -> pa.Table:
-    """The source table as it was after a day's last dump, or at a moment."""
-    moment = span_of(day).last
+    """The source table as it was after a day's last dump, or at a moment.
+
+    With `known_at`, a time in UTC, it is the answer that the history gave then, before any later correction.
+    The listener gets a Notice if the answer comes from an older dump, or is not the whole table of that day.
+    """
+    span, known = span_of(day), span_of(known_at).last if known_at else None
     with _reading(*located(db, project, target, table)) as (engine, history):
-        return queries.asof(engine, history, moment)
+        if known:
+            from dayfold.history.undo import known_at as history_known_at
+
+            history = history_known_at(engine, history, known)
+        for text in verifying.limits_at(history, span):
+            listener(Notice(text))
+        return queries.asof(engine, history, span.last)
 
 
 def diff(

@@ -72,9 +72,13 @@ def _gathered(spec: OptionSpec, given: tuple[str, ...]) -> object:
 @click.argument("source", required=False)
 @_flags(*FOLD)
 @options.days
-@click.option("--accept", metavar="DAYS", multiple=True, help="Take in an empty, shrunken, retracted or drifted dump.")
-@click.option("--rebuild", is_flag=True, help="Fold every dump again, as changed options need. Keeps a backup.")
+@click.option("--accept", metavar="DAYS", multiple=True, help="Take in a held, retracted or drifted dump as it is.")
+@click.option("--rebuild", is_flag=True, help="Fold every dump again, as changed options need.")
 @click.option("--moved", is_flag=True, help="SOURCE is the new place of the dumps that the table was folded from.")
+@click.option(
+    "--take-over", is_flag=True, help="Go on from the table as it is, after it was changed or its ledger lost."
+)
+@click.option("--dbt-keeps", is_flag=True, help="Say that dbt snapshot writes to the table. This is remembered.")
 @click.option("--dbt-since", metavar="DAY", help="When dbt first wrote the table, if --updated-at hides that.")
 @options.combine(options.webhook, options.dry_run, _db_or_snapshot, options.output_format)
 def fold(format_: str, **given: Any) -> None:
@@ -97,19 +101,66 @@ def fold(format_: str, **given: Any) -> None:
 @click.argument("day")
 @options.combine(options.dry_run, options.db, options.output_format)
 def retract(format_: str, **given: Any) -> None:
-    """Take a wrong dump out of a history, keeping a backup."""
+    """Take a wrong day out of a history, a feed or a daily step. Its rows are kept, so this can be undone."""
     with progress_bar() as listener:
         result = dayfold.retract(**given, listener=listener)
-    print_fold(result, format_)
+    if isinstance(result, dayfold.FoldResult):
+        print_fold(result, format_)
+    else:
+        _print_write(result, format_)
+
+
+@main.command()
+@click.argument("table")
+@options.combine(options.db, options.output_format)
+def log(format_: str, **given: Any) -> None:
+    """List the writes to a history, a feed or a daily step."""
+    print_table(dayfold.log(**given), format_)
+
+
+@main.command()
+@click.argument("table")
+@click.argument("write", metavar="[N]", type=click.IntRange(1), required=False)
+@options.combine(options.dry_run, options.db, options.output_format)
+def undo(format_: str, **given: Any) -> None:
+    """Take back the last write to a table, or write N of its log. The input that caused it is then held."""
+    with progress_bar() as listener:
+        _print_write(dayfold.undo(**given, listener=listener), format_)
+
+
+def _print_write(result: dayfold.WriteResult, format_: str) -> None:
+    verbs = ("would undo", "would retract") if result.dry_run else ("undid", "retracted")
+    done = f"{verbs[0]} write {result.undone}" if result.undone else f"{verbs[1]} {some_of(map(label, result.removed))}"
+    days = {"restored": result.restored, "removed": result.removed, "held": result.held}
+    lines = [(name, some_of(map(label, its))) for name, its in days.items() if its and result.undone]
+    summary = labelled(
+        f"{result.table}: {done}",
+        [
+            *lines,
+            (
+                "write",
+                f"{result.write}, which `dayfold undo` takes back too" if not result.undone else str(result.write),
+            ),
+        ],
+    )
+    if result.dry_run and format_ == "table":
+        say(summary)
+        print_sql(result.sql)
+    else:
+        figures = {"table": result.table, "write": result.write, "undone": result.undone}
+        print_result(result, format_, figures | {name: len(its) for name, its in days.items()}, summary)
 
 
 @main.command()
 @click.argument("table")
 @click.argument("day")
+@click.option(
+    "--known-at", metavar="TIME", help="Answer as the history did at this time, in UTC unless it has an offset."
+)
 @options.combine(options.db, options.output_format)
 def asof(format_: str, **given: Any) -> None:
     """Print the source table as it was on a day."""
-    rows = dayfold.asof(**given)
+    rows = dayfold.asof(**given, listener=lambda event: say(event.text) if isinstance(event, dayfold.Notice) else None)
     print_table(rows, format_)
     if not rows.num_rows:
         say(f"{given['table']} has no rows as of {given['day']}. Is that before its first dump?")
@@ -228,8 +279,17 @@ def _fold_summary(result: dayfold.FoldResult) -> str:
     if not result.live:
         lines.append(("gaps", f"{missing:,} missing: {some_of(reversed(result.gaps), 3)}" if missing else "none"))
     lines += _about_dbt(result)
-    lines += [("held", f"{label(dump.day)}: {spelled(dump.reason)}") for dump in result.held]
-    lines += [("incomplete", f"{label(day)} has lost files; it stands as folded") for day in result.incomplete]
+    lines += _about_held(result)
+    if keys := result.keys:
+        lines.append(("keys", f"{keys.added:,} added, {keys.changed:,} changed, {keys.removed:,} removed"))
+    lines += [("unusual", f"{label(dump.day)}: {dump.reason}") for dump in result.unusual[-10:]]
+    if result.confirmed:
+        lines.append(
+            (
+                "same rows",
+                f"{counted(len(result.confirmed), 'dump')} came again: {some_of(map(label, result.confirmed), 3)}",
+            )
+        )
     lines.append(("rows read", f"{result.rows_read:,} from {counted(result.dumps_read, 'dump')}"))
     if result.versions is not None:
         lines.append(("versions", f"{result.versions:,}, of which {result.open_versions:,} open"))
@@ -238,24 +298,30 @@ def _fold_summary(result: dayfold.FoldResult) -> str:
     if result.versions and result.dumps and not result.dbt_since:
         ratio = result.rows_in_dumps / result.versions
         lines.append(("size", f"the dumps have {result.rows_in_dumps:,} rows, {ratio:,.1f} times the history's"))
-    if result.backup:
-        lines.append(("backup", result.backup))
-    if result.dumps and result.versions is not None and not result.live:
-        keep = "keep them: with these options a repair has to reread them"
-        lines.append(("old dumps", "may be deleted: the history holds them all" if result.lossless else keep))
+    if result.write and result.rows_replaced:
+        lines.append(("replaced", f"{counted(result.rows_replaced, 'row')}, kept with write {result.write}"))
+    if result.dumps and result.versions is not None and not (result.live or result.lossless):
+        lines.append(("old dumps", "keep them: with these options a repair has to reread them"))
     return labelled(f"{result.table}: {_headline(result)}", lines)
 
 
 def _verify_summary(result: dayfold.VerifyResult) -> str:
     checked = f"{counted(result.versions, 'version')}, {counted(result.dumps_checked, 'dump')} compared"
-    unchecked = f", {result.dumps_unchecked:,} not there to compare" if result.dumps_unchecked else ""
     verdict = "sound" if result.ok else counted(len(result.problems), "problem")
-    return "\n".join(
-        [
-            f"{result.table}: {verdict} ({checked}{unchecked})",
-            *(f"  {p.spelled(Spelling.FLAGS)}" for p in result.problems),
-        ]
-    )
+    lines = [problem.spelled(Spelling.FLAGS) for problem in result.problems]
+    lines += [f"not proven: {what}" for what in result.unproven]
+    return "\n  ".join([f"{result.table}: {verdict} ({checked})", *lines])
+
+
+def _about_held(result: dayfold.FoldResult) -> list[tuple[str, str]]:
+    from dayfold.history.results import days_alike, grouped
+
+    lines = []
+    for dump, *others in grouped(result.held):
+        advice = f" If that is right, {spelled(dump.remedy)}." if dump.day in result.incomplete else ""
+        lines.append(("held", f"{label(dump.day)}: {spelled(dump.reason)}{advice}"))
+        lines += [("", days_alike(others))] if others else []
+    return lines
 
 
 def _about_dbt(result: dayfold.FoldResult) -> list[tuple[str, str]]:

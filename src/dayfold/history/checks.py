@@ -1,26 +1,42 @@
-"""The `check` stage: finding the bad dumps, before anything is written."""
+"""The `check` stage: finding the dumps that are bad or would lose data, before anything is written."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
+from dayfold.guards import DUMPS_LOOKED_BACK, accepting, lacking_parts, part_details
 from dayfold.history.chunks import ReducedDumps, reduce
-from dayfold.history.read import ReadDumps
+from dayfold.history.replacements import judge_replacements
 from dayfold.history.results import BadDump, BadDumpsError
 from dayfold.history.schema import Baseline, dumps_to_reread, too_long_for_floats
+from dayfold.ledger import Entry, Status
 from dayfold.model.days import label
-from dayfold.model.errors import Message, Option
+from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.types import position
+from dayfold.sql import cte, sql
 
 _SHRINKS_FROM = 100  # rows, under which a dump may shrink freely
 
 
-def check(reduced: ReducedDumps, baseline: Baseline) -> ReducedDumps:
-    """Leave the bad dumps out, and read what else a repair needs.
+@dataclass(frozen=True)
+class CheckedDumps:
+    reduced: ReducedDumps  # the dumps that go into the history
+    baseline: Baseline  # without the replacements that do not
+    entries: Sequence[Entry] = ()  # for those replacements
+
+
+def check(reduced: ReducedDumps, baseline: Baseline) -> CheckedDumps:
+    """Leave out the replacements that change nothing or lose data and the bad dumps, and read what a repair needs.
 
     These depend on each other: a bad dump must not shape the columns, and a wider column can call for more reading.
     So the dumps are reduced again until nothing changes. Most often the first round finds nothing.
     """
     engine, node = reduced.dumps.reader.engine, reduced.dumps.reader.node
+    sound = [moment for moment in reduced.stats if baseline.replaces(moment) and not _key_fault(reduced, moment)]
+    entries = judge_replacements(reduced, baseline, sound) if sound else []
+    if sound:
+        baseline = baseline.judged(sound, entries)
+        reduced = reduce(reduced.dumps.without([entry.day for entry in entries]), baseline, reduced)
     as_text: list[str] = []
     while True:
         dumps, tables = reduced.dumps, [chunk.table for chunk in reduced.chunks]
@@ -32,33 +48,34 @@ def check(reduced: ReducedDumps, baseline: Baseline) -> ReducedDumps:
         elif more := dumps_to_reread(node, reduced.schema, baseline, dumps.bad) - dumps.listed.keys():
             dumps = dumps.with_more([baseline.rereadable[moment] for moment in more])
         else:
-            return reduced
+            return CheckedDumps(reduced, baseline, entries)
         reduced = reduce(dumps, baseline, reduced, as_text)
 
 
-def refuse_bad_dumps(dumps: ReadDumps, baseline: Baseline, held: Collection[datetime]) -> None:
+def refuse_bad_dumps(checked: CheckedDumps, held: Collection[datetime]) -> None:
     """A day that is held already stays so without stopping the run, unless the user asked for it by accepting it."""
+    dumps, baseline = checked.reduced.dumps, checked.baseline
     bad = [dumps.bad[moment] for moment in sorted(baseline.arrivals) if moment in dumps.bad]
-    if any(dump.day not in held or dump.day in baseline.accepted for dump in bad):
+    if any(dump.day not in held or baseline.accepts(dump.day) for dump in bad):
         raise BadDumpsError(dumps.reader.node, bad)
 
 
 def _bad_dumps(reduced: ReducedDumps, baseline: Baseline) -> list[BadDump]:
-    """Each dump is judged against the accepted dump before it."""
-    sizes = {moment: entry.rows for moment, entry in baseline.folded.items() if moment not in baseline.removed}
-    bad, previous = [], None
-    for moment in sorted({*sizes, *reduced.stats}):
-        if moment in reduced.stats and moment not in reduced.dumps.bad:
-            rows = reduced.stats[moment].keys
-            # A table's days are all read again when it gains a column, and a size that was accepted still is.
-            any_size = moment in baseline.accepted or moment not in baseline.arrivals or sizes.get(moment) == rows
-            fault = _key_fault(reduced, moment) or (None if any_size else _size_fault(moment, rows, previous))
+    """A new dump is judged against the accepted dumps before it."""
+    dumps, bad = reduced.dumps, []
+    accepted: list[Entry] = []
+    for moment in sorted({*baseline.folded, *reduced.stats}):
+        entry = None if moment in baseline.removed else baseline.folded.get(moment)
+        if moment in reduced.stats and moment in dumps.good:
+            dump, is_new = dumps.listed[moment], moment in baseline.arrivals and not baseline.replaces(moment)
+            fault = _key_fault(reduced, moment)
+            if is_new and not fault and (reason := _shortfall(reduced, baseline, moment, accepted)):
+                fault = None if baseline.accepts(moment) else (reason, accepting(moment))
             if fault:
-                bad.append(BadDump(moment, reduced.dumps.listed[moment].place, *fault))
+                bad.append(BadDump(moment, dump.place, *fault))
             else:
-                sizes[moment] = rows
-        if moment in sizes:
-            previous = moment, sizes[moment]
+                entry = Entry(moment, Status.DONE, rows=reduced.stats[moment].keys, detail=part_details(dump))
+        accepted += [entry] if entry else []
     return bad
 
 
@@ -78,11 +95,31 @@ def _key_fault(reduced: ReducedDumps, moment: datetime) -> tuple[str, str] | Non
     return stats.repeated_keys, Message(longer_key, ", settle it with ", Option("keep_latest_by", "COL"))
 
 
-def _size_fault(moment: datetime, rows: int, previous: tuple[datetime, int] | None) -> tuple[str, str] | None:
+def _shortfall(reduced: ReducedDumps, baseline: Baseline, moment: datetime, before: Sequence[Entry]) -> str | None:
+    """Why a new dump looks like only a part of the table."""
+    rows, dump = reduced.stats[moment].keys, reduced.dumps.listed[moment]
     if not rows:
-        reason = "it has no rows."
-    elif previous and previous[1] >= _SHRINKS_FROM and rows * 2 < previous[1]:
-        reason = f"it has {rows:,} rows, under half of the {previous[1]:,} of {label(previous[0])}."
-    else:
+        return "it has no rows."
+    if not before:
         return None
-    return reason, Message("take it at its word with ", Option("accept", label(moment).replace(" ", "T")))
+    previous = before[-1]
+    if lacking := lacking_parts(
+        dump, before[-DUMPS_LOOKED_BACK:], lambda: _keys_gone(reduced, baseline, previous, moment)
+    ):
+        return f"it lacks {some_of(lacking)}, which the dumps before it had, and the rows that were there."
+    if previous.rows >= _SHRINKS_FROM and rows * 2 < previous.rows:
+        return f"it has {rows:,} rows, under half of the {previous.rows:,} of {label(previous.day)}."
+    return None
+
+
+def _keys_gone(reduced: ReducedDumps, baseline: Baseline, previous: Entry, moment: datetime) -> int:
+    """How many keys of the previous dump this one lacks. Where the history cannot tell, it is the drop in rows."""
+    layout, earlier, now = reduced.schema.layout, *(reduced.rows_at(at, baseline) for at in (previous.day, moment))
+    if earlier is None:
+        return previous.rows - reduced.stats[moment].keys
+    query = "select count(*) from :earlier as e left join :now as n on :same_key where n.is_there is null"
+    marked = cte("marked", sql("select :key, 1 as is_there from :now", key=layout.key_cells(), now=now))
+    [(gone,)] = reduced.dumps.reader.engine.fetch(
+        sql(query, earlier=earlier, now=marked, same_key=layout.same_key("e", "n"))
+    )
+    return int(gone)

@@ -18,7 +18,7 @@ from dayfold.history.table import Layout, key_text
 from dayfold.model.errors import counted
 from dayfold.model.events import Progress
 from dayfold.model.names import TableName
-from dayfold.model.types import INTEGER, TIMESTAMP, Column, Schema
+from dayfold.model.types import INTEGER, NULL, TIMESTAMP, Column, Schema
 from dayfold.reduce.distinct_rows import distinct_rows, total_of_bits
 from dayfold.sql import Sql, case, cte, internal, sql, union_all, values
 
@@ -85,6 +85,20 @@ class ReducedDumps:
     def chunks(self) -> list[Chunk]:
         return list(self.by_scan.values())
 
+    def rows_at(self, moment: datetime, baseline: Baseline, *, roughly: bool = False) -> Sql | None:
+        """The rows of a dump that was read or is folded. `roughly` also takes the rows that may have been in it."""
+        layout, old = self.schema.layout, baseline.layout
+        for chunk in (chunk for chunk in self.chunks if moment in chunk.bits):
+            query = "select * from :rows where (dump_mask & :bit) <> 0"
+            return cte("dump_rows", sql(query, rows=chunk.table, bit=chunk.bits[moment]))
+        if not old or not (roughly or (old.records_deletes and not old.spec.updated_at)):
+            return None
+        old = old.retyped(dict.fromkeys(self.schema.narrowed, NULL))
+        query = "select :cells from :rows where valid_from <= :moment and (valid_to is null or valid_to > :moment)"
+        return cte(
+            "stored_day", sql(query, cells=layout.cells_from(old), rows=old.live_rows(baseline.table), moment=moment)
+        )
+
 
 def reduce(
     dumps: ReadDumps, baseline: Baseline, earlier: ReducedDumps | None = None, as_text: Collection[str] = ()
@@ -92,7 +106,7 @@ def reduce(
     """The dumps that are not known to be bad, in the columns that they and the stored history need."""
     reader, schemas = dumps.reader, baseline.schemas_with(dumps.good)
     if baseline.layout and not schemas:
-        return reduce_to(ResolvedSchema(baseline.layout), dumps)
+        return reduce_to(ResolvedSchema(baseline.layout), dumps, earlier)
     widest = widest_layout(reader.spec, schemas, reader.engine.dialect)
     return reduce_to(resolve_schema(widest, baseline, dumps.bad, as_text), dumps, earlier)
 
@@ -102,7 +116,7 @@ def reduce_to(schema: ResolvedSchema, dumps: ReadDumps, earlier: ReducedDumps | 
     engine, layout = dumps.reader.engine, schema.layout
     chunks, stats = {}, dict(earlier.stats if earlier else {})
     for done, scan in enumerate(dumps.scans):
-        bits = {dump.moment: 1 << bit for bit, dump in enumerate(scan.dumps) if dump.moment not in dumps.bad}
+        bits = {moment: bit for moment, bit in scan.bits.items() if moment not in dumps.bad}
         key = (scan, layout.schema, tuple(bits))
         if earlier and key in earlier.by_scan:
             chunks[key] = earlier.by_scan[key]
@@ -113,6 +127,13 @@ def reduce_to(schema: ResolvedSchema, dumps: ReadDumps, earlier: ReducedDumps | 
             chunks[key] = _with_stats(engine, layout, chunk) if engine.fills_scratch else chunk
             stats |= chunks[key].stats
     return ReducedDumps(dumps, schema, chunks, stats)
+
+
+def filled_columns(engine: Engine, layout: Layout, chunk: Chunk, rows: Sql | TableName) -> dict[datetime, list[int]]:
+    """For each of a chunk's dumps, the columns in which some row with its bit has a value."""
+    masks = [sql("bit_or(case when :cell is not null then dump_mask end)", cell=cell) for cell in layout.cells()]
+    [found] = engine.fetch(sql("select :masks from :rows", masks=masks, rows=rows))
+    return {at: [n for n, mask in enumerate(found) if int(mask or 0) & bit] for at, bit in chunk.bits.items()}
 
 
 def _with_stats(engine: Engine, layout: Layout, chunk: Chunk) -> Chunk:

@@ -1,49 +1,49 @@
 """The `commit` stage: publishing the versions together with the ledger's entries, and summing the run up."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from dataclasses import astuple, replace
 
 from dayfold.engines import Access
-from dayfold.history.chunks import ReducedDumps
+from dayfold.guards import part_details
+from dayfold.history.activity import empty_columns, key_changes, unusual_dumps
+from dayfold.history.checks import CheckedDumps
 from dayfold.history.merge import Merge
-from dayfold.history.read import layers
-from dayfold.history.results import BadDump, FoldResult, NewestHeldError
-from dayfold.history.schema import Baseline
-from dayfold.history.table import KIND, backup, count_versions, settings_of
+from dayfold.history.read import DumpReader
+from dayfold.history.results import BadDump, FoldResult, KeyChanges, NewestHeldError
+from dayfold.history.table import KIND, count_versions
 from dayfold.history.target import FoldContext
 from dayfold.ledger import Change, Entry, Record, Status
 from dayfold.model.days import gaps
 from dayfold.model.errors import Message, some_of
 from dayfold.model.events import Progress
 from dayfold.schemas import DriftWatch
-from dayfold.sources import DatedSource, Dump
+from dayfold.sources import Dump
 from dayfold.sources.derived import Selected
-from dayfold.sources.tables import Live
+from dayfold.sources.tables import Live, TableSource
 
 
-def entries_for(checked: ReducedDumps, baseline: Baseline) -> list[Entry]:
+def entries_for(checked: CheckedDumps) -> list[Entry]:
     """An entry for each dump that arrived. In a rebuild, the dumps that were read again have one too."""
-    dumps = checked.dumps
+    dumps, stats, baseline = checked.reduced.dumps, checked.reduced.stats, checked.baseline
+    reader, empty = dumps.reader, empty_columns(checked)
 
     def entry(dump: Dump) -> Entry:
         if bad := dumps.bad.get(dump.moment):
             detail = {"remedy": Message(bad.remedy).to_json(), "parts": dump.stamps}
             return Entry(dump.moment, Status.HELD, dump.fingerprint, size=dump.size, reason=bad.reason, detail=detail)
-        rows = stats.keys if (stats := checked.stats.get(dump.moment)) else 0
-        columns, parts = dumps.schemas[dump.moment], {"parts": dump.stamps}
-        facts = {**parts, "live": True} if _is_live(dumps.reader.source) else parts
+        facts = {**part_details(dump), **empty.get(dump.moment, {}), **({"live": True} if _is_live(reader) else {})}
+        if reader.spec.updated_at and not isinstance(reader.layers[-1], TableSource):
+            # Such versions cannot be compared with one dump, so only its bytes can tell that it was merely touched.
+            facts["digest"] = reader.source.digest(dump)
+        rows, columns = stats[dump.moment].keys if dump.moment in stats else 0, dumps.schemas[dump.moment]
         return Entry(dump.moment, Status.DONE, dump.fingerprint, rows, dump.size, columns=columns, detail=facts)
 
-    return [entry(dumps.listed[moment]) for moment in sorted(baseline.arrivals if baseline.layout else dumps.listed)]
+    moved = [Entry(day, Status.DROPPED, reason="its day now starts at another instant") for day in baseline.removed]
+    arrived = sorted(baseline.arrivals if baseline.layout else dumps.listed)
+    return [*checked.entries, *moved, *(entry(dumps.listed[moment]) for moment in arrived)]
 
 
-def commit(
-    context: FoldContext,
-    checked: ReducedDumps,
-    merge: Merge,
-    entries: Sequence[Entry],
-    incomplete: Sequence[datetime] = (),
-) -> FoldResult:
+def commit(context: FoldContext, checked: CheckedDumps, merge: Merge, entries: Sequence[Entry]) -> FoldResult:
     reader, target, layout = context.reader, context.target, merge.layout
     engine, spec = reader.engine, layout.spec
     watch = DriftWatch.over(engine, str(target.table), reader.source, context.dumps, spec.reading)
@@ -51,42 +51,53 @@ def commit(
     if merge.has_changes:
         engine.session.listener(Progress(reader.node, "writing versions", 0, 1))
         layout.check(reader.node)
-    publications, copy = target.publications(engine, merge), None
-    replaces_rows = context.history and (context.job.rebuild or not set(merge.before) <= set(merge.timeline))
-    if publications and (replaces_rows or target.is_first_shared_write):
-        engine.publish(copy := backup(engine, target.table))
-    was_shared = context.history and context.history.dbt_since
-    since = target.shared_since if publications or was_shared else None
-    settings = settings_of(context.source, layout, since)
-    change = Change(KIND, settings, [*context.dropped, *entries], publications, log=review.log_update())
-    record = context.ledger.commit(context.record, change)
+    publications = target.publications(engine, merge)
+    change = Change(KIND, context.settings(layout, bool(publications)), [*context.dropped, *entries], publications)
+    if publications:
+        change = replace(change, write=context.write_request(merge, publications[0]))
+    record = context.ledger.commit(context.stored_record, replace(change, log=review.log_update()))
+    return replace(_result(context, checked, merge, record), schema_changes=review.changes)
 
+
+def _result(context: FoldContext, checked: CheckedDumps, merge: Merge, record: Record) -> FoldResult:
+    reader, target, layout, stored = context.reader, context.target, merge.layout, record.standing
+    engine, reduced = reader.engine, checked.reduced
+    entries, writes = record.entries[len(context.record.entries) :], record.writes[len(context.record.writes) :]
+    folded = [entry.day for entry in entries if entry.status is Status.DONE]
     counts: tuple[int | None, int | None] = (None, None)
+    changes = None
     if engine.session.access is not Access.DRY_RUN:
         is_there = merge.has_changes or merge.old or target.shared_since
         counts = count_versions(engine, target.stored_layout(layout), target.table) if is_there else (0, 0)
+        if folded and not (layout.spec.updated_at or target.shared_since):
+            changes = key_changes(engine, layout, target.table, stored, folded)
+    held = _held(record, context.dumps)
     return FoldResult(
         table=str(target.table),
-        folded=[entry.day for entry in entries if entry.status is Status.DONE],
+        folded=folded,
         retracted=[entry.day for entry in entries if entry.status is Status.RETRACTED],
-        dumps_read=len(checked.dumps.listed),
-        rows_read=sum(stats.keys for stats in checked.stats.values()),
-        backup=str(copy.target) if copy else None,
-        dumps=list(record.standing),
-        gaps=gaps([day for day, entry in record.standing.items() if not entry.detail.get("live")]),
-        held=_held(record, context.dumps),
-        incomplete=incomplete,
-        schema_changes=review.changes,
-        rows_in_dumps=sum(entry.rows for entry in record.standing.values()),
+        confirmed=[entry.day for entry in entries if entry.status is Status.CONFIRMED],
+        dumps_read=len({*reduced.dumps.listed, *reduced.stats}),
+        rows_read=sum(stats.keys for stats in reduced.stats.values()),
+        write=writes[0].number if writes else None,
+        rows_replaced=writes[0].tables[0].removed if writes else 0,
+        keys=KeyChanges(*map(sum, zip(*(astuple(changes[day]) for day in folded), strict=True))) if changes else None,
+        unusual=unusual_dumps(stored, folded, changes or {}) if folded else (),
+        dumps=list(stored),
+        gaps=gaps([day for day, entry in stored.items() if not entry.detail.get("live")]),
+        held=held,
+        incomplete=[dump.day for dump in held if record.held[dump.day].is_incomplete],
+        schema_changes=(),
+        rows_in_dumps=sum(entry.rows for entry in stored.values()),
         versions=counts[0],
         open_versions=counts[1],
-        lossless=layout.is_lossless and not spec.select,
+        lossless=layout.is_lossless and not layout.spec.select,
         sql=engine.script,
-        live=_is_live(reader.source),
+        live=_is_live(reader),
         dbt_since=target.shared_since,
         left_to_dbt=context.left_to_dbt,
         ahead_of_dbt=context.ahead_of_dbt,
-        notes=_notes_on(reader.source),
+        notes=_notes_on(reader),
     )
 
 
@@ -100,21 +111,21 @@ def refuse_if_behind(context: FoldContext, result: FoldResult) -> None:
 
 def _held(record: Record, dumps: Sequence[Dump]) -> list[BadDump]:
     """A held dump that was deleted, or put back as it was folded, is held no longer."""
-    held = record.held
+    held, checked = record.held, record.days.checked
     return [
-        BadDump(dump.moment, dump.place, entry.reason, Message.from_json(entry.detail["remedy"]))
+        BadDump(dump.moment, dump.place, entry.reason, Message.from_json(entry.detail.get("remedy", "")))
         for dump in dumps
-        if (entry := held.get(dump.moment)) and entry.fingerprint == dump.fingerprint and not entry.is_incomplete
+        if (entry := held.get(dump.moment)) and dump.fingerprint in (entry.fingerprint, checked.get(dump.moment))
     ]
 
 
-def _is_live(source: DatedSource) -> bool:
-    return isinstance(layers(source)[-1], Live)
+def _is_live(reader: DumpReader) -> bool:
+    return isinstance(reader.layers[-1], Live)
 
 
-def _notes_on(source: DatedSource) -> list[str]:
+def _notes_on(reader: DumpReader) -> list[str]:
     notes = []
-    for selected in (layer for layer in layers(source) if isinstance(layer, Selected)):
+    for selected in (layer for layer in reader.layers if isinstance(layer, Selected)):
         extra, lacking = selected.unmatched
         notes += [] if selected.shape else ["typed by the dumps, as the snapshot's source is not in the database"]
         notes += [f"left out, as the snapshot's source has no such column: {some_of(extra)}"] if extra else []

@@ -3,9 +3,9 @@
 plan     Which dumps are new or changed? This compares the source's listing with the ledger.
 read     Scan those dumps, up to 62 at a time, and learn their columns.
 reduce   Keep each distinct row once, with a mask that has a bit for each dump in which it stands.
-check    Find the bad dumps from the masks, and leave them out.
+check    Find from the masks the dumps that are bad or would lose data, and leave them out.
 merge    Turn runs of set bits into versions, and join them to the stored versions.
-commit   Publish the versions and record the dumps in the ledger, both or neither.
+commit   Publish the versions, keep the rows that they replace, and record the dumps: all or nothing.
 """
 
 from dayfold.engines import Engine
@@ -30,15 +30,14 @@ def fold(engine: Engine, job: FoldJob) -> FoldResult:
         reduced = reduce(dumps, baseline)
         checked = check(reduced, baseline)
         if not job.skip_bad:
-            refuse_bad_dumps(checked.dumps, baseline, context.record.held)
-        merged = merge(checked, baseline)
-        entries = [*planned.entries, *entries_for(checked, baseline)]
-        result = commit(context, checked, merged, entries, planned.incomplete)
+            refuse_bad_dumps(checked, context.record.held)
+        merged = merge(checked.reduced, checked.baseline)
+        result = commit(context, checked, merged, [*planned.entries, *entries_for(checked)])
     refuse_if_behind(context, result)
     return result
 
 
 def plan(context: FoldContext) -> DumpPlan:
     """A held dump is read again when the options have changed, since they may now make it good."""
-    digest, retry_held = context.reader.source.digest, context.has_new_options
-    return plan_dumps(context.dumps, context.record, context.job.days, digest=digest, retry_held=retry_held)
+    digest, has_new_options = context.reader.source.digest, context.has_new_options
+    return plan_dumps(context.dumps, context.record, context.job.days, digest=digest, has_new_options=has_new_options)

@@ -31,6 +31,15 @@ class Merge:
     before: Sequence[datetime] = ()  # the dumps that it holds now
     has_changes: bool = True
 
+    def only_adds_after(self, time: datetime) -> bool:
+        """Whether all that happens is that versions start and end after a time, with every stored id as it is."""
+        if not (self.old and self._read and self._read[0] > time and set(self.before) <= set(self.timeline)):
+            return False
+        old, new = (
+            [layout.dialect.type_name(layout.schema[n].type) for n in layout.key] for layout in (self.old, self.layout)
+        )
+        return old == new
+
     def publication(self, engine: Engine) -> Publication:
         layout = self.layout
         if not self._changes_only_some_keys():
@@ -187,3 +196,20 @@ def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
         tracked=tracked,
     )
     return sql("select * from :differences where dump_mask <> 0", differences=cte("differences", differences))
+
+
+def wrong_first_values(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
+    """A version's untracked values are those of the dump that started it."""
+    both = sql(
+        """select :cells, dump_mask, 0 as start_bit from :rows
+           union all
+           select :cells, 0 as dump_mask, d.dump_bit as start_bit
+           from :stored as s join :dump_times as d on s.valid_from = d.valid_from""",
+        cells=layout.cells(),
+        rows=chunk.table,
+        stored=stored,
+        dump_times=chunk.dump_times({}),
+    )
+    query = "select :key, bit_or(b.start_bit) & ~bit_or(b.dump_mask) as dump_mask from :both as b group by :cells"
+    wrong = sql(query, key=layout.key_cells(), both=cte("first_values", both), cells=layout.cells())
+    return sql("select * from :wrong where dump_mask <> 0", wrong=cte("wrong_first_values", wrong))

@@ -16,9 +16,10 @@ from dayfold.model.errors import DayfoldError, Option, UsageError, some_of
 from dayfold.model.events import Progress
 from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.model.types import NESTED, NULL, Column, Kind, Schema, position, schema_from_json, widen_schemas
-from dayfold.reduce.distinct_rows import cells, mask
+from dayfold.reduce.distinct_rows import cells
 from dayfold.reduce.two_pass import TwoPass
 from dayfold.sources import CHUNK, Batch, DatedSource, Dump, SourceSpec, open_source
+from dayfold.sources.base import dump_bits_of
 from dayfold.sources.derived import Computed, Derived, Selected
 from dayfold.sources.tables import Live
 from dayfold.sql import cte, sql, union_all
@@ -58,9 +59,9 @@ def layers(source: DatedSource) -> list[object]:
 
 @dataclass(frozen=True, eq=False)
 class ScannedDumps:
-    """Up to 62 dumps after their one scan. The nth has the bit 1 << n in the masks."""
+    """Up to 62 dumps after their one scan."""
 
-    dumps: Sequence[Dump]
+    bits: Mapping[datetime, int]  # each dump's bit in the masks, as a number
     batch: Batch
     two_pass: TwoPass | None
 
@@ -78,7 +79,12 @@ class DumpReader:
         between = {*(self.folded or ()), *others} - {dump.moment for dump in dumps}
         is_unbroken = self.folded is not None and not any(dumps[0].moment < at < dumps[-1].moment for at in between)
         two_pass = TwoPass(self.spec.key, self.spec.tracks) if is_unbroken else None
-        return ScannedDumps(dumps, self.source.read(dumps, replace(self.spec.reading, two_pass=two_pass)), two_pass)
+        batch = self.source.read(dumps, replace(self.spec.reading, two_pass=two_pass))
+        return ScannedDumps(dump_bits_of(dumps), batch, two_pass)
+
+    @property
+    def layers(self) -> list[object]:
+        return layers(self.source)
 
 
 @dataclass(frozen=True)
@@ -103,13 +109,25 @@ class ReadDumps:
         return so_far
 
     def rejecting(self, bad: Collection[BadDump]) -> "ReadDumps":
-        """After two passes a run has its first dump's values, so the other dumps of a bad one are scanned again."""
-        so_far = replace(self, bad={**self.bad, **{dump.day: dump for dump in bad}})
-        for scan in self.scans:
-            good = [dump for dump in scan.dumps if dump.moment not in so_far.bad]
-            bad_bits = mask(bit for bit, dump in enumerate(scan.dumps) if dump.moment in so_far.bad)
-            if good and scan.two_pass and scan.two_pass.bits & bad_bits:
-                so_far = replace(so_far, scans=[other for other in so_far.scans if other is not scan])._with_scan(good)
+        return replace(self, bad={**self.bad, **{dump.day: dump for dump in bad}})._unmixed({dump.day for dump in bad})
+
+    def without(self, moments: Collection[datetime]) -> "ReadDumps":
+        """As if these dumps had not been read."""
+        listed = {moment: dump for moment, dump in self.listed.items() if moment not in moments}
+        schemas = {moment: schema for moment, schema in self.schemas.items() if moment not in moments}
+        return replace(self, listed=listed, schemas=schemas)._unmixed(moments)
+
+    def _unmixed(self, moments: Collection[datetime]) -> "ReadDumps":
+        """After two passes a run has its first dump's values, so the others are scanned again without these."""
+        so_far = self
+        for scan in (scan for scan in self.scans if scan.bits.keys() & moments):
+            rest = replace(scan, bits={at: bit for at, bit in scan.bits.items() if at not in moments})
+            others = [other for other in so_far.scans if other is not scan]
+            good = [self.listed[moment] for moment in rest.bits if moment not in self.bad]
+            if good and scan.two_pass and scan.two_pass.bits & ~sum(rest.bits.values()):
+                so_far = replace(so_far, scans=others)._with_scan(good)
+            else:
+                so_far = replace(so_far, scans=[*others, rest])
         return so_far
 
     def _with_scan(self, dumps: Sequence[Dump]) -> "ReadDumps":
@@ -141,7 +159,7 @@ def check_named_columns(dumps: ReadDumps, remembered: HistorySpec, folded: Colle
 
 def check_columns_before_select(reader: DumpReader, remembered: HistorySpec) -> None:
     """The same check for the renames and types that come before a snapshot's select."""
-    for selected in (layer for layer in layers(reader.source) if isinstance(layer, Selected)):
+    for selected in (layer for layer in reader.layers if isinstance(layer, Selected)):
         new, old = (HistorySpec(rename=spec.rename, types=spec.types) for spec in (reader.spec, remembered))
         unread = ReadDumps(DumpReader(reader.engine, selected.inner, new, reader.node))
         check_named_columns(unread, old, [selected.shape or (Column("", NULL),)])

@@ -4,7 +4,7 @@ The columns follow from the dumps' columns alone, as far as the dumps that are s
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from operator import attrgetter
@@ -13,7 +13,7 @@ from dayfold.engines import Engine
 from dayfold.history.results import BadDump
 from dayfold.history.spec import HistorySpec
 from dayfold.history.table import Layout
-from dayfold.ledger import Entry
+from dayfold.ledger import Entry, Status
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName, name_key
@@ -35,7 +35,18 @@ class Baseline:
     list_dumps: Callable[[], Sequence[Dump]]  # all that the source has; listing a table can mean reading it
     arrivals: Collection[datetime] = ()  # the new and changed dumps
     removed: Collection[datetime] = ()
-    accepted: Collection[datetime] = field(default_factory=set)
+    accepts: Callable[[datetime], bool] = lambda _: False  # whether the user takes a dump at its word
+    moved: Mapping[datetime, datetime] = field(default_factory=dict)  # arrivals that are a folded day at a new instant
+
+    def replaces(self, moment: datetime) -> bool:
+        return moment in self.arrivals and (moment in self.folded or moment in self.moved)
+
+    def judged(self, replacements: Collection[datetime], left_out: Collection[Entry]) -> "Baseline":
+        """The baseline once it is known which of the sound replacements are not to be folded."""
+        arrivals = set(self.arrivals) - {entry.day for entry in left_out}
+        confirmed = {entry.day: entry for entry in left_out if entry.status is Status.CONFIRMED}
+        removed = [old for new, old in self.moved.items() if new in arrivals and new in replacements]
+        return replace(self, arrivals=arrivals, folded={**self.folded, **confirmed}, removed=[*self.removed, *removed])
 
     @cached_property
     def rereadable(self) -> dict[datetime, Dump]:
@@ -101,8 +112,11 @@ def resolve_schema(
     return ResolvedSchema(widest.retyped(fixed), narrowed)
 
 
-def widest_layout(spec: HistorySpec, dumps: Mapping[datetime, Schema], dialect: Dialect) -> Layout:
-    layout = Layout(spec, columns_for(spec, dumps), dialect)
+def widest_layout(
+    spec: HistorySpec, dumps: Mapping[datetime, Schema], dialect: Dialect, also: Sequence[Schema] = ()
+) -> Layout:
+    """`also` are the columns of other layouts that it must hold."""
+    layout = Layout(spec, widen_schemas([*also, columns_for(spec, dumps)]), dialect)
     return layout.retyped({name_key(column.name): dialect.groupable(column.type) for column in layout.schema})
 
 

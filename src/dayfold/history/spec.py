@@ -173,6 +173,8 @@ class FoldJob:
     skip_bad: bool = False
     rebuild: bool = False
     moved: bool = False
+    take_over: bool = False  # go on from the table as it is, whoever changed it
+    dbt_keeps: bool = False  # the user says that `dbt snapshot` writes to the table
     snapshot: Snapshot | None = None  # gives the table and most options
     is_own_select: bool = False  # the source is the snapshot's select, as it is now
     dbt_since: datetime | None = None  # dbt's first write, which a table dated by `updated_at` does not show

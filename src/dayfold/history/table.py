@@ -3,16 +3,16 @@
 Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestamps, with NULL for open.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from dayfold.engines import Engine, Publication, ReplaceTable
+from dayfold.engines import Engine
 from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.ledger import Ledger, Record
-from dayfold.model.days import utc_now
+from dayfold.ledger.kept import checksum_of
 from dayfold.model.errors import DayfoldError, Message, Option
 from dayfold.model.names import TableName, did_you_mean, name_key, repeated
 from dayfold.model.types import (
@@ -33,7 +33,7 @@ from dayfold.sources.derived import expression
 from dayfold.sql import Dialect, Sql, all_of, as_, convert, cte, func, internal, literal, name, sql, verbatim
 
 KIND = "history"
-UNDO_OR_REBUILD = Message("Undo that, or run again with ", Option("rebuild"), ", which keeps a backup.")
+UNDO_OR_REBUILD = Message("Undo that, or run again with ", Option("rebuild"), ", which keeps the replaced rows.")
 
 
 def same(left: Sql, right: Sql) -> Sql:
@@ -235,14 +235,36 @@ class History:
         since = self.record.settings.get("dbt_since")
         return datetime.fromisoformat(since) if since else None
 
+    @property
+    def dbt_may_write(self) -> bool:
+        """Whether the user has said that dbt keeps the table. A ledger that does not say took that for granted."""
+        said = self.record.settings.get("dbt_keeps", bool(self.dbt_since))
+        return bool(said or self.layout.spec.snapshot)
+
+    @property
+    def checksum(self) -> Sequence[str]:
+        """Of the table as the last write left it. There is none after a write by ledger format 1."""
+        return self.record.writes[-1].checksum if self.record.writes else ()
+
+    def quick_checksum(self, engine: Engine) -> Sequence[str]:
+        """What the commit must still find, for a table that has passed its check."""
+        if self.checksum and not self.dbt_since:
+            return self.checksum
+        return checksum_of(engine, self.table, self.layout.meta_name("dbt_valid_to"), is_quick=True)
+
+    def _other_columns(self, engine: Engine) -> set[str]:
+        found = {name_key(column.name) for column in engine.describe(self.table) or ()}
+        return found ^ {name_key(column.name) for column in self.layout.stored_schema}
+
+    def has_its_columns(self, engine: Engine) -> bool:
+        return not self._other_columns(engine)
+
     def check_columns(self, engine: Engine) -> None:
         """Refuse to write over columns that someone else added or changed."""
-        found = {name_key(column.name) for column in engine.describe(self.table) or ()}
-        expected = {name_key(column.name) for column in self.layout.stored_schema}
-        if found != expected:
+        if others := self._other_columns(engine):
             raise DayfoldError(
                 f"{self.table}: its columns were changed outside dayfold "
-                f"({', '.join(sorted(found ^ expected))}). Nothing was written. ",
+                f"({', '.join(sorted(others))}). Nothing was written. ",
                 UNDO_OR_REBUILD,
             )
 
@@ -250,15 +272,6 @@ class History:
 def settings_of(source: SourceSpec, layout: Layout, dbt_since: datetime | None = None) -> dict[str, Any]:
     settings = {"source": source.stored(), "spec": layout.spec.to_json(), "columns": schema_to_json(layout.schema)}
     return {**settings, "dbt_since": dbt_since.isoformat()} if dbt_since else settings
-
-
-def backup(engine: Engine, table: TableName) -> Publication:
-    """A copy of a table beside it, under a name that is free."""
-    stamp = f"_backup_{utc_now():%Y%m%d_%H%M%S_%f}"[:-3]
-    # PostgreSQL's 63 bytes are the shortest limit on a name.
-    stem = table.name.encode()[: 63 - len(stamp)].decode(errors="ignore")
-    target = engine.resolve(TableName(stem + stamp, table.schema, table.catalog))
-    return Publication(target, engine.describe(table) or (), sql("select * from :table", table=table), ReplaceTable())
 
 
 def count_versions(engine: Engine, layout: Layout, table: TableName) -> tuple[int, int]:

@@ -1,17 +1,19 @@
 """Opening a fold: which table it writes, whose that table is, and which options hold."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 from dayfold.engines import Engine, Publication
-from dayfold.history.dbt.detect import as_found, detect_dbt_writes, inspect_snapshot
+from dayfold.history.dbt.detect import as_found, inspect_snapshot, lacking_metas
 from dayfold.history.dbt.options import options_of, table_of
 from dayfold.history.dbt.ownership import with_marks
 from dayfold.history.dbt.shared_table import SharedTable
+from dayfold.history.integrity import check_table, check_values, is_as_left, take_over, unknown_table_error
 from dayfold.history.merge import Merge
 from dayfold.history.read import (
     DumpReader,
@@ -24,12 +26,14 @@ from dayfold.history.read import (
 )
 from dayfold.history.schema import Baseline
 from dayfold.history.spec import FoldJob, HistorySpec
-from dayfold.history.table import KIND, History, Layout
-from dayfold.ledger import Entry, Ledger, Record, Status
+from dayfold.history.table import KIND, History, Layout, settings_of
+from dayfold.ledger import Entry, Ledger, NewVersions, Record, Status, TableChange, WriteRequest
+from dayfold.ledger.kept import checksum_of
 from dayfold.model.days import Span, label
-from dayfold.model.errors import DayfoldError, Message, NotYetError, Option
-from dayfold.model.names import TableName
+from dayfold.model.errors import DayfoldError, Message, NotYetError, Option, some_of
+from dayfold.model.names import DAY, TableName, name_key
 from dayfold.sources import Dump, SourceSpec, open_source
+from dayfold.sources.partitions import recorded
 
 _ANOTHER_TABLE = Message("Name another table with ", Option("into"), ".")
 
@@ -44,10 +48,6 @@ class TargetTable(Protocol):
     def shared_since(self) -> datetime | None:
         """The time from which the table's rows are another writer's, so that dumps are not folded."""
 
-    @property
-    def is_first_shared_write(self) -> bool:
-        """Whether a write would be the first to put folded versions in front of the other writer's rows."""
-
     def folded_table(self, engine: Engine, layout: Layout, is_needed: bool) -> TableName:
         """A table with the history of the dumps alone."""
 
@@ -61,7 +61,6 @@ class TargetTable(Protocol):
 class OwnTable:
     table: TableName
     shared_since: None = None
-    is_first_shared_write: bool = False
 
     def folded_table(self, engine: Engine, layout: Layout, is_needed: bool) -> TableName:
         return self.table
@@ -80,17 +79,23 @@ class OwnTable:
 class FoldContext:
     """What the stages of one fold share. It exists while the run is the table's only writer."""
 
+    action: str  # for the log of writes
     job: FoldJob
     ledger: Ledger
-    record: Record  # as it is with `dropped`
+    stored_record: Record
     target: TargetTable
     history: History | None  # None if there is none to go on with
     source: SourceSpec  # to be remembered
     reader: DumpReader
     dumps: Sequence[Dump]  # those listed that may be folded
+    checksum: Sequence[str]  # what the table must still have at the commit
     left_to_dbt: Sequence[datetime] = ()
     ahead_of_dbt: Sequence[datetime] = ()
     dropped: Sequence[Entry] = ()  # for the days that the ledger has, and whose table is gone
+
+    @cached_property
+    def record(self) -> Record:
+        return self.stored_record.with_entries(self.dropped)
 
     @property
     def has_new_options(self) -> bool:
@@ -104,12 +109,82 @@ class FoldContext:
         job, reader, history, folded = self.job, self.reader, self.history, self.record.standing
         remembered = history.layout.spec if history else HistorySpec()
         check_named_columns(dumps, remembered, {entry.columns for entry in folded.values()})
+        if history and dumps.listed and not (job.rebuild or self.target.shared_since):
+            check_values(reader.engine, history)
         old = replace(history.layout, spec=reader.spec) if history and not job.rebuild else None
         table = self.target.folded_table(reader.engine, old, bool(dumps.listed)) if old else self.target.table
         # Days outside a range are listed only if a repair needs them.
         list_dumps = (lambda: self.dumps) if job.days.reach == Span() else reader.source.dumps
-        accepted = set(filter(job.days.accepts, dumps.listed))
-        return Baseline(table, old, folded, list_dumps, set(dumps.listed), accepted=accepted)
+        return Baseline(table, old, folded, list_dumps, set(dumps.listed), (), self._accepts, self._moved(dumps))
+
+    def settings(self, layout: Layout, is_written: bool) -> dict[str, Any]:
+        history, job = self.history, self.job
+        since = self.target.shared_since if is_written or (history and history.dbt_since) else None
+        said = job.dbt_keeps or bool(job.snapshot or job.dbt_since) or bool(history and history.dbt_may_write)
+        return settings_of(self.source, layout, since) | (
+            {"dbt_keeps": said} if since or job.dbt_keeps or "dbt_keeps" in self.record.settings else {}
+        )
+
+    def write_request(self, merge: Merge, publication: Publication) -> WriteRequest:
+        engine, table = self.reader.engine, self.target.table
+        action = "rebuild" if self.job.rebuild and self.history else self.action
+        if not (self.target.shared_since or self.job.rebuild):
+            return replace(write_request(engine, action, table, self.history, merge), expected=self.checksum)
+        before, watched = (
+            engine.describe(table) or (),
+            self.target.stored_layout(merge.layout).meta_name("dbt_valid_to"),
+        )
+        change = TableChange(table, is_rebuild=self.job.rebuild)
+        return WriteRequest(action, change, before, publication.schema, watched=watched, expected=self.checksum)
+
+    def _accepts(self, moment: datetime) -> bool:
+        """A day that was accepted into the feed or step that is the source is accepted here too."""
+        if self.job.days.accepts(moment):
+            return True
+        theirs, ours = self._upstream.get(moment), self.record.standing.get(moment)
+        is_newer = theirs and (not ours or (theirs.recorded_at or datetime.max) > (ours.recorded_at or datetime.min))
+        return bool(theirs and theirs.detail.get("accepted") and is_newer)
+
+    @cached_property
+    def _upstream(self) -> Mapping[datetime, Entry]:
+        if self.source.kind != "table" or name_key(self.source.day_column or "") != DAY:
+            return {}
+        table = TableName.parse(self.reader.source.address.partition(":")[2])
+        record = recorded(self.reader.engine, self.reader.engine.resolve(table), Ledger.record)
+        return record.standing if record else {}
+
+    def _moved(self, dumps: ReadDumps) -> dict[datetime, datetime]:
+        """A day of many instants stands at its first, which moves when rows are purged or an earlier batch comes."""
+        listed, moved = {dump.moment for dump in self.dumps}, {}
+        gone = {day.date(): entry for day, entry in self.record.standing.items() if day not in listed}
+        for dump in dumps.listed.values():
+            if dump.last and dump.moment not in self.record.standing and (entry := gone.get(dump.moment.date())):
+                last = datetime.fromisoformat(entry.detail["last"]) if "last" in entry.detail else datetime.max
+                if dump.moment <= last and entry.day <= dump.last:
+                    moved[dump.moment] = entry.day
+        return moved
+
+
+def write_request(engine: Engine, action: str, table: TableName, history: History | None, merge: Merge) -> WriteRequest:
+    """For a table that is all ours. Versions after every dump that it ever had can be taken back by their dates."""
+    layout, addition = merge.layout, None
+    starts, ends = layout.meta_name("dbt_valid_from"), layout.meta_name("dbt_valid_to")
+    if history and not layout.spec.updated_at:
+        newest = max(entry.day for entry in history.record.entries if entry.status is Status.DONE)
+        addition = NewVersions(starts, ends, newest, layout.spec.valid_to_current)
+    before, only_adds = (
+        history.layout.stored_schema if history else (),
+        bool(addition and merge.only_adds_after(addition.after)),
+    )
+    checksum = history.checksum if history else ()
+    change = TableChange(table, addition=addition)
+    return WriteRequest(action, change, before, layout.stored_schema, only_adds, watched=ends, expected=checksum)
+
+
+def expected_checksum(engine: Engine, history: History | None, target: TargetTable) -> Sequence[str]:
+    if isinstance(target, SharedTable):
+        return checksum_of(engine, target.table, target.found.meta_name("dbt_valid_to"), is_quick=True)
+    return history.quick_checksum(engine) if history else ()
 
 
 def open_history(engine: Engine, table: TableName, record: Record | None = None) -> History:
@@ -125,20 +200,38 @@ def open_fold(engine: Engine, job: FoldJob) -> Iterator[FoldContext]:
     if not job.is_own_select and source.includes(table):
         raise DayfoldError(f"{table} is part of the source. Nothing was written. ", _ANOTHER_TABLE)
     ledger = Ledger(engine)
-    with ledger.writing(ledger.node_of(table)) as record:
-        yield _context(engine, replace(job, source=replace(job.source, address=source.address)), table, ledger, record)
+    with ledger.writing(ledger.node_of(table), take_over=job.take_over) as record:
+        job = replace(job, source=replace(job.source, address=source.address))
+        record.check_owner(KIND, _ANOTHER_TABLE)
+        yield _context(
+            engine, job, table, ledger, _taken_over(engine, job, table, ledger, record) if job.take_over else record
+        )
+
+
+def _stored_history(engine: Engine, table: TableName, record: Record) -> History | None:
+    return History.of(engine, table, record) if any(entry.status is Status.DONE for entry in record.entries) else None
+
+
+def _taken_over(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, record: Record) -> Record:
+    columns, history = engine.describe(table), _stored_history(engine, table, record)
+    if columns is None or (history and (job.rebuild or history.dbt_since or is_as_left(engine, history))):
+        return record
+    source, spec = _options(engine, job, history, is_shared=False)
+    if not spec.key or lacking_metas(columns, spec):
+        return record  # the fold says what is wrong
+    return take_over(engine, ledger, table, record, source, spec)
 
 
 def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, record: Record) -> FoldContext:
     """Any table but a history of this source, or a dbt snapshot, is left alone."""
-    record.check_owner(KIND, _ANOTHER_TABLE)
     history, writes = None, None
+    dbt_may_write = job.dbt_keeps or bool(job.snapshot or job.dbt_since)
     if (columns := engine.describe(table)) is not None:
-        if any(entry.status is Status.DONE for entry in record.entries):
-            history = History.of(engine, table, record)
-        writes = (
-            detect_dbt_writes(engine, history, not job.rebuild) if history else inspect_snapshot(engine, table, columns)
-        )
+        if not (history := _stored_history(engine, table, record)):
+            writes = inspect_snapshot(engine, table, columns)
+        elif history.dbt_since or not (job.rebuild and job.take_over):
+            dbt_may_write = dbt_may_write or history.dbt_may_write
+            writes = check_table(engine, history, dbt_may_write=dbt_may_write, is_rebuild=job.rebuild)
         history = writes.history if writes else history
     where, spec = _options(engine, job, history, is_shared=bool(writes))
     if writes and not writes.has_meta_columns(spec):
@@ -158,12 +251,27 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
     ahead = [
         dump.moment for dump in listed if job.dbt_clock and dump.moment > job.dbt_clock and dump.moment not in left
     ]
+    if not dbt_may_write and (unfolded := [moment for moment in left if moment not in folded]):
+        raise unknown_table_error(table, unfolded)
+    if columns is None and record.standing and not job.take_over:
+        _check_nothing_lost(table, record, reader.source.dumps())
     waiting = {*left, *ahead}.difference(folded)
     dumps = [dump for dump in listed if dump.moment not in waiting]
     dropped = [] if history else [Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing]
+    checksum = () if job.rebuild and not writes else expected_checksum(engine, history, target)
     return FoldContext(
-        job, ledger, record.with_entries(dropped), target, history, where, reader, dumps, left, ahead, dropped
+        "fold", job, ledger, record, target, history, where, reader, dumps, checksum, left, ahead, dropped
     )
+
+
+def _check_nothing_lost(table: TableName, record: Record, dumps: Sequence[Dump]) -> None:
+    """A table that was dropped is made again without a word only if all its dumps are there as they were."""
+    there = {(dump.moment, dump.fingerprint) for dump in dumps}
+    if lost := [day for day, entry in record.standing.items() if (day, entry.fingerprint) not in there]:
+        raise DayfoldError(
+            f"{table} is gone, and so are its dumps of {some_of(map(label, lost), 5)}. Nothing was written. ",
+            Message("Restore the table, or start again from the dumps that there are, with ", Option("take_over"), "."),
+        )
 
 
 def _options(engine: Engine, job: FoldJob, history: History | None, is_shared: bool) -> tuple[SourceSpec, HistorySpec]:
@@ -229,7 +337,7 @@ def _check_same_meaning(history: History, source: SourceSpec, spec: HistorySpec)
         raise DayfoldError(
             Message(f"{history.table} was folded with another ", Message(" and ").join(conflicts)),
             ", and this would change what its versions mean. Nothing was written. Leave that out to go on as before, ",
-            Message("or add ", Option("rebuild"), " to fold every dump again, keeping a backup."),
+            Message("or add ", Option("rebuild"), " to fold every dump again. The replaced rows are kept."),
         )
 
 

@@ -1,6 +1,6 @@
 """Checking a history against the invariants of type-2 tables, its ledger, and the dumps that are still there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -8,16 +8,17 @@ from dayfold.engines import Engine
 from dayfold.history.chunks import Chunk, reduce_to
 from dayfold.history.dbt.detect import Stage, detect_dbt_writes, lacking_metas, layout_of
 from dayfold.history.dbt.shared_table import SharedTable
-from dayfold.history.merge import Merge, disagreements
+from dayfold.history.integrity import is_as_left, rows_at_dumps, rows_by_time
+from dayfold.history.merge import Merge, disagreements, wrong_first_values
 from dayfold.history.read import DumpReader, expressions_among, read, source_of
 from dayfold.history.results import BadDump
 from dayfold.history.schema import ResolvedSchema, columns_for
-from dayfold.history.spec import HistorySpec
+from dayfold.history.spec import HistorySpec, Strategy
 from dayfold.history.table import KIND, History, Layout, count_versions, key_text
 from dayfold.history.versions import same_as_before
 from dayfold.ledger import Ledger, Status
-from dayfold.model.days import DaySelection, label
-from dayfold.model.errors import DayfoldError, Message, Option, Spelling, some_of
+from dayfold.model.days import DaySelection, Span, label
+from dayfold.model.errors import DayfoldError, Message, Option, Spelling, counted, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Schema, widen_schemas
 from dayfold.planning import plan_dumps
@@ -48,6 +49,7 @@ class VerifyResult:
     problems: Sequence[Problem]
     dumps_checked: int = 0
     dumps_unchecked: int = 0  # gone, incomplete, or replaced by a dump that is held
+    unproven: Sequence[str] = ()  # what the check could not show, each as a phrase
 
     @property
     def ok(self) -> bool:
@@ -76,9 +78,15 @@ def verify(engine: Engine, history: History) -> VerifyResult:
     if not writes:
         problems = _broken_invariants(engine, history.layout, history.table, is_ours=True)
         versions, _ = count_versions(engine, history.layout, history.table)
-        return _against_source(engine, history, VerifyResult(str(history.table), versions, problems))
+        result = _against_source(engine, history, VerifyResult(str(history.table), versions, problems))
+        if result.ok and history.checksum and not is_as_left(engine, history):
+            return replace(result, problems=[Problem("tables whose values are not those that dayfold wrote", 1)])
+        return result
     shared = SharedTable.of(writes, history.layout.spec)
     result = _on_its_own(engine, shared.found, history.table)
+    if not (history.dbt_since or history.dbt_may_write):
+        foreign = Problem("tables with writes that dayfold did not make, and that are not known to be dbt's", 1)
+        result = replace(result, problems=[*result.problems, foreign])
     if shared.stage is Stage.ADOPTING:
         return result
     folded = shared.folded_table(engine, history.layout, is_needed=True)
@@ -128,7 +136,53 @@ def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> V
     if chunks := reduce_to(ResolvedSchema(layout), dumps).chunks:
         problems += (_against_refold if layout.spec.updated_at else _against_dumps)(engine, history, chunks)
     dated = sum(not entry.detail.get("live") for entry in standing.values())
-    return replace(so_far, problems=problems, dumps_checked=len(comparable), dumps_unchecked=dated - len(comparable))
+    result = replace(so_far, problems=problems, dumps_checked=len(comparable), dumps_unchecked=dated - len(comparable))
+    return replace(result, unproven=list(_unproven(history, [dump.moment for dump in listed], comparable)))
+
+
+def limits_at(history: History, day: Span) -> Iterator[str]:
+    """Sentences that say where the history's rows for a day may not be the table of that day."""
+    record = history.record
+    newest = max((moment for moment in record.standing if moment <= day.last), default=None)
+    if newest and newest.date() < day.last.date() and not (history.dbt_since and history.dbt_since <= day.last):
+        why = "is held" if any(moment in day for moment in record.held) else "was not folded"
+        yield f"The dump of {day.last.date()} {why}, so this answer comes from that of {label(newest)}."
+    elif newest in record.held:
+        yield f"A newer dump of {label(newest)} is held, so this answer comes from the one before it."
+    if left_out := list(_left_out(history.layout)):
+        yield f"This may not be the whole table of that day. The history does not record {'; '.join(left_out)}."
+
+
+def _unproven(history: History, listed: Sequence[datetime], compared: Collection[datetime]) -> Iterator[str]:
+    record = history.record
+    groups = {
+        "held": [day for day in record.held if day in listed or day not in record.standing],
+        "never folded": [day for day in listed if day not in record.standing and day not in record.held],
+        "not there to compare": [
+            day
+            for day, entry in record.standing.items()
+            if day not in compared and day not in record.held and not entry.detail.get("live")
+        ],
+    }
+    for what, days in groups.items():
+        if days:
+            yield f"{counted(len(days), 'dump')} {what}: {some_of(map(label, days), 3)}"
+    yield from _left_out(history.layout)
+
+
+def _left_out(layout: Layout) -> Iterator[str]:
+    """What the options keep out of the history."""
+    spec = layout.spec
+    if untracked := [column.name for column in layout.schema if not spec.tracks(column.name)]:
+        yield f"changes of {some_of(untracked)} within a version"
+    if not layout.records_deletes:
+        yield "deletions of keys"
+    if spec.strategy is Strategy.TIMESTAMP:
+        yield f"changes of a row whose {spec.updated_at} did not increase"
+    if spec.keep_latest_by:
+        yield f"a key's other rows in one dump, where the one with the greatest {spec.keep_latest_by} was kept"
+    if spec.select:
+        yield "the rows and columns that the snapshot's select leaves out"
 
 
 def _holds(layout: Layout, dump: Schema) -> bool:
@@ -138,21 +192,11 @@ def _holds(layout: Layout, dump: Schema) -> bool:
 
 def _against_ledger(engine: Engine, history: History) -> Iterator[Problem]:
     """Versions start and end at dumps, and as many stand at each dump as it had rows. This needs no dump."""
-    rows = history.layout.live_rows(history.table)
-    events = [
-        sql("select valid_from as moment, 1 as step from :rows", rows=rows),
-        sql("select valid_to as moment, -1 as step from :rows where valid_to is not null", rows=rows),
-    ]
-    query = sql("select moment, sum(step) from :events group by moment", events=cte("events", union_all(events)))
-    steps = {moment: int(step) for moment, step in engine.fetch(query)}
-    standing = history.record.standing
-    if strays := sorted(moment for moment in steps if moment and moment not in standing):
+    by_time, standing = rows_by_time(engine, history.layout, history.table), history.record.standing
+    if strays := [moment for moment in by_time if moment not in standing]:
         yield Problem("times at which no dump was folded", len(strays), tuple(map(label, strays[:5])))
-    wrong, count = [], 0
-    for moment in sorted({*standing, *strays}):
-        count += steps.get(moment, 0)
-        if moment in standing and count != standing[moment].rows and history.layout.records_deletes:
-            wrong.append(label(moment))
+    counts = rows_at_dumps(by_time, list(standing)) if history.layout.records_deletes else {}
+    wrong = [label(moment) for moment, rows in counts.items() if moment in standing and rows != standing[moment].rows]
     if wrong:
         yield Problem("dumps whose number of rows the history does not give back", len(wrong), tuple(wrong[:5]))
 
@@ -163,7 +207,7 @@ def _against_dumps(engine: Engine, history: History, chunks: Sequence[Chunk]) ->
     for chunk in chunks:
         found = [disagreements(layout, chunk, stored)]
         if not layout.tracks_all:
-            found.append(_wrong_first_values(layout, chunk, stored))
+            found.append(wrong_first_values(layout, chunk, stored))
         wrong = engine.scratch(union_all(found), "disagreements", "Find where the dumps and the history disagree.")
         keys = sql("select distinct dump_bit, :key from :rows", key=layout.key_cells(), rows=chunk.by_dump(wrong))
         keys = cte("keys_by_dump", keys)
@@ -172,23 +216,6 @@ def _against_dumps(engine: Engine, history: History, chunks: Sequence[Chunk]) ->
         ):
             examples = _example_keys(engine, layout, keys, sql("dump_bit = :bit", bit=bit))
             yield Problem(f"keys that differ from the dump of {label(chunk.moment_of(bit))}", count, examples)
-
-
-def _wrong_first_values(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
-    """A version's untracked values are those of the dump that started it."""
-    both = sql(
-        """select :cells, dump_mask, 0 as start_bit from :rows
-           union all
-           select :cells, 0 as dump_mask, d.dump_bit as start_bit
-           from :stored as s join :dump_times as d on s.valid_from = d.valid_from""",
-        cells=layout.cells(),
-        rows=chunk.table,
-        stored=stored,
-        dump_times=chunk.dump_times({}),
-    )
-    query = "select :key, bit_or(b.start_bit) & ~bit_or(b.dump_mask) as dump_mask from :both as b group by :cells"
-    wrong = sql(query, key=layout.key_cells(), both=cte("first_values", both), cells=layout.cells())
-    return sql("select * from :wrong where dump_mask <> 0", wrong=cte("wrong_first_values", wrong))
 
 
 def _against_refold(engine: Engine, history: History, chunks: Sequence[Chunk]) -> Iterator[Problem]:

@@ -22,6 +22,13 @@ class Statement:
 
 
 @dataclass(frozen=True)
+class Notice:
+    """Something that the user should know about an answer, as a sentence."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class NodeStarted:
     """A run has found work to do on a node."""
 
@@ -35,7 +42,7 @@ class NodeFinished:
     result: NodeResult
 
 
-Event = Progress | Statement | NodeStarted | NodeFinished
+Event = Progress | Statement | Notice | NodeStarted | NodeFinished
 Listener = Callable[[Event], None]
 
 

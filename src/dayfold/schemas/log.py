@@ -220,7 +220,7 @@ class DriftWatch:
     def over(
         cls, engine: Engine, table: str | None, source: DatedSource, dumps: Sequence[Dump], reading: ReadOptions
     ) -> "DriftWatch":
-        """This one only logs changes, until `stopping` gives it a policy."""
+        """This one only logs changes, until `with_policy` gives it a policy."""
         sampler = partial(sample_values, engine, source, dumps, reading)
         return cls(table, reading, sampler, has_one_schema=isinstance(source, Partitions))
 
@@ -249,7 +249,13 @@ class DriftWatch:
                 if (renamed := alike.get(schema)) is None:
                     renamed = alike[schema] = schema if self.table is None else self.reading.applied(schema)
                 by_id[id(schema)] = renamed
-        return Timeline.of(self.table, {day: by_id[id(entry.columns)] for day, entry in described.items()})
+        timeline = Timeline.of(self.table, {day: by_id[id(entry.columns)] for day, entry in described.items()})
+        for day, entry in record.standing.items():
+            for column in entry.detail.get("emptied", ()):
+                types = ("filled", "all NULL", True, True)
+                timeline.changes.append(SchemaChange(day, ChangeType.MODIFIED, self.table or "", column, *types, True))
+        timeline.changes.sort(key=lambda change: change.day)
+        return timeline
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Stage(Enum):
     ADOPTING = auto()  # every row is dbt's
     TAKEN_OVER = auto()  # dbt has written to a table that was all ours
     SPLICED = auto()  # our versions stand in front of dbt's
-    RESTORED = auto()  # it was spliced, and our rows are gone, as when the backup is put back
+    RESTORED = auto()  # it was spliced, and our rows are gone, as when an older copy is put back
 
 
 def inspect_snapshot(engine: Engine, table: TableName, columns: Schema) -> "DbtWrites":

@@ -41,10 +41,6 @@ class SharedTable:
         since = writes.since(found, rows, now, given)
         return cls(writes.table, writes.columns, found, rows, since, writes.stage, bool(job and job.snapshot))
 
-    @property
-    def is_first_shared_write(self) -> bool:
-        return self.stage is not Stage.SPLICED
-
     def stored_layout(self, folded: Layout) -> Layout:
         return self.found
 

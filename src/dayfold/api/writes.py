@@ -1,0 +1,144 @@
+"""Listing the writes to a table, and taking a write or a day back. These work for histories, feeds and daily steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from dayfold.api.arguments import located
+from dayfold.engines import Access, Engine, Session, connect
+from dayfold.history.results import FoldResult
+from dayfold.history.retract import retract as retract_dumps
+from dayfold.history.table import KIND, History
+from dayfold.history.undo import undoing
+from dayfold.ledger import Change, Ledger, Record, Status
+from dayfold.ledger.undo import Digest, Undo, days_of, retraction
+from dayfold.ledger.writes import in_effect
+from dayfold.model.addresses import Place
+from dayfold.model.days import DayLike, label, span_of
+from dayfold.model.errors import DayfoldError, Message, Option
+from dayfold.model.events import Listener, unheard
+from dayfold.model.names import TableName, did_you_mean
+from dayfold.sources.partitions import keeps_days
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+__all__ = ["WriteResult", "log", "retract", "undo"]
+
+
+@dataclass(frozen=True)
+class WriteResult:
+    """What an undo did, or the retraction of a feed's or a step's day."""
+
+    table: str
+    write: int  # its own number in the log
+    undone: int | None
+    restored: Sequence[datetime]  # the days that have their earlier rows again
+    removed: Sequence[datetime]
+    held: Sequence[datetime]  # the days whose input stays out until it changes or is accepted
+    dry_run: bool = False
+    sql: Sequence[str] = ()
+
+
+def log(table: str, *, db: Place | None = None, project: Place | None = None, target: str | None = None) -> pa.Table:
+    """The writes to a table, oldest first. `rows_replaced` counts the stored rows that a write replaced and kept."""
+    import pyarrow as pa
+
+    db, table = located(db, project, target, table)
+    with connect(db, Session(Access.READ)) as engine:
+        ledger = Ledger(engine)
+        record = _known(ledger, ledger.record(ledger.node_of(TableName.parse(table))))
+    standing = {write.number for write in in_effect(record.writes)}
+    undone_by = {w.undoes: w.number for w in record.writes if w.number in standing or w.undoes not in standing}
+    rows = []
+    for write in record.writes:
+        days, change = sorted(days_of(record, write)), write.tables[0]
+        ends = (label(days[0]), label(days[-1])) if days else (None, None)
+        kept = str(change.kept) if change.kept and not write.is_forgotten else None
+        facts = (write.number, write.recorded_at, write.action, len(days), *ends, change.removed, kept)
+        rows.append((*facts, write.undoes, undone_by.get(write.number)))
+    number, text = pa.int64(), pa.string()
+    types = {"write": number, "written_at": pa.timestamp("us"), "action": text, "days": number, "first_day": text}
+    types |= {"last_day": text, "rows_replaced": number, "kept_in": text, "undoes": number, "undone_by": number}
+    return pa.Table.from_pylist([dict(zip(types, row, strict=True)) for row in rows], pa.schema(types))
+
+
+def undo(
+    table: str,
+    write: int | None = None,
+    *,
+    db: Place | None = None,
+    project: Place | None = None,
+    target: str | None = None,
+    dry_run: bool = False,
+    listener: Listener = unheard,
+) -> WriteResult:
+    """Take back a table's last write, or the one with this number. Its input is then held until it changes."""
+    with _writing(*located(db, project, target, table), dry_run, listener) as (engine, ledger, name, record):
+        chosen = Undo.of(_known(ledger, record), write)
+        if record.kind == KIND:
+            change = undoing(engine, History.open(engine, name, record), chosen)
+        else:
+            change = chosen.change(engine, _digest(engine, record))
+        return _committed(engine, ledger, record, change, name)
+
+
+def retract(
+    table: str,
+    day: DayLike,
+    *,
+    db: Place | None = None,
+    project: Place | None = None,
+    target: str | None = None,
+    dry_run: bool = False,
+    listener: Listener = unheard,
+) -> FoldResult | WriteResult:
+    """Take a day out of a history, a feed or a daily step. It stays out until its input changes or it is accepted."""
+    span = span_of(day)
+    with _writing(*located(db, project, target, table), dry_run, listener) as (engine, ledger, name, record):
+        if _known(ledger, record).kind == KIND:
+            return retract_dumps(engine, ledger, History.open(engine, name, record), span)
+        if not keeps_days(record):
+            raise DayfoldError(f"{name} is replaced as a whole, so it has no day to take out. Nothing was written.")
+        return _committed(engine, ledger, record, retraction(engine, record, name, span, _digest(engine, record)), name)
+
+
+@contextmanager
+def _writing(
+    db: Place, table: str, dry_run: bool, listener: Listener
+) -> Iterator[tuple[Engine, Ledger, TableName, Record]]:
+    name = TableName.parse(table)
+    with connect(db, Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)) as engine:
+        ledger = Ledger(engine)
+        with ledger.writing(ledger.node_of(name)) as record:
+            yield engine, ledger, engine.resolve(name), record
+
+
+def _known(ledger: Ledger, record: Record) -> Record:
+    if not record.kind:
+        others = {node.partition(".")[2]: node for node, other in ledger.records().items() if other.entries}
+        name = record.node.partition(".")[2]
+        hint = f" Did you mean {others[name]}?" if name in others else did_you_mean(name, others)
+        advice = hint or Message(" Check ", Option("db"), ".")
+        raise DayfoldError(f"{record.node} is no history, feed or step that dayfold keeps in this database.", advice)
+    return record
+
+
+def _digest(engine: Engine, record: Record) -> Digest:
+    """A step has no files that could be touched."""
+    return lambda _: None
+
+
+def _committed(engine: Engine, ledger: Ledger, record: Record, change: Change, table: TableName) -> WriteResult:
+    def days(*statuses: Status) -> list[datetime]:
+        return [entry.day for entry in change.entries if entry.status in statuses]
+
+    write = ledger.commit(record, change).writes[-1]
+    outcomes = days(Status.DONE), days(Status.DROPPED, Status.RETRACTED), days(Status.HELD, Status.RETRACTED)
+    return WriteResult(
+        str(table), write.number, write.undoes, *outcomes, engine.session.access is Access.DRY_RUN, engine.script
+    )
