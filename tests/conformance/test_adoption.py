@@ -25,10 +25,9 @@ def test_old_dumps_go_in_front_of_a_snapshot_and_can_be_repaired_there(db, lake)
     dumps = make_shards(lake, COLUMNS, old)
     make_shards(lake, COLUMNS, {day(7): [(9, "later")]})
 
-    assert fold(dry_run=True).sql and lake.history("h") == replayed(seen)
-    result = fold()
+    assert fold(dry_run=True, dbt_keeps=True).sql and lake.history("h") == replayed(seen)
+    result = fold(dbt_keeps=True)
     assert (result.folded, result.left_to_dbt, result.dbt_since) == ([day(1), day(3)], [day(7)], first)
-    assert lake.history(result.backup.rpartition(".")[2]) == replayed(seen)
     assert without_ids(lake.history("h")) == without_ids(replayed(dumps | seen))
     assert {row[0] for row in replayed(seen)} <= {row[0] for row in lake.history("h")}
     assert bag(dayfold.asof(lake["h"], "2024-01-01", db=db)) == dict.fromkeys(old[day(1)], 1)
@@ -37,3 +36,7 @@ def test_old_dumps_go_in_front_of_a_snapshot_and_can_be_repaired_there(db, lake)
     del dumps[day(3)]
     assert without_ids(lake.history("h")) == without_ids(replayed(dumps | seen))
     assert dayfold.verify(lake["h"], db=db).problems == []
+
+    dayfold.undo(lake["h"], db=db)
+    dayfold.undo(lake["h"], db=db)
+    assert lake.history("h") == replayed(seen)

@@ -87,10 +87,11 @@ def test_shards_through_a_late_day_a_correction_and_a_retraction(db, lake, subte
         assert [row["plan"] for row in records(dayfold.trace(lake["h"], 1, db=db))] == ["a", "b", "a"]
 
     with subtests.test("retract"):
-        before = lake.history("h")
-        backup = dayfold.retract(lake["h"], "2024-01-02", db=db).backup
+        before = bag(dayfold.asof(lake["h"], "2024-01-02", db=db))
+        known = utc_now()
+        dayfold.retract(lake["h"], "2024-01-02", db=db)
         del dumps[day(2)]
-        assert lake.history(TableName.parse(backup).name) == before
+        assert bag(dayfold.asof(lake["h"], "2024-01-02", known_at=known, db=db)) == before
         assert fold().folded == []
         assert lake.history("h") == expected(dumps, ["id"])
 

@@ -33,7 +33,7 @@ def plans(key):
 
 
 def test_it_lets_in_the_dumps_that_a_backdated_row_would_keep_out():
-    options = {"into": "h", "updated_at": "changed", "hard_deletes": "ignore"}
+    options = {"into": "h", "updated_at": "changed", "hard_deletes": "ignore", "dbt_keeps": True}
     guessed = dayfold.fold("m_*.csv", "id", **options)
     assert (guessed.dbt_since, [moment.day for moment in guessed.left_to_dbt]) == (datetime(2024, 1, 2), [5, 12])
     assert plans(2) == ["x", "z"]

@@ -82,7 +82,7 @@ def test_a_bad_replacement_leaves_the_day_standing(series):
     series.write_all("id,v / 1,a", "id,v / 1,b", "id,v / 1,c")
     series.fold()
     folded = series.stored()
-    series.write(2, "id,v")
+    series.write(2, "id,v / 1,b / 1,c")
     with pytest.raises(dayfold.BadDumpsError):
         series.fold()
     assert series.fold(skip_bad=True).dumps == [day(1), day(2), day(3)]
@@ -94,15 +94,16 @@ def test_a_dump_that_lost_a_file_stands_until_accepted(series):
     series.write(1, "id,v / 2,b", "b.csv")
     series.fold()
     series.path(1, "b.csv").unlink()
-    assert (series.fold().incomplete, len(series.versions())) == ([day(1)], 2)
+    with pytest.raises(dayfold.NewestHeldError, match=r"lacks b\.csv") as held:
+        series.fold()
+    assert (held.value.result.incomplete, len(series.versions())) == ([day(1)], 2)
     assert series.fold(accept="2024-01-01").versions == 1
 
 
 def test_a_retracted_dump_stays_out_until_it_changes_or_is_accepted(series):
     series.write_all("id,v / 1,a", "id,v,w / 1,b,x", "id,v / 1,a")
     series.fold()
-    backup = series.call(dayfold.retract, "2024-01-02").backup
-    assert series.query(f"select count(*) from {backup}") == [(3,)]
+    assert series.call(dayfold.retract, "2024-01-02").rows_replaced == 3
     assert series.call(dayfold.asof, day(2)).to_pylist() == [{"id": 1, "v": "a"}]
     os.utime(series.path(2), (1, 1))
     assert series.fold().folded == []

@@ -38,10 +38,12 @@ def test_options_that_change_the_meaning_need_a_rebuild(series, options):
     series.fold()
     with pytest.raises(dayfold.DayfoldError, match="rebuild=True"):
         series.fold(**options)
-    backup = series.fold(**options, rebuild=True).backup
+    before = sorted(series.query("from members_history"), key=str)
+    series.fold(**options, rebuild=True)
     series.fold(**options, into="fresh")
     assert sorted(series.query("from members_history"), key=str) == sorted(series.query("from fresh"), key=str)
-    assert series.query(f"select count(*) from {backup}") == [(3,)]
+    series.call(dayfold.undo)
+    assert sorted(series.query("from members_history"), key=str) == before
 
 
 def test_options_on_columns_that_only_new_dumps_have_need_no_rebuild(series):

@@ -45,8 +45,10 @@ def test_a_shared_table_is_the_history_of_both_sides(lake, begun_by, deletes, up
     write_as_dbt(lake, "h", MEMBER, theirs, deletion_rows=deletes == "new_record")
 
     make_shards(lake, MEMBER, {day(n): series[day(n)] for n in (3, 7)})
-    result = fold(lake, KEY, **options)
-    assert result.backup and result.left_to_dbt == [day(7)]
+    with pytest.raises(dayfold.DayfoldError, match="say so once with `dbt_keeps"):
+        fold(lake, KEY, **options)
+    result = fold(lake, KEY, **options, dbt_keeps=True)
+    assert result.write and result.left_to_dbt == [day(7)]
     assert without_ids(lake.history("h")) == without_ids(replayed(1, 2, 3, 4, 5, 6))
     assert {row[0] for row in theirs if row[2] is None and not row[3]} <= {row[0] for row in lake.history("h")}
 
@@ -56,7 +58,7 @@ def test_a_shared_table_is_the_history_of_both_sides(lake, begun_by, deletes, up
     assert problems(lake) == []
 
 
-def test_nothing_new_writes_nothing_and_a_restored_backup_is_adopted_again(lake):
+def test_nothing_new_writes_nothing_and_a_restored_copy_is_adopted_again(lake):
     def writes():
         heard = []
         fold(lake, listener=heard.append)

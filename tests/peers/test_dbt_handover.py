@@ -70,10 +70,11 @@ def test_dbt_first_on_postgres_with_a_yaml_snapshot_and_inherited_config(tmp_pat
         members(lake)
         project.snapshot()
         theirs, heard = lake.rows("member"), []
-        result = fold(project, listener=heard.append)
-        assert lake.rows(result.backup.rpartition(".")[2]) == theirs
+        fold(project, listener=heard.append)
         assert {row[3] for row in theirs} < {row[3] for row in lake.rows("member")}
         assert not any("w ord" in event.text for event in heard if isinstance(event, Statement))
+        dayfold.undo(lake["member"], db=lake.db)
+        assert lake.rows("member") == theirs
         assert_four_versions_that_dbt_leaves_alone(project)
 
 

@@ -61,7 +61,8 @@ def key_changes(
     days = days[max(days.index(min(folded)) - _DUMPS_COMPARED, 0) : days.index(max(folded)) + 1]
     changes = dict.fromkeys(days, KeyChanges())
     if days[0] == next(iter(stored)):
-        changes[days[0]] = KeyChanges(added=stored[days.pop(0)].rows)
+        first, *days = days
+        changes[first] = KeyChanges(added=stored[first].rows)
     if not days:
         return changes
     edges = sql(

@@ -64,7 +64,7 @@ def unknown_table_error(table: TableName, left: Sequence[datetime]) -> DayfoldEr
 
 
 def rows_by_time(engine: Engine, layout: Layout, table: TableName) -> dict[datetime, int]:
-    """Each time at which a version starts or ends, oldest first, with the number of versions that stand from then on."""
+    """Each time at which a version starts or ends, oldest first, with the number that stand from then on."""
     rows = layout.live_rows(table)
     starts = sql("select valid_from as moment, 1 as step from :rows where valid_from is not null", rows=rows)
     ends = sql("select valid_to as moment, -1 as step from :rows where valid_to is not null", rows=rows)
@@ -125,13 +125,13 @@ def _is_as_recorded(engine: Engine, history: History, *, is_quick: bool) -> bool
 
 
 def _has_the_counted_rows(engine: Engine, history: History) -> bool:
-    """For a table whose last write has no checksum: it has versions at its dumps' times alone, and as many as they had."""
+    """Without a checksum, the versions must start and end at dumps, and be as many as each dump had rows."""
     layout, stored = history.layout, history.record.standing
     if layout.spec.updated_at:
         tables = (history.table, marks_of(engine, history.table))
         return len({engine.fetch(sql("select count(*) from :table", table=table))[0][0] for table in tables}) == 1
     counts = rows_at_dumps(rows_by_time(engine, layout, history.table), list(stored))
-    has_rows = (
-        (lambda rows, entry: rows == entry.rows) if layout.records_deletes else (lambda rows, entry: rows >= entry.rows)
-    )
-    return all(day in stored and has_rows(rows, stored[day]) for day, rows in counts.items())
+    if not counts.keys() <= stored.keys():
+        return False
+    surplus = [rows - stored[day].rows for day, rows in counts.items()]
+    return not any(surplus) if layout.records_deletes else min(surplus, default=0) >= 0
