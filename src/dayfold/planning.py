@@ -13,6 +13,7 @@ from operator import attrgetter
 from dayfold.ledger import Entry, Record, RecordedDays, Status
 from dayfold.model.days import DaySelection
 from dayfold.sources import Dump
+from dayfold.sources.base import same_fingerprint
 
 
 class DayState(Enum):
@@ -27,17 +28,17 @@ class DayState(Enum):
 def state_of(day: datetime, fingerprint: str, recorded: RecordedDays) -> DayState:
     """How a day stands whose input now has this fingerprint."""
     excluded, failed = recorded.excluded.get(day), recorded.failed.get(day)
-    is_checked = recorded.checked.get(day) == fingerprint
-    is_excluded = excluded is not None and (is_checked or excluded.fingerprint == fingerprint)
+    is_checked = same_fingerprint(recorded.checked.get(day), fingerprint)
+    is_excluded = excluded is not None and (is_checked or same_fingerprint(excluded.fingerprint, fingerprint))
     if excluded and is_excluded and excluded.status is Status.RETRACTED:
         return DayState.RETRACTED
-    if failed and failed.fingerprint == fingerprint:
+    if failed and same_fingerprint(failed.fingerprint, fingerprint):
         return DayState.FAILED
     if is_excluded:
         return DayState.HELD
     if day not in recorded.stored:
         return DayState.HELD if is_checked else DayState.NEW
-    return DayState.UNCHANGED if is_checked or recorded.stored[day] == fingerprint else DayState.CHANGED
+    return DayState.UNCHANGED if is_checked or same_fingerprint(recorded.stored[day], fingerprint) else DayState.CHANGED
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,9 @@ def plan(
             continue
         state = states[day] = state_of(day, fingerprint, recorded)
         if state is DayState.UNCHANGED:
-            is_to_do = selection.force or (selection.accepts(day) and recorded.stored[day] != fingerprint)
+            is_to_do = selection.force or (
+                selection.accepts(day) and not same_fingerprint(recorded.stored[day], fingerprint)
+            )
         elif state is DayState.HELD:
             held = recorded.excluded.get(day)
             is_retried = held and (has_new_options if held.is_incomplete else not held.needs_accept and retries_bad)
@@ -118,10 +121,19 @@ def plan_dumps(
             todo.append(dump)
     unchanged = [] if selection.force else planned.days(DayState.UNCHANGED)
     unchanged += [entry.day for entry in entries if entry.status is Status.CONFIRMED]
+    for day in planned.days(DayState.UNCHANGED) if todo else ():
+        # A fingerprint that was recorded without its digest gets one, in a run that writes anyway.
+        stored = record.standing[day]
+        if (
+            day not in planned.todo
+            and stored.fingerprint != inputs[day]
+            and same_fingerprint(stored.fingerprint, inputs[day])
+        ):
+            entries.append(replace(stored, status=Status.CONFIRMED, fingerprint=inputs[day], seconds=0))
     held = [record.days.excluded.get(day) for day in planned.days(DayState.HELD) if day not in planned.todo]
     return DumpPlan(todo, sorted(unchanged), [entry.day for entry in held if entry and entry.is_incomplete], entries)
 
 
 def _has_same_bytes(dump: Dump, entry: Entry, digest: Callable[[Dump], str] | None) -> bool:
     """Whether the dump of an entry that has a digest was only touched or copied."""
-    return bool(digest and "digest" in entry.detail and entry.detail["digest"] == digest(dump))
+    return bool(digest and "digest" in entry.detail and same_fingerprint(entry.detail["digest"], digest(dump)))

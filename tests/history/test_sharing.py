@@ -86,7 +86,7 @@ def test_a_column_that_dbt_added_stays_through_a_correction_and_a_rebuild(lake):
     assert dayfold.asof(lake["h"], day(5), db=lake.db)["city"].to_pylist() == ["Oslo", None]
 
     dumps = make_shards(lake, PLANS, {day(1): [(1, "a"), (2, "corrected")]})
-    for options in ({}, {"rebuild": True}):
+    for options in ({"dbt_keeps": True}, {"rebuild": True}):
         fold(lake, **options)
         assert without_ids(lake.history("h")) == without_ids(expected(dumps | seen, ["id"]))
     assert problems(lake) == []

@@ -16,8 +16,10 @@ from dayfold.ledger import Change, Entry, Record, Status
 from dayfold.model.days import gaps
 from dayfold.model.errors import Message, some_of
 from dayfold.model.events import Progress
+from dayfold.planning import DayState, state_of
 from dayfold.schemas import DriftWatch
 from dayfold.sources import Dump
+from dayfold.sources.base import same_fingerprint
 from dayfold.sources.derived import Selected
 from dayfold.sources.tables import Live, TableSource
 
@@ -64,6 +66,7 @@ def _result(context: FoldContext, checked: CheckedDumps, merge: Merge, record: R
     engine, reduced = reader.engine, checked.reduced
     entries, writes = record.entries[len(context.record.entries) :], record.writes[len(context.record.writes) :]
     folded = [entry.day for entry in entries if entry.status is Status.DONE]
+    before = context.record.days.stored
     counts: tuple[int | None, int | None] = (None, None)
     changes = None
     if engine.session.access is not Access.DRY_RUN:
@@ -76,7 +79,11 @@ def _result(context: FoldContext, checked: CheckedDumps, merge: Merge, record: R
         table=str(target.table),
         folded=folded,
         retracted=[entry.day for entry in entries if entry.status is Status.RETRACTED],
-        confirmed=[entry.day for entry in entries if entry.status is Status.CONFIRMED],
+        confirmed=[
+            e.day
+            for e in entries
+            if e.status is Status.CONFIRMED and not same_fingerprint(before[e.day], e.fingerprint)
+        ],
         dumps_read=len({*reduced.dumps.listed, *reduced.stats}),
         rows_read=sum(stats.keys for stats in reduced.stats.values()),
         write=writes[0].number if writes else None,
@@ -111,11 +118,11 @@ def refuse_if_behind(context: FoldContext, result: FoldResult) -> None:
 
 def _held(record: Record, dumps: Sequence[Dump]) -> list[BadDump]:
     """A held dump that was deleted, or put back as it was folded, is held no longer."""
-    held, checked = record.held, record.days.checked
+    held = record.held
     return [
         BadDump(dump.moment, dump.place, entry.reason, Message.from_json(entry.detail.get("remedy", "")))
         for dump in dumps
-        if (entry := held.get(dump.moment)) and dump.fingerprint in (entry.fingerprint, checked.get(dump.moment))
+        if (entry := held.get(dump.moment)) and state_of(dump.moment, dump.fingerprint, record.days) is DayState.HELD
     ]
 
 

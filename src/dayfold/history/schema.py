@@ -19,6 +19,7 @@ from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INSTANTS, NULL, TEXT, Column, Kind, Schema, Type, position, widen_schemas
 from dayfold.sources import Dump
+from dayfold.sources.base import same_fingerprint
 from dayfold.sources.declared import rounds_as_float
 from dayfold.sql import Dialect, Sql, cte, internal, sql
 
@@ -51,8 +52,7 @@ class Baseline:
     @cached_property
     def rereadable(self) -> dict[datetime, Dump]:
         """The folded dumps that are still there as they were."""
-        folded = {moment: entry.fingerprint for moment, entry in self.folded.items()}
-        return {dump.moment: dump for dump in self.list_dumps() if folded.get(dump.moment) == dump.fingerprint}
+        return as_folded(self.list_dumps(), self.folded)
 
     def touched(self, bad: Collection[datetime]) -> set[datetime]:
         """The moments at which the history's content changes."""
@@ -88,6 +88,12 @@ class Baseline:
 class ResolvedSchema:
     layout: Layout
     narrowed: Sequence[str] = ()  # the text columns that go back to a narrower type, for which dumps are read again
+
+
+def as_folded(dumps: Sequence[Dump], folded: Mapping[datetime, Entry]) -> dict[datetime, Dump]:
+    """Those of the dumps that are as they were when these entries were written."""
+    known = (dump for dump in dumps if dump.moment in folded)
+    return {dump.moment: dump for dump in known if same_fingerprint(folded[dump.moment].fingerprint, dump.fingerprint)}
 
 
 def columns_for(spec: HistorySpec, dumps: Mapping[datetime, Schema]) -> Schema:

@@ -24,7 +24,7 @@ from dayfold.history.read import (
     missing_key_error,
     source_of,
 )
-from dayfold.history.schema import Baseline
+from dayfold.history.schema import Baseline, as_folded
 from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import KIND, History, Layout, settings_of
 from dayfold.ledger import Entry, Ledger, NewVersions, Record, Status, TableChange, WriteRequest
@@ -266,8 +266,7 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
 
 def _check_nothing_lost(table: TableName, record: Record, dumps: Sequence[Dump]) -> None:
     """A table that was dropped is made again without a word only if all its dumps are there as they were."""
-    there = {(dump.moment, dump.fingerprint) for dump in dumps}
-    if lost := [day for day, entry in record.standing.items() if (day, entry.fingerprint) not in there]:
+    if lost := sorted(record.standing.keys() - as_folded(dumps, record.standing).keys()):
         raise DayfoldError(
             f"{table} is gone, and so are its dumps of {some_of(map(label, lost), 5)}. Nothing was written. ",
             Message("Restore the table, or start again from the dumps that there are, with ", Option("take_over"), "."),

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 
 from dayfold.engines import Engine
 from dayfold.history.chunks import Chunk
 from dayfold.history.integrity import check_table, check_values
 from dayfold.history.merge import Merge
 from dayfold.history.read import source_of
-from dayfold.history.schema import widest_layout
+from dayfold.history.schema import as_folded, widest_layout
 from dayfold.history.table import KIND, History, Layout
 from dayfold.history.target import write_request
 from dayfold.ledger import Change, Entry, LogUpdate, Record, Status
@@ -54,10 +55,12 @@ def undoing(engine: Engine, history: History, undo: Undo) -> Change:
 
 
 def digest_of(engine: Engine, history: History) -> Digest:
+    source = source_of(engine, history.source, history.layout.spec)
+    listed = cache(source.dumps)
+
     def digest(entry: Entry) -> str | None:
-        source = source_of(engine, history.source, history.layout.spec)
-        same = [dump for dump in source.dumps() if (dump.moment, dump.fingerprint) == (entry.day, entry.fingerprint)]
-        return source.digest(same[0]) if same else None
+        dump = as_folded(listed(), {entry.day: entry}).get(entry.day)
+        return source.digest(dump) if dump else None
 
     return digest
 
