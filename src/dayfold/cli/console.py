@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dayfold.cli.options import AS_WORKBOOK
 from dayfold.model.errors import DayfoldError, Message, Spelling, message_of
 from dayfold.model.events import Event, Listener, Progress, unheard
 
@@ -103,11 +104,13 @@ def print_json(value: object) -> None:
 
 
 def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
-    """As CSV."""
+    """As CSV, or as a workbook."""
     import pyarrow as pa
 
     if rows:
         print_table(pa.Table.from_pylist(spelled(rows)), "csv")
+    elif _wants_workbook():
+        _print_workbook(pa.schema([]), [])
 
 
 def print_table(table: pa.Table, format_: str) -> None:
@@ -119,14 +122,25 @@ def print_table(table: pa.Table, format_: str) -> None:
     with translated(), duckdb.connect() as db, tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
         db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         db.register("result", table)
-        if format_ == "table":
-            _print_aligned(table.column_names, db.sql("SELECT COLUMNS(*)::VARCHAR FROM result").fetchall())
+        if format_ == "table" or _wants_workbook():
+            texts = db.sql("SELECT COLUMNS(*)::VARCHAR FROM result").fetchall()
+            _print_aligned(table.column_names, texts) if format_ == "table" else _print_workbook(table.schema, texts)
             return
         path = Path(folder, "result")
         options = "FORMAT json, ARRAY true" if format_ == "json" else "FORMAT csv"
         db.execute(f"COPY result TO ? ({options})", [str(path)])
         with path.open("rb") as file:
             shutil.copyfileobj(file, sys.stdout.buffer)
+
+
+def _wants_workbook() -> bool:
+    return AS_WORKBOOK in click.get_current_context().meta
+
+
+def _print_workbook(schema: pa.Schema, rows: Sequence[Sequence[str | None]]) -> None:
+    from dayfold.cli.workbook import workbook_of
+
+    sys.stdout.buffer.write(workbook_of(schema, rows))
 
 
 def _print_aligned(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> None:

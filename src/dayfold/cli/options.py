@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,26 @@ import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+AS_WORKBOOK = "dayfold.as_workbook"  # a key of the command's `meta`
+
+
+def _format(context: click.Context, _: click.Parameter, given: str) -> str:
+    """A workbook holds the same table as CSV. So a command is asked for CSV, and `print_table` writes the workbook."""
+    if given != "xlsx":
+        return given
+    if sys.stdout.isatty():
+        raise click.BadParameter("a workbook cannot be shown here. Send it to a file, with > result.xlsx.")
+    context.meta[AS_WORKBOOK] = True
+    return "csv"
+
+
 output_format = click.option(
-    "--format", "format_", type=click.Choice(["table", "csv", "json"]), default="table", help="How to print results."
+    "--format",
+    "format_",
+    type=click.Choice(["table", "csv", "json", "xlsx"]),
+    default="table",
+    callback=_format,
+    help="How to print results.",
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Print the plan and the SQL, and write nothing.")
 

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any
 from dayfold.engines import Engine
 from dayfold.history.table import History, Layout, same
 from dayfold.model.errors import UsageError
+from dayfold.model.names import name_key
 from dayfold.model.types import TEXT, Kind
-from dayfold.sql import Sql, all_of, as_, convert, cte, internal, literal, sql, union_all
+from dayfold.sql import Sql, all_of, as_, convert, cte, internal, literal, null, sql, union_all
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_GROUP = 32
 
 
 def asof(engine: Engine, history: History, moment: datetime) -> pa.Table:
@@ -33,39 +36,42 @@ def asof(engine: Engine, history: History, moment: datetime) -> pa.Table:
 def diff(engine: Engine, history: History, first: datetime, second: datetime) -> pa.Table:
     """A row for each key that differs: its values on the second day or, if it is gone by then, on the first."""
     layout = history.layout
-    sides = union_all(
-        sql(
-            "select :cells, :side as side from :rows where :stands and not :stays",
-            cells=layout.cells(),
-            side=side,
-            rows=layout.live_rows(history.table),
-            stands=_stands_at(moment),
-            stays=_stands_at(other),
-        )
-        for side, moment, other in ((1, first, second), (2, second, first))
-    )
+    only_at = "select :cells, 1 as is_there from :rows where :stands and not :stays"
+    rows = {"cells": layout.cells(), "rows": layout.live_rows(history.table)}
+    sides = {
+        "earlier": cte("ended", sql(only_at, stands=_stands_at(first), stays=_stands_at(second), **rows)),
+        "later": cte("started", sql(only_at, stands=_stands_at(second), stays=_stands_at(first), **rows)),
+        "same_key": layout.same_key("later", "earlier"),
+    }
     others = [index for index in layout.data if index not in layout.key]
-    before = "lag(:cell) over (partition by :key order by side)"
-    paired = sql(
-        "select :cells, :olds, side, count(*) over (partition by :key) as sides from :sides",
-        cells=layout.cells(),
-        olds=[as_(sql(before, cell=internal(f"c{n}"), key=layout.key_cells()), internal(f"old{n}")) for n in others],
-        key=layout.key_cells(),
-        sides=cte("sides", sides),
-    )
-    query = sql(
-        """select case when sides = 2 then 'changed' when side = 1 then 'removed' else 'added' end as verdict, :cells,
-                  case when sides = 2 then :names end as column_names, case when sides = 2 then :olds end as old_values
-           from :paired where sides = 1 or (side = 2 and not :same) order by :key""",
-        cells=_shown(layout),
+    # No query holds the old and the new values side by side, since engines limit the number of its columns.
+    added_or_changed = sql(
+        """select case when earlier.is_there = 1 then 'changed' else 'added' end as verdict, :cells,
+                  case when earlier.is_there = 1 then :names end as column_names,
+                  case when earlier.is_there = 1 then :olds end as old_values
+           from :later as later left join :earlier as earlier on :same_key
+           where earlier.is_there is null or not :same""",
+        cells=layout.cells("later"),
         names=_where_changed({n: literal(layout.schema[n].name) for n in others}),
         olds=_where_changed({n: _old_value(layout, n) for n in others}),
-        paired=cte("paired", paired),
         same=all_of(map(_is_same, others)),
+        **sides,
+    )
+    removed = sql(
+        """select 'removed' as verdict, :cells, :nothing as column_names, :nothing as old_values
+           from :earlier as earlier left join :later as later on :same_key where later.is_there is null""",
+        cells=layout.cells("earlier"),
+        nothing=null(TEXT),
+        **sides,
+    )
+    query = sql(
+        "select verdict, :cells, column_names, old_values from :differences order by :key",
+        cells=_shown(layout),
+        differences=cte("differences", union_all([added_or_changed, removed])),
         key=layout.key_cells(),
     )
-    names = ["_change", *_names(layout), "_changed_columns", "_old_values"]
-    return engine.arrow(query).rename_columns(names)
+    verdict, *details = own = ["_change", "_changed_columns", "_old_values"]
+    return engine.arrow(query).rename_columns([verdict, *_names(layout, beside=own), *details])
 
 
 def trace(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
@@ -84,7 +90,8 @@ def timeline(engine: Engine, history: History, key: Sequence[object]) -> pa.Tabl
         texts=[as_(convert(internal(f"c{n}"), layout.schema[n].type, TEXT), internal(f"text{n}")) for n in layout.data],
         rows=cte("versions_of_key", _versions_of(history, key)),
     )
-    return engine.arrow(query).rename_columns(["_since", "_until", "_is_deleted", *_names(layout)])
+    own = ["_since", "_until", "_is_deleted"]
+    return engine.arrow(query).rename_columns([*own, *_names(layout, beside=own)])
 
 
 def _versions_of(history: History, key: Sequence[object]) -> Sql:
@@ -102,8 +109,15 @@ def _shown(layout: Layout) -> list[Sql]:
     return [internal(f"c{index}") for index in layout.data]
 
 
-def _names(layout: Layout) -> list[str]:
-    return [layout.schema[index].name for index in layout.data]
+def _names(layout: Layout, beside: Sequence[str] = ()) -> list[str]:
+    """The source's column names. Beside our own `_change`, a column of that name is shown as `source_change`."""
+    names = [layout.schema[index].name for index in layout.data]
+    taken = {*map(name_key, names), *beside}
+
+    def apart(name: str) -> str:
+        return apart(f"_{name}") if name_key(f"source{name}") in taken else f"source{name}"
+
+    return [apart(name) if name_key(name) in beside else name for name in names]
 
 
 def _stands_at(moment: datetime) -> Sql:
@@ -111,18 +125,21 @@ def _stands_at(moment: datetime) -> Sql:
 
 
 def _is_same(index: int) -> Sql:
-    return same(internal(f"c{index}"), internal(f"old{index}"))
+    return same(internal(f"c{index}", "later"), internal(f"c{index}", "earlier"))
 
 
 def _old_value(layout: Layout, index: int) -> Sql:
     column = layout.schema[index]
-    old = convert(internal(f"old{index}"), column.type, TEXT)
+    old = convert(internal(f"c{index}", "earlier"), column.type, TEXT)
     return sql(":name || coalesce(:old, 'NULL')", name=f"{column.name}=", old=old)
 
 
 def _where_changed(texts: dict[int, Sql]) -> Sql:
     """The texts of the columns that changed, with commas between."""
     items = [sql("case when :same then '' else ', ' || :text end", same=_is_same(n), text=t) for n, t in texts.items()]
+    # Grouping keeps the expression shallow for tables of thousands of columns.
+    while len(items) > _GROUP:
+        items = [sql("(concat('', :group))", group=items[at : at + _GROUP]) for at in range(0, len(items), _GROUP)]
     return sql("substring(concat('', '', :items), 3)", items=items)
 
 
@@ -203,7 +220,7 @@ def _successions(layout: Layout, rows: Sql, tracked: Sequence[int]) -> Sql:
         """select cast(later.valid_from as date), count(*), :differing
            from :rows as later join :closed as earlier on :same_key and earlier.valid_to = later.valid_from
            group by 1""",
-        differing=[sql(differs, same=same(internal(f"c{n}", "later"), internal(f"c{n}", "earlier"))) for n in tracked],
+        differing=[sql(differs, same=_is_same(n)) for n in tracked],
         rows=rows,
         closed=cte("closed", sql("select * from :rows where valid_to is not null", rows=rows)),
         same_key=layout.same_key("later", "earlier"),

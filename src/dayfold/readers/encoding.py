@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import lzma
 import re
 import shutil
 import zlib
@@ -15,15 +16,14 @@ from dayfold.readers.base import UnreadableError, check_unpacked
 HEAD = 2**16
 TAIL = 2**15
 BLOCK = 2**20
-# Left to choose among every encoding there is, detection takes short files for rare ones.
-_USUAL = ["cp932", "cp1252", "cp950", "gb18030", "euc_jp", "cp949"]
-_USUAL += ["ascii", "utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]  # for files with NULs
-# Never chosen. Without them as rivals, their text and half-width katakana would pass for Windows-1252.
-_UNUSUAL = ["cp1250", "cp1251", "cp1253", "cp1254"]
-_LEAD = 2  # times the confidence of any other reading; with less, the user is asked
+# The library weighs all its encodings, but it takes short files for rare ones. So a rare one is never taken unasked.
+_USUAL = ("cp932", "cp1252", "cp950", "gbk", "euc_jp", "cp949", "utf-8", "utf-16", "utf-32", "utf-16-le", "utf-16-be")
+# The likeliest reading must have so many times the confidence of any other. Western text always has close rivals.
+_LEAD = 2
+_WESTERN_LEAD = 1.2
 _WORD_BEYOND_ASCII = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")
 # GB18030 reads nearly any bytes, so a wrong guess of it would never be noticed.
-_READ_AS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk", "ascii": "utf-8"}
+_READ_AS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk", "euc_jis_2004": "euc_jp", "ascii": "utf-8"}
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -47,35 +47,47 @@ def line_at(path: Path, place: int) -> int:
     return line
 
 
-def unpacked(path: Path, temp: Path) -> Path:
-    """DuckDB could read packed files itself, but takes a damaged one for a shorter one."""
-    magic = head_of(path, 4)
-    packed: Any
+def unpacking(file: IO[bytes]) -> Any:
+    """A stream of the plain bytes of a file that may be packed. If it is not, that is the file itself."""
+    magic = file.read(10)
+    file.seek(0)
     if magic.startswith(b"\x1f\x8b"):
-        packed = gzip.open(path)  # noqa: SIM115
-    elif magic == b"\x28\xb5\x2f\xfd":
+        return gzip.open(file)
+    if magic.startswith(b"\xfd7zXZ\0"):
+        return lzma.open(file)
+    if (is_zstd := magic.startswith(b"\x28\xb5\x2f\xfd")) or re.match(rb"BZh[1-9](1AY&SY|\x17rE8P)", magic):
         import pyarrow as pa
 
-        packed = pa.input_stream(str(path), compression="zstd")
-    else:
-        return path
-    size = path.stat().st_size
-    try:
-        with packed, temp.open("wb") as plain:
-            while block := _next_block(packed):
-                plain.write(block)
-                check_unpacked(plain.tell(), size)
-    except UnreadableError:
-        temp.unlink()
-        raise
+        return pa.input_stream(file, compression="zstd" if is_zstd else "bz2")
+    return file
+
+
+def unpacked(path: Path, temp: Path) -> Path:
+    """DuckDB could read packed files itself, but takes a damaged one for a shorter one."""
+    with path.open("rb") as file, unpacking(file) as stream:
+        if stream is file:
+            return path
+        size = path.stat().st_size
+        try:
+            with temp.open("wb") as plain:
+                while block := read_packed(stream, BLOCK):
+                    plain.write(block)
+                    check_unpacked(plain.tell(), size)
+        except UnreadableError:
+            temp.unlink()
+            raise
     return temp
 
 
-def _next_block(packed: IO[bytes]) -> bytes:
+def read_packed(stream: IO[bytes], size: int) -> bytes:
     try:
-        return packed.read(BLOCK)
-    except (OSError, EOFError, zlib.error) as error:
-        raise UnreadableError(f"it is damaged or cut short ({error}). Fetch it again.") from None
+        return stream.read(size)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise damaged(error) from None
+
+
+def damaged(why: object) -> UnreadableError:
+    return UnreadableError(f"it is damaged or cut short ({why}). Fetch it again.")
 
 
 def looks_utf8(head: bytes) -> bool:
@@ -117,24 +129,23 @@ def _encoding_of(path: Path) -> str:
     import chardet
 
     sample = _sample(path)
-    found = chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=_USUAL + _UNUSUAL, compat_names=False, no_match_encoding=None
-    )
-    scores = {_READ_AS.get(name, name): each["confidence"] for each in found if (name := each["encoding"])}
+    found = chardet.detect_all(sample, ignore_threshold=True, compat_names=False, no_match_encoding=None)
+    scores = [(_READ_AS.get(name, name), each["confidence"]) for each in found if (name := each["encoding"])]
     if not scores:
-        why = "it is neither text in a usual encoding, Parquet nor xlsx."
+        why = "it is neither text in a usual encoding, Parquet nor a workbook."
         raise UnreadableError(f"{why} For text, give ", Option("encoding"), ".")
-    likeliest = max(scores, key=scores.__getitem__)
+    likeliest, confidence = scores[0]
     text = sample.decode(likeliest, "replace")
-    alike = [name for name in scores if sample.decode(name, "replace") == text]
-    usual = [name for name in alike if name not in _UNUSUAL]
-    if not usual or any(_LEAD * scores[name] >= scores[likeliest] for name in scores.keys() - alike):
+    alike = [name for name, _ in scores if sample.decode(name, "replace") == text]
+    rival = max((score for name, score in scores if name not in alike), default=0)
+    usual = next((name for name in alike if name in _USUAL), None)
+    if not usual or confidence <= rival * (_WESTERN_LEAD if usual == "cp1252" else _LEAD):
         raise UnreadableError(
             "it is not UTF-8, and its text does not show which encoding it has. Name that with ",
             Option("encoding"),
-            ", such as cp1252 for Western Windows or cp932 for Japanese.",
+            ", such as cp1252 for Western Windows, cp850 for DOS or cp932 for Japanese.",
         )
-    return usual[0]
+    return usual
 
 
 def _sample(path: Path) -> bytes:
