@@ -2,8 +2,12 @@
 
 import gzip
 import json
+import lzma
 import resource
+import struct
+import tarfile
 import zipfile
+from inspect import signature
 
 import openpyxl
 import pyarrow as pa
@@ -11,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.faults.commands import Command
+from tests.files.containers import ods, zip_of
 
 # The limit on data counts the heap and private mappings. That on address space would also count mere reservations.
 CAPS = {resource.RLIMIT_DATA: 2**30, resource.RLIMIT_CPU: 10}
@@ -38,6 +43,42 @@ def swollen_sheet(path):
         archive.getinfo("xl/workbook.xml").file_size = 2**31 - 1
 
 
+def swollen_zip(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in "abc":
+            archive.writestr(f"{name}.csv", "id\n1\n")
+            archive.getinfo(f"{name}.csv").file_size = 2**29
+
+
+def understated_zip(method):
+    """A member that claims to be small."""
+
+    def write(path):
+        with zipfile.ZipFile(path, "w", method) as archive:
+            archive.writestr("a.csv", b"1,a\n" * MIB)
+            archive.getinfo("a.csv").file_size = 99
+
+    return write
+
+
+def crowded_zip(count):
+    """The directory names one member again and again, so that the test need not write them all."""
+    whole = zip_of({"a.csv": ""})
+    start, end = whole.index(b"PK\x01\x02"), whole.index(b"PK\x05\x06")
+    sizes = struct.pack("<LLH", (end - start) * count, start, 0)
+    return whole[:start] + whole[start:end] * count + whole[end : end + 12] + sizes
+
+
+def tar_header(name, size, kind=tarfile.REGTYPE):
+    info = tarfile.TarInfo(name)
+    info.size, info.type = size, kind
+    return gzip.compress(info.tobuf(tarfile.GNU_FORMAT))
+
+
+def zeros(mebibytes):
+    return gzip.compress(bytes(MIB)) * mebibytes
+
+
 FILES = {
     "wide.csv": (lambda: ",".join(WIDE) + "\n" + "1," * len(WIDE), "limit is 10,000"),
     "wide.jsonl": (lambda: json.dumps(dict.fromkeys(WIDE, 1)), "limit is 10,000"),
@@ -54,6 +95,16 @@ FILES = {
     "bomb.csv.gz": (lambda: gzip.compress(b"1,a\n" * MIB, 9) * 2_000, "unpacks to over"),
     "sparse.xlsx": (sparse_sheet, "limit is 50,000,000"),
     "swollen.xlsx": (swollen_sheet, "unpacks to over"),
+    "repeated.ods": (lambda: ods(a=[[1]], rows_repeated=10**6, cells_repeated=90), "limit is 50,000,000"),
+    "bomb.csv.xz": (lambda: lzma.compress(bytes(8 * MIB), preset=0) * 1_000, "unpacks to over"),
+    "swollen.zip": (swollen_zip, "unpacks to over"),
+    "understated.zip": (understated_zip(zipfile.ZIP_DEFLATED), "damaged"),
+    "understated_lzma.zip": (understated_zip(zipfile.ZIP_LZMA), "only deflate"),
+    "crowded.zip": (lambda: crowded_zip(10_001), "over 10,000 files"),
+    "packed_full.zip": (lambda: crowded_zip(3_000_000), "the limit is 10,000 files"),
+    "crowded.tar.gz": (lambda: tar_header("folder", 0, tarfile.DIRTYPE) * 200_000, "over 10,000 files"),
+    "bomb.tar.gz": (lambda: tar_header("a.csv", 4_000 * MIB) + zeros(4_001), "unpacks to over"),
+    "long_name.tgz": (lambda: tar_header("a", 4_000 * MIB, tarfile.GNUTYPE_LONGNAME) + zeros(4_001), "too long"),
 }
 
 
@@ -63,7 +114,7 @@ def test_a_file_past_a_limit(tmp_path, name):
     (path := tmp_path / "data/20240101" / name).parent.mkdir(parents=True)
     if isinstance(make, dict):
         pq.write_table(pa.table(make), path)
-    elif name.endswith((".parquet", ".xlsx")):
+    elif signature(make).parameters:
         make(path)
     else:
         path.write_bytes(content.encode() if isinstance(content := make(), str) else content)

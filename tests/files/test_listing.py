@@ -1,4 +1,5 @@
 import os
+import re
 from contextlib import suppress
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from dayfold import DayfoldError, UsageError
 from dayfold.sources import ReadOptions, SourceSpec, open_source
-from dayfold.sources.dates import Pattern, dates_in, moment_of
+from dayfold.sources.dates import Pattern, dates_in, moment_of, patterns_for
 
 UUID = "20190312-abcd-4abc-8abc-0123456789ab"
 
@@ -42,6 +43,19 @@ UUID = "20190312-abcd-4abc-8abc-0123456789ab"
             {"2024-01-01": 1},
         ),
         ("README.md", {}),
+        ("20240101/a.csv 20240101/a.flag docs.zip", {"2024-01-01": 1}),
+        ("20240101/cargo_manifest.csv 20240101/export_info.csv 20240101/manifest-files.csv", {"2024-01-01": 3}),
+        ("20240101/venue_0000_part_00 20240101/venue_0001_part_00 20240101/venue_manifest", {"2024-01-01": 2}),
+        (
+            "20240101/job/export_info_job.json 20240101/job/export_tables_info_job_from_1_to_1.json "
+            "20240101/job/shop/public.a/1/_SUCCESS 20240101/job/shop/public.a/1/part-00000.gz.parquet",
+            {"2024-01-01": 1},
+        ),
+        (
+            "20240101/x/_started 20240101/x/manifest-files.json 20240101/x/manifest-summary.json "
+            "20240101/x/manifest-summary.checksum 20240101/x/data/a.json.gz",
+            {"2024-01-01": 1},
+        ),
     ],
 )
 def test_dates_are_found_in_names(folder, names, expected):
@@ -60,6 +74,8 @@ def test_dates_are_found_in_names(folder, names, expected):
         ("x_20240101.csv x_20240101(1).csv", "not named alike"),
         ("x_20240101_v1.csv x_20240101_v2.csv", "not named alike"),
         ("x_20240101.csv latest.csv", "no date in latest.csv"),
+        ("x_20240101.zip latest.zip", "no date in latest.zip"),
+        ("x_20240101.csv.bz2 latest.csv.bz2", "no date in latest.csv.bz2"),
         ("20240229.csv 20240230.csv", "20240230.csv is not in the calendar"),
         ("x_20240101_01.csv x_20240101_02.csv", "an hour or the number of a part"),
         ("x_20240101_20240107.csv x_20240108_20240114.csv", "more than one date"),
@@ -69,6 +85,29 @@ def test_unclear_names_ask_for_a_pattern(folder, names, said):
     with pytest.raises(DayfoldError, match=said) as raised:
         folder.listed(names.split())
     assert "{date:" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("items-20240101.csv items-20240102.csv items-latest.csv", [{"2024-01-01": 1, "2024-01-02": 1}]),
+        ("a[1]_5Jan2024.csv.bz2 latest.csv", [{"2024-01-05": 1}]),
+        ("x_20240101_p1.csv x_20240101_p2.csv x_latest_p1.csv", [{"2024-01-01": 2}]),
+        ("c=JP/dt=2024-01-01/a.csv c=US/dt=2024-01-01/b.csv latest/a.csv", [{"2024-01-01": 2}]),
+        ("x_20240101T0930.csv latest.csv", [{"2024-01-01 09:30:00": 1}]),
+        ("20240101/a.csv 20240102/a.csv 20240102_old/a.csv", [{"2024-01-01": 1, "2024-01-02": 1}]),
+        ("x_20240101.csv x_20240102.csv x_20240102(1).csv", [{"2024-01-01": 1, "2024-01-02": 1}]),
+        ("01-02-2020.csv", [{"2020-01-02": 1}, {"2020-02-01": 1}]),
+        (
+            "x_20240101_01.csv x_20240101_02.csv",
+            [{"2024-01-01": 2}, {"2024-01-01 01:00:00": 1, "2024-01-01 02:00:00": 1}],
+        ),
+    ],
+)
+def test_the_suggested_patterns_fit_the_names(folder, names, expected):
+    with pytest.raises(DayfoldError) as raised:
+        folder.listed(names.split())
+    assert [folder.listed([], pattern) for pattern in re.findall("'(.*?)'", str(raised.value))] == expected
 
 
 @pytest.mark.parametrize(
@@ -102,7 +141,16 @@ def test_a_source_is_named_without_its_dates(local, address):
     assert open_source(SourceSpec(address), local).name == "members"
 
 
-@pytest.mark.parametrize("url", ["s3://me:hunter2@bucket/x", "az://bucket/x?sig=hunter2", "ftp://me:hunter2@host/x"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://me:hunter2@bucket/x",
+        "az://bucket/x?sig=hunter2",
+        "ftp://me:hunter2@host/x",
+        "sftp://me:hunter2@127.0.0.1/x",
+        "sftp://me@shop:a/hunter2@127.0.0.1/x",
+    ],
+)
 def test_a_url_with_a_secret_is_refused_without_repeating_it(local, url):
     with pytest.raises(UsageError) as raised:
         open_source(SourceSpec(url), local)
@@ -152,6 +200,7 @@ NAMES = strings_of("2024 1999 0000 01 02 13 31 99 1 - _ / . : T + 年 月 Jan da
 def test_the_parsers_raise_only_our_errors(names, text):
     with suppress(DayfoldError):
         assert set(dates_in(names)) <= set(names)
+    assert all(0 < count <= len(names) for _, count in patterns_for(names))
     with suppress(DayfoldError):
         for match in filter(None, map(Pattern.parse(text).regex.match, names)):
             moment_of(match.groupdict())

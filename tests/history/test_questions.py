@@ -39,6 +39,32 @@ def test_diff_leaves_out_what_changed_back(folded):
     ]
 
 
+def test_diff_of_a_table_too_wide_for_one_flat_expression(series):
+    names = [f"v{n}" for n in range(1_100)]
+    changed = ["1" if name in ("v0", "v32", "v1099") else "0" for name in names]
+    series.write_all(*(f"id,{','.join(names)} / 1,{','.join(row)}" for row in (["0"] * len(names), changed)))
+    series.fold()
+    [row] = series.call(dayfold.diff, day(1), day(2)).to_pylist()
+    assert (row["_changed_columns"], row["_old_values"]) == ("v0, v32, v1099", "v0=0, v32=0, v1099=0")
+
+
+def test_diff_keeps_a_source_column_apart_from_its_own(series):
+    header = "id,_change,source_change,_OLD_values"
+    series.write_all(f"{header} / 1,a,b,c", f"{header} / 1,z,b,c")
+    series.fold()
+    assert series.call(dayfold.diff, day(1), day(2)).to_pylist() == [
+        {
+            "_change": "changed",
+            "id": 1,
+            "source__change": "z",
+            "source_change": "b",
+            "source_OLD_values": "c",
+            "_changed_columns": "_change",
+            "_old_values": "_change=a",
+        }
+    ]
+
+
 def test_trace_lists_one_keys_versions_in_order(folded):
     versions = folded.call(dayfold.trace, "1").select(["v", "dbt_valid_from"])
     assert rows(versions) == [("a", day(1)), ("z", day(2)), ("a", day(4))]

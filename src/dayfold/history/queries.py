@@ -36,11 +36,9 @@ def asof(engine: Engine, history: History, moment: datetime) -> pa.Table:
 def diff(engine: Engine, history: History, first: datetime, second: datetime) -> pa.Table:
     """A row for each key that differs: its values on the second day or, if it is gone by then, on the first."""
     layout = history.layout
-    only_at = "select :cells, 1 as is_there from :rows where :stands and not :stays"
-    rows = {"cells": layout.cells(), "rows": layout.live_rows(history.table)}
     sides = {
-        "earlier": cte("ended", sql(only_at, stands=_stands_at(first), stays=_stands_at(second), **rows)),
-        "later": cte("started", sql(only_at, stands=_stands_at(second), stays=_stands_at(first), **rows)),
+        "earlier": cte("ended", _replaced(history, first, second)),
+        "later": cte("started", _replaced(history, second, first)),
         "same_key": layout.same_key("later", "earlier"),
     }
     others = [index for index in layout.data if index not in layout.key]
@@ -72,6 +70,17 @@ def diff(engine: Engine, history: History, first: datetime, second: datetime) ->
     )
     verdict, *details = own = ["_change", "_changed_columns", "_old_values"]
     return engine.arrow(query).rename_columns([verdict, *_names(layout, beside=own), *details])
+
+
+def _replaced(history: History, moment: datetime, other: datetime) -> Sql:
+    """The versions that stand at one moment and not at the other."""
+    return sql(
+        "select :cells, 1 as is_there from :rows where :stands and not :stays",
+        cells=history.layout.cells(),
+        rows=history.layout.live_rows(history.table),
+        stands=_stands_at(moment),
+        stays=_stands_at(other),
+    )
 
 
 def trace(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Interface design sheets: CSV or xlsx with a row for each column, under the titles and headings that people give."""
+"""Interface design sheets: CSV or a workbook with a row for each column, under the headings that people give."""
 
 import re
 import tempfile
@@ -14,6 +14,7 @@ from dayfold.model.types import parse_type
 from dayfold.readers import csv as delimited
 from dayfold.readers.base import UnreadableError
 from dayfold.readers.encoding import as_utf8, head_of, in_utf8, is_utf8
+from dayfold.readers.xlsx import Workbook, as_csv, sheet_names
 
 MOST_BYTES = 64 * 2**20
 _TITLE_ROWS = 50
@@ -87,15 +88,12 @@ def _tables(path: Path, sheet: str | None, encoding: str | None) -> Iterator[tup
         raise UnreadableError(f"it is larger than the limit of {MOST_BYTES:,} bytes.")
     with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
         temp = Path(folder, "sheet")
-        if head_of(path, 4) != b"PK\x03\x04":
+        if not re.match(Workbook.signature, head_of(path, 4)):
             text = in_utf8(path, temp, encoding) if encoding or is_utf8(path) else as_utf8(path, temp)
             readings = [delimited.rows_in(text, separator) for separator in delimited.SEPARATORS]
             yield path.stem, f"{path}, line", max(readings, key=lambda lines: len(_heading(lines)[1]))
             return
-        from dayfold.readers.xlsx import as_csv, visible_sheets
-
-        names = [sheet] if sheet else visible_sheets(path)
-        for name in names:
+        for name in sheet_names(path, sheet):
             rows = [row for _, row in delimited.rows_in(as_csv(path, temp, name), ",")]
             title = path.stem if re.fullmatch("(?i)(sheet|シート) ?[0-9]*", name) else name
             yield title, f"{path}, sheet {name}, row", list(enumerate(rows, 1))

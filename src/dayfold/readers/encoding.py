@@ -90,6 +90,12 @@ def damaged(why: object) -> UnreadableError:
     return UnreadableError(f"it is damaged or cut short ({why}). Fetch it again.")
 
 
+def closed_archive(kind: str) -> UnreadableError:
+    return UnreadableError(
+        f"it is a {kind} archive. One is read if its name ends in .{kind} and it is not inside another."
+    )
+
+
 def looks_utf8(head: bytes) -> bool:
     try:
         codecs.getincrementaldecoder("utf-8")().decode(head)
@@ -100,7 +106,8 @@ def looks_utf8(head: bytes) -> bool:
 
 def in_utf8(path: Path, temp: Path, given: str | None) -> Path:
     """The file itself if it starts and ends as UTF-8. Should the rest not be, its scan fails and it is repaired."""
-    head = head_of(path)
+    if (head := head_of(path))[257:].startswith((b"ustar\0", b"ustar  \0")):
+        raise closed_archive("tar")
     # A mark, or sound UTF-8 beyond ASCII, is surer than an option that may be meant for the series' other files.
     if head.startswith(_WIDE_MARKS) or (looks_utf8(head) and not head.isascii()):
         given = None

@@ -1,12 +1,13 @@
 """Dates and times in the names of files and shards, found by themselves or placed by a pattern such as `{date}`."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from fnmatch import translate
+from itertools import pairwise
 from typing import NamedTuple
 
 from dayfold.model.errors import DayfoldError, UsageError, some_of
@@ -85,13 +86,24 @@ def dates_in(names: Sequence[str]) -> dict[str, Dated]:
     for rank in _RANKS:
         readings = []
         for spelling in rank:
-            reading = _read(re.compile(f"(?<![0-9]){spelling}(?![0-9])"), plain)
+            reading = _read(_regex(spelling), plain)
             if spelling is _RANKS[0][0] and len(reading.found) == len(names):
                 return _chosen(reading.found)
             readings.append(reading)
         if any(reading.found or (reading.impossible and rank is _RANKS[0]) for reading in readings):
             return _only_reading(readings)
     return {}
+
+
+def _regex(spelling: str) -> re.Pattern[str]:
+    return re.compile(f"(?<![0-9]){spelling}(?![0-9])")
+
+
+def days_in(names: Sequence[str]) -> set[date]:
+    """The days that the names clearly spell in full. A shorter number may be that of a part or of a region."""
+    with suppress(UnclearError):
+        return {found.moment.date() for found in dates_in(names).values() if found.end - found.start >= 8}
+    return set()
 
 
 def _read(regex: re.Pattern[str], names: Mapping[str, str]) -> _Matches:
@@ -117,9 +129,9 @@ def _only_reading(readings: Sequence[_Matches]) -> dict[str, Dated]:
     fitting = [reading for reading in readings if not reading.impossible]
     dated: dict[str, Dated] = {}
     for reading in fitting:
-        for name, date in _chosen(reading.found).items():
-            if (other := dated.setdefault(name, date)).moment != date.moment:
-                raise UnclearError(f"{name} may be of {other.moment:%Y-%m-%d} or of {date.moment:%Y-%m-%d}.")
+        for name, each in _chosen(reading.found).items():
+            if (other := dated.setdefault(name, each)).moment != each.moment:
+                raise UnclearError(f"{name} may be of {other.moment:%Y-%m-%d} or of {each.moment:%Y-%m-%d}.")
     if known - dated.keys():
         raise UnclearError(f"The dates in {some_of(sorted(known), 3)} are not all in one order of day and month.")
     return dated
@@ -132,11 +144,11 @@ def _chosen(found: Mapping[str, Sequence[re.Match[str]]]) -> dict[str, Dated]:
         return first
     last = _timed({name: matches[-1] for name, matches in found.items() if len(matches) > 1})
     inner: dict[datetime, set[datetime]] = defaultdict(set)
-    for name, date in last.items():
-        inner[first[name].moment].add(date.moment)
+    for name, each in last.items():
+        inner[first[name].moment].add(each.moment)
     splits = any(len(moments) > 1 for moments in inner.values())
-    in_folder = all("/" in name[first[name].end : date.start] for name, date in last.items())
-    if not splits and (in_folder or all(first[name].moment == date.moment for name, date in last.items())):
+    in_folder = all("/" in name[first[name].end : each.start] for name, each in last.items())
+    if not splits and (in_folder or all(first[name].moment == each.moment for name, each in last.items())):
         return first
     if splits and len(inner) == 1 and len(last) == len(first) and not in_folder:
         return last
@@ -163,7 +175,7 @@ def _moments(matches: Mapping[str, re.Match[str]], clocked: Mapping[str, re.Matc
 
 def _are_clocks(matches: Mapping[str, re.Match[str]]) -> bool:
     """Whether the digits after the dates are times of day. They might number the parts of a dump instead."""
-    if any(re.search("^$|[T=t]", match["lead"]) or match["gap"] in (":", "%3A") for match in matches.values()):
+    if any(map(_is_surely_clock, matches.values())):
         return True
     if not all(moment_of(match.groupdict()) for match in matches.values()):
         return False
@@ -179,11 +191,17 @@ def _are_clocks(matches: Mapping[str, re.Match[str]]) -> bool:
     raise UnclearError(f"The {match['H']} in {name} may be an hour or the number of a part.")
 
 
+def _is_surely_clock(match: re.Match[str]) -> bool:
+    return bool(re.search("^$|[T=t]", match["lead"])) or match["gap"] in (":", "%3A")
+
+
 WILD = re.compile(r"[*?\[]|\{date")
 
 _CODES = {"Y": "[0-9]{4}", "y": "[0-9]{2}", "b": MONTH_NAME, "B": MONTH_NAME, **dict.fromkeys("mdHMS", "[0-9]{2}")}
 _TOKEN = re.compile(r"\{date(?::([^{}]*))?\}|\*\*/|\*+|\[[^/\]]+\]|.", re.DOTALL)
+_DAY_CODES = "Yymbd"
 _MOST_STARS = 8
+_MOST_PROPOSALS = 20
 
 
 def moment_of(fields: Mapping[str, str | None]) -> datetime | None:
@@ -255,6 +273,55 @@ def _date_regex(layout: str, codes: set[str]) -> str:
             alone = sum(near[0] == "%" for near in pieces[max(index - 1, 0) : index + 2]) == 1
             regex += f"(?P<{code}>{'[0-9]{1,2}' if alone and code in 'mdH' else _CODES[code]})"
     return f"(?<![0-9]){regex}(?![0-9])" if layout[0] == layout[-2:][0] == "%" else regex
+
+
+def patterns_for(names: Sequence[str]) -> list[tuple[str, int]]:
+    """The one or two patterns that fit most of the names, each with the number that it fits.
+
+    >>> patterns_for(["items-20240101.csv", "items-20240102.csv", "items-latest.csv"])
+    [('items-{date:%Y%m%d}.csv', 2)]
+    """
+    for rank in _RANKS:
+        matches = (match for spelling in rank for name in names for match in _regex(spelling).finditer(name))
+        proposed = Counter(text for match in matches if _day(match) for text in _patterns_like(match))
+        fits = {text: _count_fitting(text, names) for text, _ in proposed.most_common(_MOST_PROPOSALS)}
+        if most := max(fits.values(), default=0):
+            return [(text, most) for text in sorted(fits, key=len) if fits[text] == most][:2]
+    return []
+
+
+def _patterns_like(match: re.Match[str]) -> Iterator[str]:
+    """Patterns for names like that of a match. Digits after the date may be a time or the number of a part."""
+    name, fields = match.string, match.groupdict()
+    readings = [_DAY_CODES]
+    if fields.get("H") and moment_of(fields):
+        readings = [_DAY_CODES + "HMS"] + ([] if _is_surely_clock(match) else readings)
+    for codes in readings:
+        spans = sorted((*match.span(code), code) for code in codes if fields.get(code))
+        gaps = [name[end:start].replace("%", "%%") for (_, end, _), (start, _, _) in pairwise(spans)]
+        layout = "".join(f"%{code}{gap}" for (_, _, code), gap in zip(spans, [*gaps, ""], strict=True))
+        beside, in_folder, _ = name[spans[-1][1] :].partition("/")
+        # A folder that fits brings all its files, so a number in its name stays as it is.
+        after = _literal(beside) if in_folder else _numbers_as_stars(beside)
+        yield f"{_numbers_as_stars(name[: spans[0][0]])}{{date:{layout}}}{after}"
+
+
+def _literal(text: str) -> str:
+    return re.sub(r"[*?\[{]", r"[\g<0>]", text)
+
+
+def _numbers_as_stars(text: str) -> str:
+    """Numbers and partition values tell the parts of one dump apart, but a version or a copy's (1) does not."""
+    return re.sub(r"(?<==)[^/]+(?=/)|(?<![vV(0-9])(?<!\.bz)[0-9]+", "*", _literal(text))
+
+
+def _count_fitting(text: str, names: Sequence[str]) -> int:
+    try:
+        matches = filter(None, map(Pattern.parse(text).regex.match, names))
+    except UsageError:
+        return 0
+    moments = [moment_of(match.groupdict()) for match in matches]
+    return len(moments) if all(moments) else 0
 
 
 def shard_moment(table: str, prefix: str, *, monthly: bool) -> datetime | None:
