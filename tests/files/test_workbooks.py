@@ -73,6 +73,7 @@ def test_text_that_looks_like_a_formula_stays_text_and_csv_stays_exact(folder):
     cells = openpyxl.load_workbook(book).active["B"]
     assert {cell.data_type for cell in cells} == {"s"}
     assert [cell.quotePrefix for cell in cells] == [True] * 5 + [False] * 4
+    book.seek(0)
     rows = CalamineWorkbook.from_filelike(book).get_sheet_by_index(0, load_merged_cells=False).to_python()
     assert [row[1] for row in rows] == ["=v", *texts]
     assert printed(*command, "csv").stdout.startswith("id,=v\n0,=1+1\n1,+81\n2,-2\n3,@SUM(A1)\n")

@@ -270,7 +270,7 @@ def _date_regex(layout: str, codes: set[str]) -> str:
         else:
             codes.add(code)
             # A leading zero may be missing only where no other number touches this one.
-            alone = sum(near[0] == "%" for near in pieces[max(index - 1, 0) : index + 2]) == 1
+            alone = sum(near[0] == "%" and near[-1] not in "bB" for near in pieces[max(index - 1, 0) : index + 2]) == 1
             regex += f"(?P<{code}>{'[0-9]{1,2}' if alone and code in 'mdH' else _CODES[code]})"
     return f"(?<![0-9]){regex}(?![0-9])" if layout[0] == layout[-2:][0] == "%" else regex
 
