@@ -1,16 +1,25 @@
 """Marked secrets go in wherever one can, and everything that comes out is searched for them."""
 
+import base64
+import gzip
+import json
+import re
 import threading
+import traceback
 from contextlib import contextmanager
+from hashlib import md5
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
+import dayfold
 from dayfold.cli import main
 from dayfold.engines import Access, Session, connect
 from dayfold.engines.base import OWN_SCHEMA
+from dayfold.model.faults import Fault
 from dayfold.model.names import TableName
 from dayfold.sql import sql
 from tests.servers import free_port
@@ -55,6 +64,14 @@ def stored(shop):
     return rows + [f"{path} {path.is_file() and path.read_bytes()}" for path in shop.root.rglob("*")]
 
 
+def saved_page():
+    """With its packed parts unpacked."""
+    said("ui", "--out", "page.html")
+    page = Path("page.html").read_text()
+    packed = re.findall('type="text/plain">([^<]*)', page)
+    return page + "".join(gzip.decompress(base64.b64decode(part)).decode() for part in packed)
+
+
 def leaks(texts):
     return [text[max(at - 200, 0) : at + 50] for text in texts if (at := text.lower().find(MARK)) >= 0]
 
@@ -74,6 +91,10 @@ def check_project(tmp_path, monkeypatch, db, schema):
     shop.write("feeds/members.yml", "{}")
     shop.write("histories/members.yml", f"source: {schema}.members\nunique_key: id")
     shop.drop("members", 1, "id,v\n1,a")
+    for node, value in (("salted", "md5('${SALT}')"), ("unsound", "cast('${SALT}' as integer)"), ("cut", "${SALT}")):
+        source = f'source: "query:select 1 as id, {value} as v"'
+        shop.write(f"histories/{node}.yml", f"{source}\nunique_key: id")
+        shop.write(f"drift/{node}.yml", source)
     shop.step("hashed", "select md5('{{ var('salt') }}' || v) as v from {{ ref('members_history') }} as m")
     shop.step("miscast", "select cast('{{ var('salt') }}' as integer) as n", "table")
     shop.step("misquoted", "select '{{ env_var('API_TOKEN') }}' as n", "table")
@@ -83,9 +104,71 @@ def check_project(tmp_path, monkeypatch, db, schema):
     with webhook(monkeypatch) as hook:
         texts = [said(*command, "--format", format_) for command in commands for format_ in ("table", "json")]
         texts += [said("export", what) for what in ("backstage", "dbt-sources", "manifest", "openlineage")]
-        texts += [said("ui", "--out", "page.html"), *hook.posts, *stored(shop)]
-    assert hook.posts and "${SALT}" in texts[0] and "${SALT}" in (tmp_path / "page.html").read_text()
+        texts += [saved_page(), *hook.posts, *stored(shop)]
+    assert hook.posts and "${SALT}" in texts[0] and "${SALT}" in saved_page()
     assert not leaks(texts)
+
+
+@pytest.mark.parametrize("source", ["query:select 1 as id, md5('${SALT}') as v", "${SOURCE}"])
+def test_a_query_gets_the_value_that_the_ledger_lacks(tmp_path, monkeypatch, source):
+    def set_salt(salt):
+        monkeypatch.setenv("SALT", salt)
+        monkeypatch.setenv("SOURCE", f"query:select 1 as id, md5('{salt}') as v")
+
+    set_salt(MARK)
+    shop, events = Shop(tmp_path), []
+    shop.write("dayfold.yml", "targets: {dev: {db: shop.duckdb}}")
+    shop.write("histories/m.yml", f'source: "{source}"\nunique_key: id')
+    for _ in range(2):
+        assert [node.state for node in dayfold.run(project=tmp_path, listener=events.append).nodes] == ["done"]
+    assert not leaks(map(str, events))
+    assert dayfold.asof("m_history", "2999-01-01", db=shop.db)["v"].to_pylist() == [md5(MARK.encode()).hexdigest()]
+    set_salt("another")
+    assert "moved" in dayfold.run(project=tmp_path).nodes[0].problems[0].reason
+    monkeypatch.delenv("SALT")
+    monkeypatch.delenv("SOURCE")
+    assert dayfold.verify("m_history", db=shop.db).ok
+    assert dayfold.retract(
+        "m_history", dayfold.trace("m_history", 1, db=shop.db)["dbt_valid_from"][0].as_py(), db=shop.db
+    ).retracted
+
+
+def test_a_traceback_of_a_query_has_no_value(tmp_path, monkeypatch):
+    monkeypatch.setenv("SALT", MARK)
+    with pytest.raises(dayfold.EngineError) as failure:
+        dayfold.fold("query:select cast('${SALT}' as integer) as id", "id", db=tmp_path / "shop.duckdb")
+    assert "${SALT}" in str(failure.value)
+    assert not leaks(traceback.format_exception(failure.value))
+
+
+def test_no_cell_or_key_leaves_by_webhook_export_or_saved_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shop, email = Shop(tmp_path), f"{MARK}@example.com"
+    shop.write("dayfold.yml", "end: 2024-01-02\ntargets: {dev: {db: shop.duckdb, files: data, webhook: '${HOOK}'}}")
+    shop.write("feeds/typed.yml", "types: {n: integer}")
+    shop.drop("typed", 1, f"n\n{email}")
+    shop.write("feeds/members.yml", "{}")
+    shop.drop("members", 1, f"id,v\n{email},a\n{email},b")
+    shop.drop("members", 2, f"id,v\n{email},a")
+    shop.write("histories/strict.yml", "{source: '{files}/members', unique_key: id}")
+    shop.write("histories/lenient.yml", "{source: '{files}/members', unique_key: id, skip_bad: true}")
+    shop.step("miscast", "select cast(id as integer) as n from {{ ref('raw.members') }} as m", "table")
+
+    with webhook(monkeypatch) as hook:
+        printed = said("run")
+        outside = [saved_page(), said("export", "manifest"), said("export", "openlineage"), *hook.posts]
+        assert leaks([printed]) and leaks([said("status")])
+    assert not leaks(outside)
+    assert all("A key has more than one row." in text for text in outside)
+    told = {
+        event["node"]: (event["day"], event["fault"], event["file"]) for event in json.loads(hook.posts[0])["events"]
+    }
+    assert told.pop("strict_history")[:2] == ("2024-01-01", "duplicate_key")
+    assert told == {
+        "lenient_history": ("2024-01-01", "duplicate_key", "20240101/part.csv"),
+        "miscast": ("2024-01-02", "database", None),
+        "raw.typed": ("2024-01-01", "wrong_type", "data/typed/20240101/part.csv"),
+    }
 
 
 ADDRESSES = [
@@ -118,3 +201,12 @@ def test_no_secret_in_an_address_that_fails_comes_out(tmp_path, monkeypatch, opt
     texts = [said("fold", *source, "--key", "id"), said("drift", *source), said("load", "--dry-run"), said("run")]
     texts += [said("status"), said("export", "manifest"), said("export", "dbt-sources"), said("export", "backstage")]
     assert not leaks(texts + [str(path) for path in tmp_path.rglob("*")])
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [MARK, f"{MARK}/x: wrong", f"DuckDB: 'a\n  in s3://{MARK}/x\n'", f"born 1999-01-01: {MARK}", f"x\n  in {MARK}/y"],
+)
+def test_no_part_of_an_unknown_reason_is_taken_for_a_day_or_a_file(reason):
+    fault = Fault.of(reason)
+    assert (fault.day, fault.file, leaks([str(fault)])) == (None, None, [])

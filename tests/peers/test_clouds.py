@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import nullcontext
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -254,6 +255,54 @@ def test_bigquery_tables_are_laid_out_and_outlast_a_change_of_columns(lake):
             assert (table.time_partitioning.field, table.clustering_fields) == ("dt", ["id"])
             assert engine.describe(target) == schema
         assert list(engine.partitions(target, cells[1])) == [date(2024, 1, 1)]
+
+
+@on("bigquery")
+def test_no_rows_are_kept_in_a_table_that_lacks_the_policy_tags(lake, monkeypatch):
+    """The emulator has no policy tags, so they are put into its answers."""
+    from google.cloud.bigquery import PolicyTagList, SchemaField
+
+    lake.make({"id": "integer"}, t=[(1,)])
+    with lake.engine() as engine:
+        look_up, tagged = engine._table, {"t"}
+
+        def with_tags(table):
+            found = look_up(table)
+            if found and table.name in tagged:
+                found.schema = [SchemaField("id", "INTEGER", policy_tags=PolicyTagList(["pii"]))]
+            return found
+
+        monkeypatch.setattr(engine, "_table", with_tags)
+        with pytest.raises(EngineError, match="lacks its policy tag pii"):
+            engine.create_private(lake.table(engine, "kept"), ID, lake.table(engine, "t"))
+        tagged.add("kept")
+        engine.create_private(lake.table(engine, "kept"), ID, lake.table(engine, "t"))
+
+
+@on("snowflake")
+@pytest.mark.parametrize("may_revoke", [True, False])
+def test_future_grants_are_revoked_or_no_rows_are_kept(lake, monkeypatch, may_revoke):
+    """The emulator has no grants, so this test keeps them."""
+    lake.make({"id": "integer"}, t=[(1,)])
+    with lake.engine() as engine:
+        kept, send = lake.table(engine, "kept"), engine._send
+        table, readers = engine.dialect.table(kept), {'ROLE "ANALYST"': ("ROLE", "ANALYST")}
+        readers['DATABASE ROLE "LAKE"."READER"'] = ("DATABASE_ROLE", "LAKE.READER")
+
+        def with_grants(statement):
+            if statement == f"SHOW GRANTS ON TABLE {table}":
+                return send(statement) + [("", "SELECT", "TABLE", "", *reader) for reader in readers.values()]
+            if not statement.startswith("REVOKE"):
+                return send(statement)
+            if not may_revoke:
+                raise EngineError("Snowflake: Insufficient privileges")
+            del readers[statement.removeprefix(f"REVOKE ALL PRIVILEGES ON TABLE {table} FROM ")]
+            return []
+
+        monkeypatch.setattr(engine, "_send", with_grants)
+        with nullcontext() if may_revoke else pytest.raises(EngineError, match=r"ANALYST, LAKE\.READER could read"):
+            engine.create_private(kept, engine.dialect.stored(ID), lake.table(engine, "t"))
+    assert bool(readers) != may_revoke
 
 
 def test_bigquery_column_names():

@@ -206,6 +206,14 @@ def test_values_that_change_without_a_write_to_their_rows_are_noticed(lake, pg, 
     assert pg.execute("select v::text from h").fetchall() == [("b",)]
 
 
+def test_a_variable_of_a_query_is_in_no_error(lake, monkeypatch):
+    monkeypatch.setenv("SALT", "hunter2")
+    with pytest.raises(dayfold.EngineError) as failure:
+        dayfold.fold("query:select cast('${SALT}' as integer) as id", "id", db=lake.db, into=lake["h"])
+    printed = "".join(traceback.format_exception(failure.value))
+    assert ("${SALT}" in str(failure.value), "hunter2" in printed) == (True, False)
+
+
 def test_a_lock_ends_with_its_connection(lake):
     with lake.engine() as first:
         held = first.lock(lake["h"])

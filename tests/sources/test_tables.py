@@ -15,6 +15,7 @@ from dayfold.model.types import parse_type
 from dayfold.sources import ReadOptions, SourceSpec, open_source
 from dayfold.sources.base import same_fingerprint
 from dayfold.sources.declared import rounds_as_float
+from dayfold.sources.tables import same_address
 from dayfold.sources.zones import wall_time
 from dayfold.sql import name, verbatim
 
@@ -295,3 +296,12 @@ def test_moments_never_go_back_and_keep_their_day(zone, change):
     shown = [instant.replace(tzinfo=UTC).astimezone(zone) for instant in instants]
     assert [moment.date() for moment in found] == [clock.date() for clock in shown]
     assert (found[0], found[-1]) == (shown[0].replace(tzinfo=None), shown[-1].replace(tzinfo=None))
+
+
+def test_a_query_that_was_stored_with_its_values_is_the_same_source(monkeypatch):
+    monkeypatch.setenv("SALT", "pepper")
+    with DuckDB(":memory:", Session()) as engine:
+        address = open_source(SourceSpec("query:select '${SALT}' as id;"), engine).address
+    assert "pepper" not in address
+    assert same_address("query:select 'pepper' as id", address)
+    assert not same_address("query:select 'other' as id", address)

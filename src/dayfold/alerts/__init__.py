@@ -1,6 +1,7 @@
 """Telling people of failures, bad dumps and drift, once each.
 
 Bad dumps and drift are read back from the database, so whatever a failed post or a killed run left untold is still due.
+A reason decides whether an alert is new, but only its `Fault` is posted.
 """
 
 import hashlib
@@ -9,15 +10,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from dayfold.alerts.webhook import Alert, UndeliveredError, Webhook
 from dayfold.engines import Engine, Session, connect
-from dayfold.ledger import INTERNAL, Change, Ledger, Record, Status
+from dayfold.ledger import INTERNAL, Change, Entry, Ledger, Record, Status
 from dayfold.model.addresses import Place
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, NotYetError, Spelling, UsageError, message_of, some_of
+from dayfold.model.faults import Fault
 from dayfold.model.names import TableName
 from dayfold.schemas import SchemaChange
 from dayfold.schemas.log import CHANGES, LoggedChange, SchemaTables
@@ -102,28 +104,32 @@ def _topics(engine: Engine, ledger: Ledger, reports: Sequence[Report]) -> Topics
     have_held = {node for (node,) in engine.fetch(holding)} if ledger.exists() else set()
     topics: dict[str, list[Alert]] = {}
     for report, node in zip(reports, nodes, strict=True):
-        held = list(_bad_dumps(report, ledger.record(node))) if node and node in have_held else []
+        held = list(ledger.record(node).held.values()) if node and node in have_held else []
         # A run that failed for a held dump is told of once, as that dump.
-        told = [str(bad.facts["reason"]) for bad in held]
-        failures = [f for f in _failures(report) if not any(reason in f.text for reason in told)]
-        topics[_digest(report.subject)] = failures
+        told = [message_of(entry.reason).spelled(report.spelling) for entry in held]
+        topics[_digest(report.subject)] = list(_failures(report, told))
         if node:
-            topics[node] = [*held, *_drift(report, node, logs[node])]
+            topics[node] = [*(_bad_dump(report, entry) for entry in held), *_drift(report, node, logs[node])]
     return topics
 
 
-def _failures(report: Report) -> Iterator[Alert]:
+def _failures(report: Report, told: Sequence[str] = ()) -> Iterator[Alert]:
     for failure in dict.fromkeys(message_of(failure).spelled(report.spelling) for failure in report.failures):
-        identity = _DIFFERS_EACH_RUN.sub("", failure)
-        yield Alert("failure", report.name, f"{report.name} failed: {failure}", identity, {"reason": failure})
+        if not any(reason in failure for reason in told):
+            yield _alert("failure", report, Fault.of(failure), "failed", _DIFFERS_EACH_RUN.sub("", failure))
 
 
-def _bad_dumps(report: Report, record: Record) -> Iterator[Alert]:
-    for entry in (entry for entry in record.latest.values() if entry.status is Status.HELD):
-        day, reason = label(entry.day), message_of(entry.reason)
-        spelled, identity = reason.spelled(report.spelling), f"{day} {reason.spelled(Spelling.FLAGS)}"
-        text = f"{report.name}, {day}: the dump is held back: {spelled}"
-        yield Alert("bad_dump", report.name, text, identity, {"day": day, "reason": spelled})
+def _bad_dump(report: Report, entry: Entry) -> Alert:
+    day, parts = label(entry.day), list(entry.detail.get("parts", ()))
+    fault = Fault.of(entry.reason)
+    fault = replace(fault, day=day, file=fault.file or (some_of(parts, 3) if parts else None))
+    return _alert("bad_dump", report, fault, "held", f"{day} {message_of(entry.reason).spelled(Spelling.FLAGS)}")
+
+
+def _alert(kind: str, report: Report, fault: Fault, state: str, identity: str) -> Alert:
+    text = f"{report.name}{f', {fault.day}' if fault.day else ''}: {state}. {fault}"
+    facts = {"state": state, "day": fault.day, "file": fault.file, "fault": fault.kind, "reason": str(fault)}
+    return Alert(kind, report.name, text, identity, facts)
 
 
 def _drift(report: Report, node: str, log: Sequence[LoggedChange]) -> Iterator[Alert]:

@@ -22,7 +22,7 @@ class Alert:
     kind: str  # failure, bad_dump or drift
     node: str
     text: str
-    identity: str  # what stays the same when a later run finds the same thing
+    identity: str  # what stays the same when a later run finds the same thing; it is never posted
     facts: Mapping[str, object] = field(default_factory=dict)
 
 

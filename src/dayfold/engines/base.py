@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, tzinfo
 from enum import Enum, auto
 from itertools import count
@@ -19,6 +19,7 @@ from dayfold.engines.remote import RemoteFiles
 from dayfold.model.errors import BusyError, DayfoldError, counted
 from dayfold.model.events import Listener, Statement, unheard
 from dayfold.model.names import TableName
+from dayfold.model.secrets import Secrets
 from dayfold.model.types import Column, Schema
 from dayfold.sql import Dialect, Sql, Value, name, sql, values, verbatim
 
@@ -112,6 +113,7 @@ class Session:
     revision: str = ""  # of the code on whose behalf the work is done, for the record
     target: str = ""  # the project's target
     zone: tzinfo = UTC  # decides which day an instant falls on; the connection itself stays in UTC
+    secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)  # masked in statements and errors
 
 
 class Engine(ABC):
@@ -208,7 +210,7 @@ class Engine(ABC):
         """Run a statement that writes. Text is sent as it is. A dry run prints the comment above the statement."""
         piece = verbatim(statement) if isinstance(statement, str) else statement
         if self.session.access is Access.DRY_RUN:
-            self.script.append(self._commented(self._printed(piece), comment))
+            self.script.append(self.session.secrets.masked(self._commented(self._printed(piece), comment)))
         else:
             self._run(self._announced(piece))
 
@@ -310,8 +312,17 @@ class Engine(ABC):
 
     def _announced(self, statement: Sql) -> str:
         text = self.dialect.render(statement)
-        self.session.listener(Statement(text))
+        self.session.listener(Statement(self.session.secrets.masked(text)))
         return text
+
+    @contextmanager
+    def _masking(self) -> Iterator[None]:
+        """Around each use of the driver, whose errors quote the statement."""
+        try:
+            yield
+        except DayfoldError as error:
+            self.session.secrets.mask_error(error)
+            raise
 
 
 class Transactional(Engine):

@@ -125,7 +125,7 @@ class Warehouse(Engine):
             raise EngineError("This dry run does not connect to the database, so it cannot read from it.")
 
         def attempt() -> T:
-            with self._translated():
+            with self._masking(), self._translated():
                 return call()
 
         return retried(attempt, repeatable=repeatable)
@@ -184,7 +184,8 @@ class Warehouse(Engine):
     def local(self) -> LocalEngine:
         from dayfold.engines.duckdb.engine import DuckDB
 
-        return self._closing.enter_context(DuckDB(":memory:", Session(listener=self.session.listener)))
+        session = Session(listener=self.session.listener, secrets=self.session.secrets)
+        return self._closing.enter_context(DuckDB(":memory:", session))
 
     def upload(self, rows: TableName, schema: Schema) -> TableName:
         with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:

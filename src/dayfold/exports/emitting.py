@@ -14,6 +14,7 @@ from uuid import UUID, uuid4
 
 from dayfold.model.errors import DayfoldError, MissingExtraError
 from dayfold.model.events import Event, Listener, NodeFinished, NodeStarted
+from dayfold.model.faults import outward
 from dayfold.model.nodes import State
 
 if TYPE_CHECKING:
@@ -49,7 +50,9 @@ def emitting(lineage: Callable[[], "Lineage"], listener: Listener) -> Iterator[L
             tell("started", event.node, running[event.node])
         elif isinstance(event, NodeFinished):
             result = event.result
-            error = "\n".join(f"{each}: {each.reason}" for each in result.problems if each.state is State.FAILED)
+            error = "\n".join(
+                f"{each}: {outward(each.reason)}" for each in result.problems if each.state is State.FAILED
+            )
             if result.name in running:
                 tell("ended", result.name, running.pop(result.name), result.attempts, error)
         listener(event)

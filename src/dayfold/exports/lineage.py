@@ -13,6 +13,7 @@ from zoneinfo import ZoneInfo
 
 from dayfold.exports.places import Home, dotted, folder_of
 from dayfold.model.days import unbroken
+from dayfold.model.faults import outward
 from dayfold.model.nodes import Attempt, Input
 from dayfold.runs.graph import Graph, GraphNode
 
@@ -59,7 +60,7 @@ class Lineage:
         for attempt in sorted(tried, key=lambda attempt: attempt.recorded_at or attempt.day):
             end = (attempt.recorded_at or attempt.day).replace(tzinfo=UTC)
             run = uuid5(NAMESPACE_URL, f"{self._job_name(attempt.node)} {attempt.day} {attempt.status} {end}")
-            error = "" if attempt.status == "done" else attempt.reason or attempt.status
+            error = "" if attempt.status == "done" else outward(attempt.reason) or attempt.status
             yield self.started(attempt.node, run, end - timedelta(seconds=attempt.seconds))
             yield self.ended(attempt.node, run, end, [attempt], error)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dayfold.model.days import label
+from dayfold.model.faults import outward
 from dayfold.model.nodes import Attempt
 from dayfold.runs.graph import Graph
 
@@ -24,6 +25,7 @@ def manifest(graph: Graph, attempts: Sequence[Attempt]) -> dict[str, Any]:
     runs = [
         {
             **vars(attempt),
+            "reason": "" if attempt.status == "done" else outward(attempt.reason),
             "day": label(attempt.day),
             "recorded_at": attempt.recorded_at and attempt.recorded_at.isoformat() + "Z",
             "inputs": list(map(vars, attempt.inputs)),

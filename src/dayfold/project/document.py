@@ -1,7 +1,6 @@
 """One YAML or JSON file of a project, with the line of everything in it."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from dayfold.model.errors import Spelling, UsageError, message_of
+from dayfold.model.secrets import VARIABLE, Secrets
 
 MOST_BYTES = 4 * 2**20
 MOST_VALUES = 200_000  # with every alias written out
@@ -20,7 +20,6 @@ MOST_NESTING = 32
 Key = tuple[str | int, ...]  # the way from the top of a file to one value
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "True": True, "false": False, "False": False}
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 class SpecError(UsageError):
@@ -77,18 +76,13 @@ class Document:
 
     def expanded(self, text: str, *key: str | int) -> str:
         """`text` with the environment's values for ${VAR} and ${VAR:-default}."""
-
-        def value(found: re.Match[str]) -> str:
-            if (given := os.environ.get(found[1]) or found[2]) is None:
-                raise self.error(key, f"the environment variable {found[1]} is not set, or is empty.")
-            return given
-
-        return _VARIABLE.sub(value, text)
+        with self.blaming(*key):
+            return Secrets().expanded(text)
 
 
 def environment_in(text: str) -> dict[str, str | None]:
     """The variables in `text`, except those whose default stands in. None for one that is not set."""
-    found = _VARIABLE.finditer(text)
+    found = VARIABLE.finditer(text)
     return {it[1]: os.environ.get(it[1]) or None for it in found if os.environ.get(it[1]) or it[2] is None}
 
 

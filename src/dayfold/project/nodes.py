@@ -69,10 +69,13 @@ class Context:
     def source(self, given: str, format_: Format, day_column: str | None) -> tuple[SourceSpec, list[str]]:
         """The option `source`, and the nodes that it reads. It is another node, or what `fold` takes as SOURCE."""
         address = self.document.expanded(given, "source")
+        if address.lower().startswith("query:"):
+            # The variables stay until the query is sent, so that their values are stored and shown nowhere.
+            return SourceSpec(given if given.lower().startswith("query:") else f"query:{given}", day_column), []
         is_table = address.lower().startswith("table:")
         if node := self.nodes.exactly(address[len("table:") :] if is_table else address):
             return SourceSpec(f"table:{node.table}", day_column or "_day"), [node.name]
-        if is_table or address.lower().startswith("query:"):
+        if is_table:
             return SourceSpec(address, day_column), []
         if "/" not in address and not Path(self.settings.located(address)).exists() and "*" not in address:
             with self.document.blaming("source"):

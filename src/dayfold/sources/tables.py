@@ -11,15 +11,18 @@ from dayfold.engines import Engine
 from dayfold.model.days import Span, utc_now
 from dayfold.model.errors import Message, Option
 from dayfold.model.names import TableName, name_key
+from dayfold.model.secrets import VARIABLE, Secrets
 from dayfold.model.types import TEXT, Column, Schema
 from dayfold.readers.base import ReadOptions
 from dayfold.reduce.distinct_rows import cells, keep_distinct, numbered
-from dayfold.sources.base import Dump, Part, dump_bits_of
+from dayfold.sources.base import Dump, Part, digest_of, dump_bits_of
 from dayfold.sources.declared import Declaration
 from dayfold.sources.stamps import Totals, TotalsQueries
 from dayfold.sources.stamps import stamp as stamp
 from dayfold.sources.zones import wall_time
 from dayfold.sql import Sql, convert, cte, matched, name, printed_once, sql, union_all, verbatim
+
+_VALUES_MARK = re.compile(r" /\* values [0-9a-f]{4} \*/\Z")
 
 
 @dataclass(frozen=True)
@@ -170,7 +173,7 @@ class Live(TableSource):
         self._what = what
         self.moment = wall_time(utc_now(), zone or engine.session.zone)
         self.name = what.name if isinstance(what, TableName) else "query"
-        self.address = f"table:{what}" if isinstance(what, TableName) else f"query:{what}"
+        self.address = f"table:{what}" if isinstance(what, TableName) else f"query:{_marked(what)}"
         self._place = str(what) if isinstance(what, TableName) else "the query"
 
     @cached_property
@@ -181,10 +184,15 @@ class Live(TableSource):
     @property
     def _relation(self) -> Sql | TableName:
         # The line break ends any comment that closes the query.
-        return self._what if isinstance(self._what, TableName) else verbatim(self._what + "\n")
+        return self._what if isinstance(self._what, TableName) else verbatim(self._query + "\n")
+
+    @cached_property
+    def _query(self) -> str:
+        """Variables are read only when the query is sent, so `verify` and `retract` need none."""
+        return _expanded(str(self._what), self._engine.session.secrets)
 
     def dumps(self, within: Span = Span()) -> list[Dump]:
-        if self._schema is None or self.moment not in within:
+        if (isinstance(self._what, TableName) and self._schema is None) or self.moment not in within:
             return []
         return [Dump(self.moment, (Part(self.name, self.moment.isoformat()),), self._place)]
 
@@ -198,4 +206,26 @@ class Live(TableSource):
         if isinstance(self._what, TableName):
             return str(table).lower() == str(self._what).lower()
         # The query is not parsed, so any mention of the name counts.
-        return bool(re.search(rf"(?<!\w){re.escape(table.name)}(?!\w)", self._what, re.IGNORECASE))
+        return bool(re.search(rf"(?<!\w){re.escape(table.name)}(?!\w)", self._query, re.IGNORECASE))
+
+
+def _marked(query: str) -> str:
+    """Other values make another source. The mark tells them apart, and is too short to give a secret away."""
+    if not VARIABLE.search(query) or _VALUES_MARK.search(query):
+        return query
+    return f"{query} /* values {digest_of(_expanded(query, Secrets()))[:4]} */"
+
+
+def _expanded(query: str, secrets: Secrets) -> str:
+    """One variable may hold a whole source, which then starts with `query:` once more."""
+    written = _VALUES_MARK.sub("", query)
+    text = re.sub(r"\A(?i:query:)", "", secrets.expanded(written)).lstrip().rstrip("; \t\r\n")
+    if (whole := VARIABLE.fullmatch(written)) and whole[1] in secrets.values:
+        secrets.values[whole[1]] = text
+    return text
+
+
+def same_address(stored: str, now: str) -> bool:
+    """Whether two addresses are of one source. A ledger may have an address with its variables' values in it."""
+    is_query = now.startswith("query:")
+    return stored == now or (is_query and stored == f"query:{_expanded(now.removeprefix('query:'), Secrets())}")

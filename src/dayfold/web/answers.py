@@ -10,6 +10,8 @@ from typing import Any
 from dayfold.api import insights, runs
 from dayfold.model.addresses import Place, has_scheme
 from dayfold.model.errors import DayfoldError, Spelling, message_of
+from dayfold.model.faults import outward
+from dayfold.model.nodes import State
 from dayfold.schemas import SchemaChange
 
 Answer = dict[str, Any]
@@ -45,14 +47,14 @@ class Answers:
         }
 
     def attempts(self, node: str) -> list[Answer]:
-        return list(map(_attempt, runs.attempts([node], project=self._project, **self._days)))
+        return list(map(self._attempt, runs.attempts([node], project=self._project, **self._days)))
 
     def churn(self, node: str) -> Answer:
         try:
             with self._looking:
                 churn = insights.churn(node, project=self._project)
         except DayfoldError as error:
-            return {"trouble": _spelled(error.message)}
+            return {"trouble": self._shown(error.message, State.FAILED)}
         trouble = None if churn.is_current else "The database is in use, so these figures are from an earlier look."
         return {**churn.to_json(), "columns": list(churn.columns.items()), "trouble": trouble}
 
@@ -70,7 +72,7 @@ class Answers:
             found = runs.attempts([node["name"] for node in some], project=self._project, **self._days)
             by_node = {name: list(its) for name, its in groupby(found, lambda attempt: attempt.node)}
             for index, node in enumerate(some, start):
-                yield f"attempts-{index}", list(map(_attempt, by_node.get(node["name"], ())))
+                yield f"attempts-{index}", list(map(self._attempt, by_node.get(node["name"], ())))
                 if node["kind"] == "history":
                     yield f"churn-{index}", self.churn(node["name"])
 
@@ -82,15 +84,19 @@ class Answers:
             "inputs": list(map(vars, node.inputs)),
             "run": shlex.join(["dayfold", "run", *target, "--select", node.name]),
             "state": status.state,
-            "stretches": [(each.first, each.last, each.state, _spelled(each.reason)) for each in status.stretches],
+            "stretches": [
+                (each.first, each.last, each.state, self._shown(each.reason, each.state)) for each in status.stretches
+            ],
             "changes": [{**vars(c), "subject": c.column_name or c.table_name, "what": c.what} for c in changes],
         }
 
+    def _attempt(self, attempt: runs.Attempt) -> Answer:
+        inputs, columns = list(map(vars, attempt.inputs)), list(attempt.columns.items())
+        reason = self._shown(attempt.reason, attempt.status)
+        return {**vars(attempt), "reason": reason, "inputs": inputs, "columns": columns}
 
-def _attempt(attempt: runs.Attempt) -> Answer:
-    inputs, columns = list(map(vars, attempt.inputs)), list(attempt.columns.items())
-    return {**vars(attempt), "reason": _spelled(attempt.reason), "inputs": inputs, "columns": columns}
-
-
-def _spelled(reason: str) -> str:
-    return message_of(reason).spelled(Spelling.YAML)
+    def _shown(self, reason: str, state: str) -> str:
+        """A saved page is passed around, so it has only the kinds of faults. It explains other states by itself."""
+        if self._served:
+            return message_of(reason).spelled(Spelling.YAML)
+        return outward(reason) if state in (State.FAILED, State.HELD) else ""

@@ -96,7 +96,7 @@ class BigQuery(CloudWarehouse):
     def _run(self, statement: str) -> None:
         """A script that was turned down halfway has had effects."""
         if ";" in re.sub(r"'(?:[^'\\\n]|\\.)*+'", "", statement).rstrip().rstrip(";"):
-            with translated():
+            with self._masking(), translated():
                 self._send(statement)
         else:
             super()._run(statement)

@@ -67,7 +67,7 @@ class DuckDB(LocalEngine):
     def __init__(self, path: str, session: Session) -> None:
         super().__init__(session)
         self._path = path
-        with translated():
+        with self._masking(), translated():
             self._db = self._closing.enter_context(self._patiently(path, self._open))
             self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             self.dialect = DuckDBDialect(self._db.execute("SELECT current_database()").fetchall()[0][0])
@@ -126,22 +126,22 @@ class DuckDB(LocalEngine):
         return result
 
     def _run(self, statement: str) -> None:
-        with translated():
+        with self._masking(), translated():
             self._db.execute(statement)
 
     def fetch(self, query: Sql) -> list[Row]:
-        with translated():
+        with self._masking(), translated():
             return self._db.execute(self._announced(query)).fetchall()
 
     def arrow(self, query: Sql) -> pa.Table:
-        with translated():
+        with self._masking(), translated():
             return self._db.sql(self._announced(query)).to_arrow_table()
 
     def interrupt(self) -> None:
         self._db.interrupt()
 
     def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
-        with translated():
+        with self._masking(), translated():
             reader: Any = self._db.sql(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
         try:
             yield from reader
@@ -197,13 +197,13 @@ class DuckDB(LocalEngine):
         parsed = cache(lambda text: type_of(self._db.sqltype(text)))
         described = {}
         for shape, names in self.fetch(shapes):
-            with translated():
+            with self._masking(), translated():
                 schema = tuple(Column(name, parsed(type_), nullable) for _, name, type_, nullable in shape)
             described.update({wanted[name]: schema for name in names})
         return described
 
     def columns_of(self, query: Sql) -> Schema:
-        with translated():
+        with self._masking(), translated():
             relation = self._db.sql(self.dialect.render(query))
             return tuple(Column(name, type_of(t)) for name, t in zip(relation.columns, relation.types, strict=True))
 
@@ -232,7 +232,7 @@ class DuckDB(LocalEngine):
 
     @property
     def memory_limit(self) -> int:
-        with translated():
+        with self._masking(), translated():
             return int(self._db.sql("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
 
     def upload(self, rows: TableName, schema: Schema) -> TableName:
@@ -281,7 +281,7 @@ class DuckDB(LocalEngine):
                 return True
             return None
 
-        with translated():
+        with self._masking(), translated():
             self._patiently(node, attempt)
         try:
             yield

@@ -61,7 +61,7 @@ class PostgreSQL(Transactional):
         db = self._db
 
         def attempt() -> T:
-            with driver.translated(self.session):
+            with self._masking(), driver.translated(self.session):
                 return call(db)
 
         return attempt() if self._in_transaction else retried(attempt, repeatable=False)
@@ -76,7 +76,7 @@ class PostgreSQL(Transactional):
 
     def fetch(self, query: Sql) -> list[Row]:
         cursor = self._sent(self._announced(query))
-        with driver.translated(self.session):
+        with self._masking(), driver.translated(self.session):
             return cursor.fetchall()
 
     def arrow(self, query: Sql) -> pa.Table:
@@ -139,7 +139,8 @@ class PostgreSQL(Transactional):
     def local(self) -> LocalEngine:
         from dayfold.engines.duckdb.engine import DuckDB
 
-        return self._closing.enter_context(DuckDB(":memory:", Session(listener=self.session.listener)))
+        session = Session(listener=self.session.listener, secrets=self.session.secrets)
+        return self._closing.enter_context(DuckDB(":memory:", session))
 
     def upload(self, rows: TableName, schema: Schema) -> TableName:
         table = TableName(self._scratch_name("upload"))
@@ -167,7 +168,7 @@ class PostgreSQL(Transactional):
             self.execute(copy, "Send the rows from this machine.")
             return
         self._announced(verbatim(copy))
-        with driver.translated(self.session):
+        with self._masking(), driver.translated(self.session):
             driver.upload(self._db, copy, batches)
 
     def create(self, table: TableName, schema: Schema, partition_by: str | None = None) -> None:
