@@ -11,6 +11,7 @@ import pytest
 import dayfold
 from dayfold.engines import Publication, ReplacePartitions, ReplaceTable, Session, connect, retry
 from dayfold.model.types import DATE, Column
+from dayfold.sources import SourceSpec, open_source
 from dayfold.sql import values
 from tests.lake import Lake
 
@@ -200,10 +201,15 @@ def test_values_that_change_without_a_write_to_their_rows_are_noticed(lake, pg, 
         f"""create table m_20240101 as select 1 as id, 'a'::{type_} as v;
             create table other as select 1 as id, 'b'::{type_} as v"""
     )
-    fold(lake)
+
+    def fingerprints():
+        with lake.engine() as engine:
+            return [dump.fingerprint for dump in open_source(SourceSpec(f"table:{lake['m_*']}"), engine).dumps()]
+
+    before = fingerprints()
+    assert fingerprints() == before
     pg.execute(change)
-    fold(lake)
-    assert pg.execute("select v::text from h").fetchall() == [("b",)]
+    assert fingerprints() != before
 
 
 def test_a_variable_of_a_query_is_in_no_error(lake, monkeypatch):

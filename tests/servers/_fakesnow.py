@@ -12,6 +12,7 @@ from fakesnow.server import shared_fs
 from sqlglot import exp
 
 BITWISE = (exp.BitwiseAnd, exp.BitwiseNot, exp.BitwiseLeftShift, exp.BitwiseRightShift)
+MD5_HALVES = {exp.MD5NumberUpper64: "md5_number_upper", exp.MD5NumberLower64: "md5_number_lower"}
 
 one_at_a_time = asyncio.Lock()
 as_struct, to_timestamp = arrow.timestamp_to_sf_struct, transforms.to_timestamp
@@ -33,7 +34,9 @@ def as_struct_or_null(timestamps):
 
 
 def mended(node):
-    """fakesnow loses the nesting of bit functions, and the TRY of a cast to a timestamp."""
+    """fakesnow loses the nesting of bit functions, and the TRY of a cast to a timestamp. It lacks MD5's halves."""
+    if type(node) in MD5_HALVES:
+        return exp.Anonymous(this=MD5_HALVES[type(node)], expressions=[node.this])
     if isinstance(node, exp.Binary | exp.BitwiseNot):
         for side in {"this", "expression"} & node.args.keys():
             if isinstance(node, BITWISE) or isinstance(node.args[side], BITWISE):

@@ -27,9 +27,10 @@ _KINDS = {
     "no_rows": ("There are no rows.", r"has no rows|is empty"),
     "data_loss": (
         "Rows would be lost.",
-        r"under half of|\b(lost|lose|loses|lacks|fewer rows)\b|would (replace|remove)",
+        r"under half of|stored day stands|it lacks|has lost|would (replace|remove)",
     ),
     "retracted": ("The day was taken back.", r"was (retracted|undone)"),
+    "changed_table": ("The table is not as dayfold left it.", r"not as dayfold left it"),
     "busy": ("Another program was writing.", r"in use by another program"),
     "unreadable": (
         "A file cannot be read.",
