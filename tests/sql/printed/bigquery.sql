@@ -7,7 +7,7 @@ SELECT
   0 AS dayfold_latest,
   COUNT(*) AS dayfold_size,
   SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
-  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+  CONCAT(LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0')) AS dayfold_strong
 FROM `main`.`members_20240101` AS s
 UNION ALL
 SELECT
@@ -16,7 +16,7 @@ SELECT
   0 AS dayfold_latest,
   COUNT(*) AS dayfold_size,
   SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
-  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+  CONCAT(LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0')) AS dayfold_strong
 FROM `main`.`members_20240102` AS s;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
@@ -77,6 +77,12 @@ SELECT
 FROM rows_by_dump
 GROUP BY
   dump_bit;
+
+-- Read the result.
+SELECT
+  BIT_OR(CASE WHEN NOT c0 IS NULL THEN dump_mask END),
+  BIT_OR(CASE WHEN NOT c1 IS NULL THEN dump_mask END)
+FROM `dayfold_distinct_rows_1`;
 
 -- Write the new rows.
 INSERT INTO `main`.`members_history`
@@ -142,6 +148,23 @@ FROM (
 ) AS dayfold_rows;
 
 -- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(a, b))) AS NUMERIC))
+    FROM constant
+  ),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_valid_to`))) AS NUMERIC)),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_scd_id`, `dbt_updated_at`, `dbt_valid_from`, `dbt_valid_to`, `id`, `name`))) AS NUMERIC))
+FROM `main`.`members_history`;
+
+-- Read the result.
 WITH stored_rows AS (
   SELECT
     `id` AS c0,
@@ -156,6 +179,56 @@ SELECT
   COUNT(*),
   COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
 FROM stored_rows;
+
+-- Read the result.
+WITH stored_rows AS (
+  SELECT
+    `id` AS c0,
+    `name` AS c1,
+    `dbt_valid_from` AS valid_from,
+    `dbt_valid_to` AS valid_to,
+    `dbt_scd_id` AS scd_id,
+    FALSE AS is_deleted
+  FROM `main`.`members_history` AS dayfold_history
+), stored_versions AS (
+  SELECT
+    *
+  FROM stored_rows
+  WHERE
+    NOT is_deleted
+), edges AS (
+  SELECT
+    c0,
+    valid_from AS moment,
+    1 AS side
+  FROM stored_versions
+  WHERE
+    valid_from BETWEEN CAST('2024-01-02 00:00:00' AS DATETIME) AND CAST('2024-01-02 00:00:00' AS DATETIME)
+  UNION ALL
+  SELECT
+    c0,
+    valid_to AS moment,
+    2 AS side
+  FROM stored_versions
+  WHERE
+    valid_to BETWEEN CAST('2024-01-02 00:00:00' AS DATETIME) AND CAST('2024-01-02 00:00:00' AS DATETIME)
+), sides_2 AS (
+  SELECT
+    moment,
+    SUM(side) AS sides
+  FROM edges
+  GROUP BY
+    moment,
+    c0
+)
+SELECT
+  moment,
+  COUNT(CASE WHEN sides = 1 THEN 1 END),
+  COUNT(CASE WHEN sides = 3 THEN 1 END),
+  COUNT(CASE WHEN sides = 2 THEN 1 END)
+FROM sides_2
+GROUP BY
+  moment;
 
 -- ==== One more day ====
 
@@ -181,19 +254,20 @@ WHERE
   node = 'main.members_history';
 
 -- Read the result.
-WITH stored_rows AS (
+WITH constant AS (
   SELECT
-    `id` AS c0,
-    `dbt_valid_from` AS valid_from,
-    `dbt_valid_to` AS valid_to,
-    `dbt_scd_id` AS scd_id,
-    FALSE AS is_deleted
-  FROM `main`.`members_history` AS dayfold_history
+    'dayfold' AS a,
+    1 AS b
 )
-SELECT DISTINCT
-  valid_from,
-  valid_to
-FROM stored_rows;
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(a, b))) AS NUMERIC))
+    FROM constant
+  ),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_valid_to`))) AS NUMERIC))
+FROM `main`.`members_history`;
 
 -- Read the result.
 SELECT
@@ -202,7 +276,7 @@ SELECT
   0 AS dayfold_latest,
   COUNT(*) AS dayfold_size,
   SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
-  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+  CONCAT(LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0')) AS dayfold_strong
 FROM `main`.`members_20240101` AS s
 UNION ALL
 SELECT
@@ -211,7 +285,7 @@ SELECT
   0 AS dayfold_latest,
   COUNT(*) AS dayfold_size,
   SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
-  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+  CONCAT(LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0')) AS dayfold_strong
 FROM `main`.`members_20240102` AS s
 UNION ALL
 SELECT
@@ -220,8 +294,25 @@ SELECT
   0 AS dayfold_latest,
   COUNT(*) AS dayfold_size,
   SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`id`, `name`))) AS NUMERIC)) AS dayfold_quick,
-  CONCAT(LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0'), LPAD(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), 40, '0')) AS dayfold_strong
+  CONCAT(LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 1, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 12, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0'), LPAD(CAST(REGEXP_EXTRACT(CAST(SUM(CAST(CAST(CONCAT('0x', SUBSTR(TO_HEX(MD5(TO_JSON_STRING(STRUCT(`id`, `name`)))), 23, 11)) AS INT64) AS NUMERIC)) AS STRING), '^[0-9]+') AS STRING), 40, '0')) AS dayfold_strong
 FROM `main`.`members_20240103` AS s;
+
+-- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(a, b))) AS NUMERIC))
+    FROM constant
+  ),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_valid_to`))) AS NUMERIC)),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_scd_id`, `dbt_updated_at`, `dbt_valid_from`, `dbt_valid_to`, `id`, `name`))) AS NUMERIC))
+FROM `main`.`members_history`;
 
 -- Keep each distinct row once, with a bit for each dump that has it.
 CREATE TABLE `dayfold_distinct_rows_1` AS
@@ -276,6 +367,12 @@ SELECT
 FROM rows_by_dump
 GROUP BY
   dump_bit;
+
+-- Read the result.
+SELECT
+  BIT_OR(CASE WHEN NOT c0 IS NULL THEN dump_mask END),
+  BIT_OR(CASE WHEN NOT c1 IS NULL THEN dump_mask END)
+FROM `dayfold_distinct_rows_1`;
 
 -- Find the keys on which the dumps and the history disagree.
 CREATE TABLE `dayfold_changed_keys_2` AS
@@ -460,6 +557,22 @@ SELECT
   scd_id
 FROM `dayfold_old_versions_3`;
 
+-- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(a, b))) AS NUMERIC))
+    FROM constant
+  ),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_valid_to`))) AS NUMERIC))
+FROM `main`.`members_history`;
+
 -- Delete the rows of main.members_history that are replaced.
 DELETE FROM `main`.`members_history`
 WHERE
@@ -476,6 +589,23 @@ SELECT
 FROM `dayfold_new_versions_4`;
 
 -- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(a, b))) AS NUMERIC))
+    FROM constant
+  ),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_valid_to`))) AS NUMERIC)),
+  SUM(CAST(FARM_FINGERPRINT(TO_JSON_STRING(STRUCT(`dbt_scd_id`, `dbt_updated_at`, `dbt_valid_from`, `dbt_valid_to`, `id`, `name`))) AS NUMERIC))
+FROM `main`.`members_history`;
+
+-- Read the result.
 WITH stored_rows AS (
   SELECT
     `id` AS c0,
@@ -490,3 +620,53 @@ SELECT
   COUNT(*),
   COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
 FROM stored_rows;
+
+-- Read the result.
+WITH stored_rows AS (
+  SELECT
+    `id` AS c0,
+    `name` AS c1,
+    `dbt_valid_from` AS valid_from,
+    `dbt_valid_to` AS valid_to,
+    `dbt_scd_id` AS scd_id,
+    FALSE AS is_deleted
+  FROM `main`.`members_history` AS dayfold_history
+), stored_versions AS (
+  SELECT
+    *
+  FROM stored_rows
+  WHERE
+    NOT is_deleted
+), edges AS (
+  SELECT
+    c0,
+    valid_from AS moment,
+    1 AS side
+  FROM stored_versions
+  WHERE
+    valid_from BETWEEN CAST('2024-01-02 00:00:00' AS DATETIME) AND CAST('2024-01-03 00:00:00' AS DATETIME)
+  UNION ALL
+  SELECT
+    c0,
+    valid_to AS moment,
+    2 AS side
+  FROM stored_versions
+  WHERE
+    valid_to BETWEEN CAST('2024-01-02 00:00:00' AS DATETIME) AND CAST('2024-01-03 00:00:00' AS DATETIME)
+), sides_2 AS (
+  SELECT
+    moment,
+    SUM(side) AS sides
+  FROM edges
+  GROUP BY
+    moment,
+    c0
+)
+SELECT
+  moment,
+  COUNT(CASE WHEN sides = 1 THEN 1 END),
+  COUNT(CASE WHEN sides = 3 THEN 1 END),
+  COUNT(CASE WHEN sides = 2 THEN 1 END)
+FROM sides_2
+GROUP BY
+  moment;

@@ -82,6 +82,12 @@ FROM rows_by_dump
 GROUP BY
   dump_bit;
 
+-- Read the result.
+SELECT
+  BIT_OR(CASE WHEN NOT c0 IS NULL THEN dump_mask END),
+  BIT_OR(CASE WHEN NOT c1 IS NULL THEN dump_mask END)
+FROM "dayfold_distinct_rows_1";
+
 -- Write the new rows.
 INSERT INTO "main"."members_history"
 WITH masks AS (
@@ -146,6 +152,23 @@ FROM (
 ) AS dayfold_rows;
 
 -- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(HASH(a, b))
+    FROM constant
+  ),
+  SUM(HASH("dbt_valid_to")),
+  SUM(HASH("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "id", "name"))
+FROM "main"."members_history";
+
+-- Read the result.
 WITH stored_rows AS (
   SELECT
     "id" AS c0,
@@ -160,6 +183,56 @@ SELECT
   COUNT(*),
   COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
 FROM stored_rows;
+
+-- Read the result.
+WITH stored_rows AS NOT MATERIALIZED (
+  SELECT
+    "id" AS c0,
+    "name" AS c1,
+    "dbt_valid_from" AS valid_from,
+    "dbt_valid_to" AS valid_to,
+    "dbt_scd_id" AS scd_id,
+    FALSE AS is_deleted
+  FROM "main"."members_history" AS dayfold_history
+), stored_versions AS NOT MATERIALIZED (
+  SELECT
+    *
+  FROM stored_rows
+  WHERE
+    NOT is_deleted
+), edges AS (
+  SELECT
+    c0,
+    valid_from AS moment,
+    1 AS side
+  FROM stored_versions
+  WHERE
+    valid_from BETWEEN CAST('2024-01-02 00:00:00' AS TIMESTAMP) AND CAST('2024-01-02 00:00:00' AS TIMESTAMP)
+  UNION ALL
+  SELECT
+    c0,
+    valid_to AS moment,
+    2 AS side
+  FROM stored_versions
+  WHERE
+    valid_to BETWEEN CAST('2024-01-02 00:00:00' AS TIMESTAMP) AND CAST('2024-01-02 00:00:00' AS TIMESTAMP)
+), sides_2 AS (
+  SELECT
+    moment,
+    SUM(side) AS sides
+  FROM edges
+  GROUP BY
+    moment,
+    c0
+)
+SELECT
+  moment,
+  COUNT(CASE WHEN sides = 1 THEN 1 END),
+  COUNT(CASE WHEN sides = 3 THEN 1 END),
+  COUNT(CASE WHEN sides = 2 THEN 1 END)
+FROM sides_2
+GROUP BY
+  moment;
 
 -- ==== One more day ====
 
@@ -185,19 +258,20 @@ WHERE
   node = 'main.members_history';
 
 -- Read the result.
-WITH stored_rows AS (
+WITH constant AS (
   SELECT
-    "id" AS c0,
-    "dbt_valid_from" AS valid_from,
-    "dbt_valid_to" AS valid_to,
-    "dbt_scd_id" AS scd_id,
-    FALSE AS is_deleted
-  FROM "main"."members_history" AS dayfold_history
+    'dayfold' AS a,
+    1 AS b
 )
-SELECT DISTINCT
-  valid_from,
-  valid_to
-FROM stored_rows;
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(HASH(a, b))
+    FROM constant
+  ),
+  SUM(HASH("dbt_valid_to"))
+FROM "main"."members_history";
 
 -- Read the result.
 SELECT
@@ -226,6 +300,23 @@ SELECT
   SUM(HASH("id", "name")) AS dayfold_quick,
   CAST(SUM(CAST(MD5_NUMBER(CREATE_SORT_KEY(ROW("id", "name"), 'ASC NULLS LAST')) AS BIGNUM)) AS TEXT) AS dayfold_strong
 FROM "main"."members_20240103" AS s;
+
+-- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(HASH(a, b))
+    FROM constant
+  ),
+  SUM(HASH("dbt_valid_to")),
+  SUM(HASH("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "id", "name"))
+FROM "main"."members_history";
 
 -- Keep each distinct row once, with a bit for each dump that has it.
 CREATE TABLE "dayfold_distinct_rows_1" AS
@@ -284,6 +375,12 @@ SELECT
 FROM rows_by_dump
 GROUP BY
   dump_bit;
+
+-- Read the result.
+SELECT
+  BIT_OR(CASE WHEN NOT c0 IS NULL THEN dump_mask END),
+  BIT_OR(CASE WHEN NOT c1 IS NULL THEN dump_mask END)
+FROM "dayfold_distinct_rows_1";
 
 -- Find the keys on which the dumps and the history disagree.
 CREATE TABLE "dayfold_changed_keys_2" AS
@@ -468,6 +565,22 @@ SELECT
   scd_id
 FROM "dayfold_old_versions_3";
 
+-- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(HASH(a, b))
+    FROM constant
+  ),
+  SUM(HASH("dbt_valid_to"))
+FROM "main"."members_history";
+
 -- Delete the rows of main.members_history that are replaced.
 DELETE FROM "main"."members_history"
 WHERE
@@ -484,6 +597,23 @@ SELECT
 FROM "dayfold_new_versions_4";
 
 -- Read the result.
+WITH constant AS (
+  SELECT
+    'dayfold' AS a,
+    1 AS b
+)
+SELECT
+  COUNT(*),
+  (
+    SELECT
+      SUM(HASH(a, b))
+    FROM constant
+  ),
+  SUM(HASH("dbt_valid_to")),
+  SUM(HASH("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "id", "name"))
+FROM "main"."members_history";
+
+-- Read the result.
 WITH stored_rows AS (
   SELECT
     "id" AS c0,
@@ -498,3 +628,53 @@ SELECT
   COUNT(*),
   COUNT(CASE WHEN valid_to IS NULL AND NOT is_deleted THEN 1 END)
 FROM stored_rows;
+
+-- Read the result.
+WITH stored_rows AS NOT MATERIALIZED (
+  SELECT
+    "id" AS c0,
+    "name" AS c1,
+    "dbt_valid_from" AS valid_from,
+    "dbt_valid_to" AS valid_to,
+    "dbt_scd_id" AS scd_id,
+    FALSE AS is_deleted
+  FROM "main"."members_history" AS dayfold_history
+), stored_versions AS NOT MATERIALIZED (
+  SELECT
+    *
+  FROM stored_rows
+  WHERE
+    NOT is_deleted
+), edges AS (
+  SELECT
+    c0,
+    valid_from AS moment,
+    1 AS side
+  FROM stored_versions
+  WHERE
+    valid_from BETWEEN CAST('2024-01-02 00:00:00' AS TIMESTAMP) AND CAST('2024-01-03 00:00:00' AS TIMESTAMP)
+  UNION ALL
+  SELECT
+    c0,
+    valid_to AS moment,
+    2 AS side
+  FROM stored_versions
+  WHERE
+    valid_to BETWEEN CAST('2024-01-02 00:00:00' AS TIMESTAMP) AND CAST('2024-01-03 00:00:00' AS TIMESTAMP)
+), sides_2 AS (
+  SELECT
+    moment,
+    SUM(side) AS sides
+  FROM edges
+  GROUP BY
+    moment,
+    c0
+)
+SELECT
+  moment,
+  COUNT(CASE WHEN sides = 1 THEN 1 END),
+  COUNT(CASE WHEN sides = 3 THEN 1 END),
+  COUNT(CASE WHEN sides = 2 THEN 1 END)
+FROM sides_2
+GROUP BY
+  moment;
