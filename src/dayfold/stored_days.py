@@ -42,7 +42,8 @@ def check_stored_days(
     differing = sorted(day for day in {*counts, *expected} - {*purged} if counts.get(day, 0) != expected.get(day, 0))
     if not take_over and (differing or not record.kind):
         raise _refusal(table, _differences(record, differing, counts))
-    marks = [entry for day in purged for entry in _marked_purged(record, day)]
+    restored = [day for day in counts if day not in differing and is_purged(record.standing[day])]
+    marks = [entry for day in (*purged, *restored) for entry in _marked(record, day, purged=day not in counts)]
     return marks + [_as_it_is(record, day, counts.get(day, 0)) for day in differing]
 
 
@@ -89,10 +90,10 @@ def _refusal(table: TableName, what: str) -> DayfoldError:
     )
 
 
-def _marked_purged(record: Record, day: datetime) -> list[Entry]:
-    """Without the mark, the day would look like a hole once an older one is written. Its other verdicts stand."""
+def _marked(record: Record, day: datetime, *, purged: bool) -> list[Entry]:
+    """Without its mark, a purged day would look like a hole once an older one is written. Its other verdicts stand."""
     stored, excluded, checked = record.standing[day], record.days.excluded.get(day), record.days.checked.get(day)
-    mark = replace(stored, status=Status.CONFIRMED, detail={**stored.detail, "purged": True})
+    mark = replace(stored, status=Status.CONFIRMED, detail={**stored.detail, "purged": purged})
     return [mark, *([excluded] if excluded else []), *([Entry(day, Status.CHECKED, checked)] if checked else [])]
 
 

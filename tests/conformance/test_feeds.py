@@ -60,7 +60,7 @@ def test_feeds_load_from_a_folder_and_their_columns_grow(shop, lake):
 
 def test_a_feeds_empty_day_is_a_dump_of_its_table(shop, lake):
     shop.days("sku\n7\n", "sku\n", feed="stock")
-    shop.load("stock")
+    shop.load("stock", accept=SECOND)
     dayfold.fold(f"table:{lake['stock']}", "sku", day_column="_day", into=lake["h"], accept=SECOND, db=lake.db)
     assert [dayfold.asof(lake["h"], day, db=lake.db).num_rows for day in (FIRST, SECOND)] == [1, 0]
 
@@ -71,6 +71,7 @@ def test_feeds_load_from_s3_and_a_corrected_day_replaces_the_old(shop, lake, buc
     bucket.pipe({f"{root}/{name}": content for name, content in FILES.items()})
     assert shop.loaded() == {"orders": [1, 2], "stock": [1]}
     assert lake.rows("stock", "sku", "since", "_file") == Counter([("7", date(2024, 3, 4), "20240101/a.parquet")])
-    bucket.pipe({f"{root}/orders/20240101/a.csv": b"3|x||0.25\n", f"{root}/orders/20240102/a.csv": b"2|x||1.005\n"})
+    bucket.pipe({f"{root}/orders/20240101/a.csv": b"3|x|03.04.2024|0.25\n", f"{root}/orders/20240102/a.csv": b"2|x||1.005\n"})
     assert "20240102/a.csv, line 1: '1.005' in amount does not fit" in shop.failure()
-    assert lake.rows("orders", "id", "amount", "due", "_day") == Counter([(3, Decimal("0.25"), None, FIRST), ORDERS[2]])
+    corrected = (3, Decimal("0.25"), date(2024, 4, 3), FIRST)
+    assert lake.rows("orders", "id", "amount", "due", "_day") == Counter([corrected, ORDERS[2]])

@@ -86,7 +86,7 @@ def test_a_chosen_column_must_be_there_unless_it_is_optional(shop):
     shop.feed(columns=["amount", "id"], rename={"price": "amount"})
     assert "20240102/a.csv: it has no amount, only id, amont. Did you mean amont?" in shop.failure()
     shop.feed(columns=[{"name": "amount", "optional": True}, "id"], rename={"price": "amount"})
-    assert shop.loaded() == {"t": [1, 2, 3]}
+    assert shop.loaded() == {"t": [2]}
     assert shop.rows() == [(2, 1), (4, 3), (None, 2)]
     shop.feed()
     assert "_day is a column that dayfold adds" in shop.failure()
@@ -106,7 +106,7 @@ def test_columns_are_added_and_types_widen_to_the_same_end_in_any_order(shop):
         "new": "VARCHAR",
     }
     shop.days(None, None, "id,t\n3,n/a\n")
-    assert shop.loaded() == {"t": [1, 2, 3]}
+    assert shop.loaded() == {"t": [1, 3]}
     assert shop.loaded() == {}
     assert shop.rows() == [
         (1, 1, "1.50", None, None),
@@ -121,7 +121,7 @@ def test_a_changed_spec_reloads_and_then_narrows_the_table(shop):
     shop.load()
     shop.feed(types={"v": "integer"}, rename={"old": "new"})
     shop.load(day=20240101)
-    assert shop.rows("id, v, old, new") == [(1, "1200", None, "a"), (2, "007", "b", None)]
+    assert shop.rows() == [(1, "1200", "a"), (2, "007", "b")]
     shop.load()
     assert shop.rows() == [(1, 1200, "a"), (2, 7, "b")]
 

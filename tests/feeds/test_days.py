@@ -20,7 +20,7 @@ def test_an_empty_spec_loads_its_own_days_once_and_a_correction_replaces_them(sh
     first = [(1, "a", date(2024, 1, 1), "20240101/a.csv")] * 2
     second = [(2, "b", date(2024, 1, 2), "20240102/a.csv"), (3, "c", date(2024, 1, 2), "20240102/b.csv")]
     assert shop.loaded() == {}
-    assert shop.loaded(force=True) == {"orders": [1, 2]}
+    assert shop.loaded(force=True) == {}
     assert shop.rows("id, v, _day, _file", "orders") == first + second
     assert shop.rows("count(_loaded_at)", "orders") == [(4,)]
 
@@ -82,9 +82,11 @@ def test_a_file_that_changes_while_it_is_read_is_not_recorded(shop):
     shop.load()
     shop.days("id\n11\n", "id\n22\n")
 
+    written = []
+
     def meddle(event):
-        if isinstance(event, Statement) and event.text.startswith('INSERT INTO "raw"'):
-            shop.days("id\n11\n111\n")
+        if isinstance(event, Statement) and "dayfold_feed_rows" in event.text and not written:
+            written.append(shop.write("data/t/20240101/a.csv", "id\n11\n111\n"))
 
     assert "2024-01-01: data/t/20240101/a.csv: it changed while it was read" in shop.failure(listener=meddle)
     assert shop.rows() == [(1,), (22,)]
@@ -113,21 +115,21 @@ def test_feeds_load_side_by_side_and_a_bad_day_or_feed_stops_no_other(shop):
 
 
 def test_rows_are_not_lost_to_an_emptied_or_cleared_day_unless_it_is_accepted(shop):
-    shop.feed()
+    shop.feed(allow_empty=True)
     shop.days("id\n1\n", "id\n2\n", "id\n")
     cleared = shop.write("data/t/20240102/b.csv", "id\n3\n")
     assert shop.load().feed("t").loaded[datetime(2024, 1, 3)] == 0
     cleared.unlink()
     assert shop.load().feed("t").incomplete == [datetime(2024, 1, 2)]
     shop.days("")
-    assert "it has no rows, and would replace 1. If that is right, add --accept 2024-01-01" in shop.failure()
+    assert "it has 0 rows in place of the 1 that are stored" in shop.load().feed("t").held[datetime(2024, 1, 1)]
     assert shop.rows() == [(1,), (2,), (3,)]
     assert shop.loaded(accept=[20240101, 20240102]) == {"t": [1, 2]}
     assert shop.rows() == [(2,)]
 
 
 def test_a_dropped_table_is_loaded_again_and_hourly_drops_make_one_day(shop):
-    shop.feed(path="t/{date:%Y%m%d_%H}.csv")
+    shop.feed(path="t/{date:%Y%m%d_%H}.csv", drops="add")
     for hour in ("03", "15"):
         shop.write(f"data/t/20240101_{hour}.csv", f"id\n{int(hour)}\n")
     shop.load()

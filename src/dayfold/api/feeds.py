@@ -7,8 +7,8 @@ from functools import partial
 from dayfold.alerts import Report, deliver, reporting
 from dayfold.api.alerts import report_of
 from dayfold.engines import Access, Session, connect
-from dayfold.feeds.load import FeedResult, LoadError, LoadResult, LoadWaitingError
 from dayfold.feeds.parallel import FeedJob, load_all
+from dayfold.feeds.results import FeedResult, LoadError, LoadResult, LoadWaitingError
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, DaySelection
 from dayfold.model.errors import Message, Option, UsageError
@@ -27,6 +27,7 @@ def load(
     to: DayLike | None = None,
     force: bool = False,
     accept: Days = (),
+    take_over: bool = False,
     dry_run: bool = False,
     threads: int = 4,
     project: Place | None = None,
@@ -38,6 +39,7 @@ def load(
 
     A feed may bring its own days, as in `customers=20230813,20230901..20230905` or `orders=latest`. After all else is
     loaded, a failed day raises LoadError and a missing one LoadWaitingError. Both hold the result.
+    `take_over` goes on with a table that another target or program has written, as it now is.
     """
     days = DaySelection.parse(day, from_, to, latest, force, accept)
     if latest and days.spans:
@@ -46,11 +48,12 @@ def load(
     if threads < 1:
         raise UsageError(Option("threads"), " is at least 1.")
     loaded = load_project(project, target)
-    jobs = _jobs(loaded.nodes.of_kind("feed"), feeds, days)
-    session = Session(Access.DRY_RUN if dry_run else Access.WRITE, listener, offline=dry_run)
-    db, hook = db or loaded.settings.db, None if dry_run else loaded.settings.webhook
+    jobs = [replace(job, take_over=take_over) for job in _jobs(loaded.nodes.of_kind("feed"), feeds, days)]
+    access, settings = Access.DRY_RUN if dry_run else Access.WRITE, loaded.settings
+    session = Session(access, listener, offline=dry_run, target=settings.target, zone=settings.timezone)
+    db, hook = db or settings.db, None if dry_run else settings.webhook
     connecting = partial(connect, db, session)
-    with reporting(hook, db, Report(f"load {loaded.settings.name}", "load")), connecting() as engine:
+    with reporting(hook, db, Report(f"load {settings.name}", "load")), connecting() as engine:
         result = load_all(engine, jobs, connecting, threads)
     named = loaded.nodes.of_kind("feed").named
     deliver(hook, db, [report_of(loaded, named(feed.feed), feed.failures) for feed in result.feeds])

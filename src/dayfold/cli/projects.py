@@ -34,7 +34,8 @@ from dayfold.model.errors import counted, some_of
 @click.option("--latest", is_flag=True, help="Only each feed's newest day.")
 @options.days
 @click.option("--force", is_flag=True, help="Load the days even if they are unchanged.")
-@click.option("--accept", metavar="DAYS", multiple=True, help="Take an emptied, shrunken or drifted day at its word.")
+@click.option("--accept", metavar="DAYS", multiple=True, help="Take a held, empty or drifted day at its word.")
+@click.option("--take-over", is_flag=True, help="Go on with a table that another target or program has written.")
 @click.option("--threads", type=int, default=4, metavar="N", help="How many feeds load at once (default: 4).")
 @options.combine(options.dry_run, options.project, options.output_format)
 def load(feeds: tuple[str, ...], format_: str, **given: Any) -> None:
@@ -66,6 +67,7 @@ def _facts(feed: dayfold.FeedResult) -> dict[str, object]:
         **vars(feed),
         "loaded": {label(day): rows for day, rows in sorted(feed.loaded.items())},
         "failed": {label(day): reason for day, reason in sorted(feed.failed.items())},
+        "held": {label(day): reason for day, reason in feed.held.items()},
         "unchanged": [label(day) for day in feed.unchanged],
         "incomplete": [label(day) for day in feed.incomplete],
         "schema_changes": [str(change) for change in feed.schema_changes],
@@ -74,6 +76,7 @@ def _facts(feed: dayfold.FeedResult) -> dict[str, object]:
 
 def _figures(feed: dayfold.FeedResult) -> dict[str, object]:
     counts = {name: len(getattr(feed, name)) for name in ("loaded", "unchanged", "failed", "missing", "errors")}
+    counts["held"] = len(feed.held)
     return {"feed": feed.feed, "table": feed.table, "rows": sum(feed.loaded.values()), **counts}
 
 
@@ -87,14 +90,17 @@ def _load_summary(result: dayfold.LoadResult, is_dry: bool) -> Iterator[str]:
             words.append(f"would load {which}" if is_dry else f"loaded {which} ({rows})")
         words += [f"{counted(len(feed.failed), 'day')} failed"] if feed.failed else []
         words += ["failed"] if feed.errors else ["waiting"] if feed.missing else []
-        if not words and not feed.incomplete:
+        held = {day: reason for day, reason in feed.held.items() if day not in feed.failed}
+        words += [f"{counted(len(held), 'day')} held"] if held else []
+        if not (words or feed.copies or feed.renamed):
             quiet.append(feed.table)
             continue
         yield f"{feed.table}: {', '.join(words) or 'nothing new'}"
         if feed.schema_changes:
             yield f"  schema: {some_of(feed.schema_changes[::-1], 5)}"
-        for day in map(label, feed.incomplete):
-            yield f"  {day} has lost files and stands as loaded. To load what is left, add --accept {day}."
+        yield from (f"  renamed {old} to {new} in every stored day" for old, new in feed.renamed.items())
+        yield from (f"  {copy} has the same bytes as {first}, and counts once" for copy, first in feed.copies.items())
+        yield from (f"  {label(day)} is held: {reason}" for day, reason in list(held.items())[-10:])
     if quiet:
         yield f"{some_of(quiet, 5)}: nothing new"
 

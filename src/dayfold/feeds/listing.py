@@ -25,6 +25,9 @@ class FeedListing:
     unmarked: Collection[datetime] = ()  # the days that still lack their marker
     unmatched: Sequence[str] = ()  # where no file fits the pattern, those that do not
 
+    def newest(self, stored: Collection[datetime]) -> datetime | None:
+        return max([*stored, *(dump.moment for dump in self.ready)], default=None)
+
 
 def list_feed(spec: FeedSpec) -> FeedListing:
     listing = Listing.of(spec.source.address)
@@ -45,10 +48,11 @@ def whole_days(selection: DaySelection) -> DaySelection:
 
 def incomplete_by_notes(recorded: RecordedDays) -> dict[datetime, Entry]:
     """A ledger may have a CHECKED entry for a feed's day that has lost files. It counts as a HELD one."""
+    kept_out = {day for day, e in recorded.excluded.items() if e.status is Status.RETRACTED or "undone" in e.detail}
     return {
         day: Entry(day, Status.HELD, fingerprint, reason="It has lost files.", detail={"incomplete": True})
         for day, fingerprint in recorded.checked.items()
-        if fingerprint != recorded.stored.get(day)
+        if fingerprint != recorded.stored.get(day) and day not in kept_out
     }
 
 

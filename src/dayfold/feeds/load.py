@@ -1,107 +1,72 @@
 """Loading a feed's days. Days are committed together where they can be, and alone where one of them is bad."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 
 from dayfold.engines import Access, Engine, Transactional
+from dayfold.feeds.checks import DayChecks, DayDifference, compared
+from dayfold.feeds.deliveries import Deliveries, Delivery, digest
 from dayfold.feeds.listing import incomplete_by_notes, list_feed, missing_days, whole_days
+from dayfold.feeds.renames import Renaming
+from dayfold.feeds.results import FeedResult
 from dayfold.feeds.spec import FeedSpec
-from dayfold.feeds.table import KIND, Counts, FromLocal, FromStore, Incoming, RawTable, StagedRows, UnfitError, dates
+from dayfold.feeds.table import (
+    KIND,
+    Counts,
+    FromLocal,
+    FromStore,
+    Incoming,
+    RawTable,
+    StagedRows,
+    UnfitError,
+    dates,
+    is_behind,
+)
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
-from dayfold.model.days import DaySelection, label
-from dayfold.model.errors import DayfoldError, EngineError, Message, NotYetError, Option, Spelling, message_of, some_of
+from dayfold.model.days import DaySelection
+from dayfold.model.errors import EngineError, Message, Spelling, message_of
 from dayfold.model.events import Progress
-from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
+from dayfold.model.names import name_key
 from dayfold.model.types import Kind, Schema
-from dayfold.planning import plan_dumps
+from dayfold.planning import DayState, DumpPlan, plan, plan_dumps
 from dayfold.readers.rows import Rows
-from dayfold.schemas import DriftError, DriftWatch, SchemaChange
+from dayfold.schemas import DriftError, DriftWatch
 from dayfold.sources import CHUNK, Dump
 from dayfold.sources.files import FileSource
 from dayfold.sources.remote_files import MOST_FILES
+from dayfold.stored_days import check_stored_days, is_purged
 
-_MOST_LISTED = 10
 CHUNK_BYTES = 2**30  # the size of the files that may be open at once
 
 
-@dataclass(frozen=True)
-class FeedResult:
-    feed: str
-    table: str
-    loaded: dict[datetime, int] = field(default_factory=dict)  # with each day's rows, which a dry run may not know
-    unchanged: list[datetime] = field(default_factory=list)
-    failed: dict[datetime, str] = field(default_factory=dict)  # with the reason; an earlier load of the day stands
-    missing: list[str] = field(default_factory=list)  # what was asked for and is not there yet
-    incomplete: list[datetime] = field(default_factory=list)  # loaded, and since then short of some files
-    schema_changes: list[SchemaChange] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # what stopped the feed as a whole
-
-    @property
-    def failures(self) -> list[str]:
-        return [*(f"{label(day)}: {reason}" for day, reason in sorted(self.failed.items())), *self.errors]
-
-    @property
-    def problems(self) -> list[str]:
-        days = [f"{self.feed}, {label(day)}: {reason}" for day, reason in sorted(self.failed.items())]
-        if len(days) > _MOST_LISTED:
-            days[_MOST_LISTED:] = [f"{self.feed}: and {len(days) - _MOST_LISTED:,} more days."]
-        return days + [f"{self.feed}: {why}" for why in (*self.errors, *self.missing)]
-
-
-@dataclass(frozen=True)
-class LoadResult:
-    feeds: list[FeedResult]
-    sql: list[str] = field(default_factory=list)  # of a dry run
-
-    def feed(self, name: str) -> FeedResult:
-        return {feed.feed: feed for feed in self.feeds}[name]
-
-    def checked(self) -> "LoadResult":
-        problems = "\n".join(problem for feed in self.feeds for problem in feed.problems)
-        if any(feed.failed or feed.errors for feed in self.feeds):
-            raise LoadError(f"{problems}\nWhat failed is unchanged in its table. The other days went ahead.", self)
-        if problems:
-            raise LoadWaitingError(f"{problems}\nRun this again when the files are there.", self)
-        return self
-
-
-class LoadError(DayfoldError):
-    """Some days or feeds were not loaded. `result` has those that were, too."""
-
-    def __init__(self, message: str, result: LoadResult) -> None:
-        super().__init__(message)
-        self.result = result
-
-
-class LoadWaitingError(NotYetError, LoadError):
-    """Nothing failed, but a day that was asked for has no files yet."""
-
-
-def load(engine: Engine, spec: FeedSpec, days: DaySelection) -> FeedResult:
+def load(engine: Engine, spec: FeedSpec, days: DaySelection, *, take_over: bool = False) -> FeedResult:
     """Load the selected days that are new or changed. A bad or missing day is in the result, and raises nothing."""
     ledger, name, days = Ledger(engine), engine.resolve(spec.table), whole_days(days)
-    with ledger.writing(ledger.node_of(name)) as record:
+    with ledger.writing(ledger.node_of(name), take_over=take_over) as record:
         found = list_feed(spec)
         loader = _Loader(spec, days, ledger, record, RawTable.open(engine, name, record), found.ready)
-        if not loader.table.schema:
-            loader.note([Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing])
-        missing = list(missing_days(spec, found, loader.record.standing, days))
-        known = loader.record.with_entries(incomplete_by_notes(loader.record.days).values())
-        plan = plan_dumps(found.ready, known, days, fingerprint=spec.fingerprint, retry_held=True)
-        loader.note(plan.entries)
-        loader.load(plan.todo)
+        planned = loader.prepared(take_over=take_over)
+        loader.load(planned.todo)
         # Days that were read as numbers or dates get their own spelling back when a column turns to text.
-        asked = {*plan.unchanged, *loader.result.loaded}
+        asked = {*planned.unchanged, *(dump.moment for dump in planned.todo)}
         while outdated := [dump for dump in found.ready if dump.moment in asked and loader.is_outdated(dump)]:
             loader.load(outdated)
-    unchanged = [day for day in plan.unchanged if day not in loader.result.loaded]
-    return replace(loader.result, unchanged=unchanged, missing=missing, incomplete=list(plan.incomplete))
+    recorded, result = loader.known.days, loader.result
+    states = plan({dump.moment: spec.fingerprint(dump) for dump in found.ready}, recorded, days)
+    unchanged = [day for day in states.days(DayState.UNCHANGED) if day not in result.loaded]
+    result = replace(result, unchanged=unchanged, missing=list(missing_days(spec, found, recorded.stored, days)))
+    return result.with_holds(states.days(DayState.HELD), recorded, found.newest(recorded.stored))
 
 
 class _DayError(Exception):
     """Some of the days that were tried together cannot be written. Nothing was."""
+
+
+class _HeldError(Exception):
+    """Some of the days that were tried together are now held. Nothing was written."""
 
 
 @dataclass
@@ -113,33 +78,95 @@ class _Loader:
     table: RawTable
     dumps: Sequence[Dump]  # all that are there
     result: FeedResult = field(init=False)
-    _failures: list[Entry] = field(default_factory=list)
+    _delivered: dict[datetime, Delivery] = field(default_factory=dict)
+    _kept_out: dict[datetime, Entry] = field(default_factory=dict)  # the days that were held or failed in this run
 
     def __post_init__(self) -> None:
         self.engine = self.table.engine
         self.is_dry = self.engine.session.access is Access.DRY_RUN
         self.source = FileSource(self.spec.source, self.engine)
+        self.checks = DayChecks(self.spec, self.selection, Deliveries(self.spec, self.source))
         self.result = FeedResult(self.spec.name, str(self.table.name))
 
-    def note(self, entries: Sequence[Entry]) -> None:
+    @property
+    def known(self) -> Record:
+        return self.record.with_entries(incomplete_by_notes(self.record.days).values())
+
+    def prepared(self, *, take_over: bool) -> DumpPlan:
+        """The plan. If there is work, the table is first checked against the ledger and gets its new column names."""
+        planned, table, listed = self._plan(), self.table, {dump.moment for dump in self.dumps}
+        is_edited = is_behind(self.record.settings, self.spec)
+        if planned.todo or is_edited or take_over or not table.schema:
+            present = table.stored
+            entries = check_stored_days(
+                self.engine, self.record, table.name, present, rebuildable=listed, take_over=take_over
+            )
+            self._note(entries)
+            if present:
+                self._rename(Renaming(self.spec, table, self.record, listed), is_edited=is_edited)
+            planned = self._plan() if entries or table is not self.table else planned
+        # A day whose rows were purged is loaded as a new one.
+        stored = filter(None, (self.record.standing.get(dump.moment) for dump in planned.todo))
+        purged = [Entry(e.day, Status.DROPPED, reason="its rows were purged") for e in stored if is_purged(e)]
+        self._note([*planned.entries, *purged])
+        return planned
+
+    def _plan(self) -> DumpPlan:
+        spec, days = self.spec, self.selection
+        # Accepting one day may clear others, which were held for lacking the same file.
+        planned = plan_dumps(
+            self.dumps,
+            self.known,
+            days,
+            fingerprint=spec.fingerprint,
+            digest=partial(digest, self.source),
+            retry_held=True,
+            has_new_options=bool(days.accept) or days.force,
+        )
+        empty = {day: entry.fingerprint for day, entry in self.record.held.items() if entry.detail.get("empty")}
+        waiting = {day for day in empty if not (spec.allow_empty or days.accepts(day))}
+        todo = [d for d in planned.todo if d.moment not in waiting or empty[d.moment] != spec.fingerprint(d)]
+        return replace(planned, todo=todo)
+
+    def _rename(self, renaming: Renaming, *, is_edited: bool) -> None:
+        if moves := renaming.new_names():
+            table, change = renaming.change(moves)
+            self.record, self.table = self.ledger.commit(self.record, change), replace(table, is_scripted=self.is_dry)
+            self.result.renamed.update(moves)
+        elif is_edited:
+            settings = {**self.record.settings, **self.table.settings(self.spec)}
+            self.record = self.ledger.commit(self.record, Change(KIND, settings))
+
+    def _note(self, entries: Sequence[Entry]) -> None:
         """Commit entries that change no rows."""
         if entries:
             self.record = self.ledger.commit(self.record, Change(KIND, self.record.settings, entries))
 
     def is_outdated(self, dump: Dump) -> bool:
         entry = self.record.standing.get(dump.moment)
-        return bool(entry and not entry.fingerprint and dump.moment not in self.result.failed)
+        return bool(entry and not entry.fingerprint and not is_purged(entry) and dump.moment not in self._kept_out)
 
     def load(self, dumps: Sequence[Dump]) -> None:
         done = 0
         for chunk in _chunks(dumps):
             self.engine.session.listener(Progress(self.spec.name, "loading days", done, len(dumps)))
-            if rest := self._load_from_store(chunk):
+            if rest := self._load_from_store(list(self._to_read(chunk))):
                 with self.source.opened(rest, self.spec.reading) as read:
                     self._load_locally(read, rest, may_guess=True)
-            self.note(self._failures)
-            self._failures, done = [], done + len(chunk)
+            kept_out = filter(None, (self._kept_out.get(dump.moment) for dump in chunk))
+            self._note([entry for entry in kept_out if not self._is_recorded(entry)])
+            done += len(chunk)
         self.engine.session.listener(Progress(self.spec.name, "loading days", done, done))
+
+    def _to_read(self, dumps: Sequence[Dump]) -> Iterator[Dump]:
+        """The days, each with only the files that count."""
+        for dump in dumps:
+            delivery = self._delivered[dump.moment] = self.checks.deliveries.of(dump, self.record.standing)
+            self.result.copies.update(delivery.copies)
+            if hold := self.checks.unclear_hold(dump, delivery.unclear):
+                self._keep_out(hold)
+            else:
+                yield delivery.read
 
     def _load_from_store(self, dumps: Sequence[Dump]) -> Sequence[Dump]:
         """Return the days that the engine could not read by itself."""
@@ -149,8 +176,7 @@ class _Loader:
                 break
             files[dump.moment] = read
         try:
-            if files:
-                self._write(FromStore(files), dumps[: len(files)])
+            self._write(FromStore(files), dumps[: len(files)])
         except _DayError:
             return dumps
         return dumps[len(files) :]
@@ -181,8 +207,7 @@ class _Loader:
     def _write_each(self, incoming: Incoming, dumps: Sequence[Dump]) -> dict[datetime, _DayError]:
         """Halve the days until those that cannot be written stand alone."""
         try:
-            if dumps:
-                self._write(incoming, dumps)
+            self._write(incoming, dumps)
         except _DayError as error:
             if len(dumps) == 1:
                 return {dumps[0].moment: error}
@@ -191,21 +216,35 @@ class _Loader:
         return {}
 
     def _write(self, incoming: Incoming, dumps: Sequence[Dump]) -> None:
-        engine, days = self.engine, [dump.moment for dump in dumps]
-        schemas = {day: schema for day, schema in incoming.schemas.items() if day in days}
-        if not self.record.kind:
-            # The table is known to be this feed's before it is made.
-            self.record = self.ledger.commit(self.record, Change(KIND, self.record.settings))
+        """Write the days that are not held. The held ones must not shape the table, so the others start again."""
+        while dumps := [dump for dump in dumps if dump.moment not in self._kept_out]:
+            if not self.record.kind:
+                # The table is known to be this feed's before it is made.
+                self.record = self.ledger.commit(self.record, Change(KIND, self.record.settings))
+            with suppress(_HeldError), ExitStack() as cleanup:
+                self._write_all(incoming, dumps, cleanup)
+                return
+
+    def _write_all(self, incoming: Incoming, dumps: Sequence[Dump], cleanup: ExitStack) -> None:
+        engine, days, standing = self.engine, [dump.moment for dump in dumps], self.record.standing
+        schemas = {day: incoming.schemas[day] for day in days}
         is_committing = False
         try:
-            self._check_names(schemas.values(), dumps[0])
-            self._check_shared_columns(schemas, dumps)
-            table = self.table.widened(self.spec, schemas, self.record.standing)
+            self.checks.check_names(self.table, standing.values(), schemas.values(), dumps[0].place)
+            self.checks.check_shared_columns(self.table, schemas, dumps)
+            table = self.table.widened(self.spec, schemas, standing)
             self.table.check_floats(table, dates(days))
-            entries = [*self._outdated(table, days), *(self._entry(dump, schemas[dump.moment]) for dump in dumps)]
+            rows = incoming.stage(table, days, are_new=self.table.is_scripted or standing.keys().isdisjoint(days))
+            entries = [self._entry(day, schema) for day, schema in schemas.items()]
+            if isinstance(rows, StagedRows):
+                if rows.scratch:
+                    cleanup.callback(engine.drop, rows.scratch)
+                entries = self._judged(entries, rows.counts, self._differences(table, rows))
+            outdated = list(self._outdated(table, days))
             watch = DriftWatch.over(engine, str(table.name), self.source, self.dumps, self.spec.reading)
-            review = watch.with_policy(self.spec.on_drift, self.selection.accept).review(engine, self.record, entries)
-            change = self._change(table, incoming.stage(table, days), dumps, entries)
+            watch = watch.with_policy(self.spec.on_drift, self.selection.accept)
+            review = watch.review(engine, self.record, [*outdated, *entries])
+            change = self._change(table, rows, entries, outdated)
             change, is_committing = replace(change, log=review.log_update()), True
             record = self.ledger.commit(self.record, change)
         except (EngineError, UnfitError, DriftError) as error:
@@ -213,74 +252,78 @@ class _Loader:
             if is_committing and not isinstance(engine, Transactional):
                 raise
             raise _DayError from error
-        self.record, self.table = record, replace(table, is_scripted=self.is_dry)
-        self.result.loaded.update({day: record.standing[day].rows for day in days})
+        self.record, self.table = record, replace(table, is_scripted=self.is_dry) if change.write else self.table
+        written = [entry.day for entry in entries if entry.status is Status.DONE]
+        self.result.loaded.update({day: record.standing[day].rows for day in written})
         self.result.schema_changes.extend(
-            change for change in review.changes if change.day in days and change not in self.result.schema_changes
+            change for change in review.changes if change.day in written and change not in self.result.schema_changes
         )
 
-    def _change(
-        self, table: RawTable, rows: StagedRows | Callable[[], Counts], dumps: Sequence[Dump], entries: Sequence[Entry]
-    ) -> Change:
-        days = dates([dump.moment for dump in dumps])
+    def _differences(self, table: RawTable, rows: StagedRows) -> dict[datetime, DayDifference]:
+        """For the days that replace stored ones, where the table can be read."""
+        stored = [day for day in rows.counts if day in self.record.standing]
+        if not stored or self.table.is_scripted or not self.engine.fills_scratch:
+            return {}
+        found = compared(self.table, table, rows.publication.rows, dates(stored))
+        return {day: found.get(day.date(), DayDifference()) for day in stored}
 
-        def confirmed(counts: Counts) -> list[Entry]:
-            self._check_read(dumps, counts)
-            return [replace(entry, rows=counts.get(entry.day, entry.rows)) for entry in entries]
-
-        if isinstance(rows, StagedRows):
-            counted = confirmed(rows.counts)
-            return Change(KIND, table.settings, counted, [*self.table.migrate(table, days), rows.publication])
-
-        def work() -> list[Entry]:
-            for rewrite in self.table.migrate(table, days):
-                self.engine.publish(rewrite)
-            return confirmed(rows())
-
-        return Change(KIND, table.settings, entries, work=work)
-
-    def _check_read(self, dumps: Sequence[Dump], counts: Counts) -> None:
+    def _judged(
+        self, entries: Sequence[Entry], counts: Counts, differences: Mapping[datetime, DayDifference]
+    ) -> list[Entry]:
+        """The entries with their rows, and CONFIRMED where those are the stored ones. Raises if a day is held."""
+        dumps = [self._delivered[entry.day].read for entry in entries]
         for problem in self.source.changed(dumps).values():
             raise UnfitError(problem)
-        for dump in () if self.is_dry else dumps:
-            before = self.record.standing.get(dump.moment)
-            if before and before.rows and not counts[dump.moment] and not self.selection.accepts(dump.moment):
-                problem = f"{dump.place}: it has no rows, and would replace {before.rows:,}."
-                raise UnfitError(f"{problem} If that is right, add ", Option("accept", label(dump.moment)), ".")
+        standing, judged = dict(self.record.standing), []
+        for dump, uncounted in zip(dumps, entries, strict=True):
+            entry, hold = replace(uncounted, rows=counts[dump.moment]), None
+            if difference := differences.get(entry.day):
+                stored = standing[entry.day]
+                hold = self.checks.replacement_hold(dump, stored, entry.rows, difference)
+                entry = _confirming(entry, stored) if difference.is_same else entry
+            elif not self.is_dry:
+                hold = self.checks.first_hold(dump, entry.rows, standing)
+            if hold:
+                self._keep_out(hold)
+            else:
+                standing[entry.day] = entry
+                judged.append(entry)
+        if len(judged) < len(entries):
+            raise _HeldError
+        return judged
 
-    def _check_names(self, schemas: Collection[Schema], dump: Dump) -> None:
-        reading = self.spec.reading
-        names = {name_key(reading.renamed(column.name)) for schema in set(schemas) for column in schema}
-        for taken in names & set(LOAD_COLUMNS):
-            raise UnfitError(f"{dump.place}: {taken} is a column that dayfold adds. Give the files' own a `rename`.")
-        # A column may come later, but a name that is nearly another's is more likely a slip.
-        known = names | {name_key(column.name) for column in self.table.schema}
-        absent = [("types", column, names - reading.types.keys()) for column in reading.types.keys() - known]
-        unused = {old for old, new in reading.renames.items() if name_key(new) not in names}
-        if unused:
-            unused -= {name_key(c.name) for had in {e.columns for e in self.record.standing.values()} for c in had}
-        absent += [("rename", column, names - set(map(name_key, reading.renames.values()))) for column in unused]
-        for option, column, others in () if reading.picks else absent:
-            if hint := did_you_mean(column, others - reading.renames.keys()):
-                raise UnfitError(f"{dump.place}: `{option}` names {column}, and there is no such column.{hint}")
+    def _change(
+        self, table: RawTable, rows: StagedRows | Callable[[], Counts], entries: list[Entry], outdated: list[Entry]
+    ) -> Change:
+        old, standing = self.table, self.record.standing
+        days = [entry.day for entry in entries if entry.status is Status.DONE]
+        if not days and old.has_columns_of(table):
+            return Change(KIND, old.settings(self.spec), entries)
+        replaced, added = [day for day in days if day in standing], [day for day in days if day not in standing]
+        request = old.request(self.spec, table, replaced, added)
+        change = Change(KIND, table.settings(self.spec), [*outdated, *entries], write=request)
 
-    def _check_shared_columns(self, schemas: Mapping[datetime, Schema], dumps: Sequence[Dump]) -> None:
-        """An error page, or a file that lost its header, would otherwise pass for a day of new columns."""
-        known = {name_key(column.name) for column in self.table.schema} - set(LOAD_COLUMNS)
-        for dump in dumps:
-            columns = [column.name for column in self.spec.reading.applied(schemas[dump.moment])]
-            names = set(map(name_key, columns))
-            if known and names and not known & names and not self.selection.accepts(dump.moment):
-                problem = f"{dump.place}: it has none of the table's columns, only {some_of(columns)}. "
-                remedy = "Correct the file, add a `rename` or, if that is right, add "
-                raise UnfitError(problem, remedy, Option("accept", label(dump.moment)), ".")
-            known |= names
+        def work() -> Sequence[Entry]:
+            old.extend(table)
+            if isinstance(rows, StagedRows):
+                return change.entries
+            for rewrite in old.rewrites(table, dates(days)):
+                self.engine.publish(rewrite)
+            return [*outdated, *self._judged(entries, rows(), {})]
 
-    def _entry(self, dump: Dump, columns: Schema) -> Entry:
-        detail = {"parts": dump.stamps, "spec": self.spec.digest}
-        return Entry(
-            dump.moment, Status.DONE, self.spec.fingerprint(dump), 0, dump.size, columns=columns, detail=detail
-        )
+        if isinstance(rows, StagedRows):
+            new_rows = [rows.of_days(table, days)] if days else []
+            change = replace(change, publications=[*old.rewrites(table, dates(days)), *new_rows])
+        if isinstance(self.engine, Transactional):
+            return replace(change, work=work)
+        return replace(change, entries=work())
+
+    def _entry(self, day: datetime, columns: Schema) -> Entry:
+        delivery = self._delivered[day]
+        accepted = {"accepted": True} if self.selection.accepts(day) else {}
+        detail = {**delivery.detail, "spec": self.spec.digest, **accepted}
+        fingerprint = self.spec.fingerprint(delivery.listed)
+        return Entry(day, Status.DONE, fingerprint, 0, delivery.read.size, columns=columns, detail=detail)
 
     def _outdated(self, table: RawTable, days: Collection[datetime]) -> Iterator[Entry]:
         """The entries, without their fingerprints, of the days that lose their own spelling as the table changes."""
@@ -290,16 +333,29 @@ class _Loader:
             if entry and entry.fingerprint == self.spec.fingerprint(dump):
                 columns = self.spec.reading.applied(entry.columns)
                 if any(name_key(c.name) in texts and c.inferred not in (None, Kind.NULL) for c in columns):
-                    yield replace(entry, fingerprint="")
+                    yield replace(entry, status=Status.CONFIRMED, fingerprint="")
 
     def _fail(self, dump: Dump, reason: Message, status: Status) -> None:
         self.result.failed[dump.moment] = reason.spelled(Spelling.YAML)
-        entry = Entry(dump.moment, status, self.spec.fingerprint(dump), size=dump.size, reason=reason)
-        # A bad day is tried in every run, but the ledger needs to say so only once.
-        last = self.record.days.failed.get(dump.moment) or self.record.days.excluded.get(dump.moment)
-        is_known = last and (last.status, last.fingerprint, last.reason) == (Status.HELD, entry.fingerprint, reason)
-        if not is_known:
-            self._failures.append(entry)
+        self._keep_out(Entry(dump.moment, status, reason=reason))
+
+    def _keep_out(self, entry: Entry) -> None:
+        dump = self._delivered[entry.day].listed
+        detail = {**entry.detail, "parts": dump.stamps}
+        self._kept_out[entry.day] = replace(
+            entry, fingerprint=self.spec.fingerprint(dump), size=dump.size, detail=detail
+        )
+
+    def _is_recorded(self, entry: Entry) -> bool:
+        """A bad day is tried in every run, but the ledger needs to say so only once."""
+        last = self.record.days.failed.get(entry.day) or self.record.days.excluded.get(entry.day)
+        verdict = (Status.HELD, entry.fingerprint, entry.reason)
+        return last is not None and (last.status, last.fingerprint, last.reason) == verdict
+
+
+def _confirming(entry: Entry, stored: Entry) -> Entry:
+    accepted = {"accepted": True} if stored.detail.get("accepted") else {}
+    return replace(entry, status=Status.CONFIRMED, detail={**entry.detail, **accepted})
 
 
 def _chunks(dumps: Sequence[Dump]) -> Iterator[Sequence[Dump]]:

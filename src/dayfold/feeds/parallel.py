@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from queue import SimpleQueue
 
 from dayfold.engines import Access, Engine
 from dayfold.feeds.listing import incomplete_by_notes, list_feed, missing_days, whole_days
-from dayfold.feeds.load import FeedResult, LoadResult, load
+from dayfold.feeds.load import load
+from dayfold.feeds.results import FeedResult, LoadResult
 from dayfold.feeds.spec import FeedSpec
-from dayfold.feeds.table import KIND
+from dayfold.feeds.table import KIND, is_behind
 from dayfold.ledger import Ledger, Summary
 from dayfold.model.addresses import has_scheme
 from dayfold.model.days import DaySelection
@@ -23,6 +25,7 @@ from dayfold.planning import DayState, plan
 class FeedJob:
     spec: FeedSpec
     days: DaySelection
+    take_over: bool = False
 
 
 def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engine], threads: int) -> LoadResult:
@@ -35,7 +38,7 @@ def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engi
     known = [summaries[ledger.node_of(table)] if table in present else Summary() for table in tables]
     # Threads only slow the listing of a disk.
     with ThreadPoolExecutor(threads if any(has_scheme(job.spec.source.address) for job in jobs) else 1) as pool:
-        results = list(pool.map(_result_if_current, jobs, tables, known))
+        results = list(pool.map(partial(_result_if_current, engine.session.target), jobs, tables, known))
     busy = [index for index, result in enumerate(results) if result is None]
     if len(busy) > 1 and threads > 1:
         ledger.prepare()
@@ -48,8 +51,9 @@ def load_all(engine: Engine, jobs: Sequence[FeedJob], connect: Callable[[], Engi
     return LoadResult([result or loaded.pop(0) for result in results])
 
 
-def _result_if_current(job: FeedJob, table: TableName, summary: Summary) -> FeedResult | None:
-    if summary.kind != KIND or incomplete_by_notes(summary.days):
+def _result_if_current(target: str, job: FeedJob, table: TableName, summary: Summary) -> FeedResult | None:
+    is_ours = summary.kind == KIND and summary.settings.get("target", target) == target
+    if not is_ours or job.take_over or is_behind(summary.settings, job.spec) or incomplete_by_notes(summary.days):
         return None
     spec, days, result = job.spec, whole_days(job.days), FeedResult(job.spec.name, str(table))
     try:
@@ -57,11 +61,11 @@ def _result_if_current(job: FeedJob, table: TableName, summary: Summary) -> Feed
     except DayfoldError as error:
         return replace(result, errors=[error.message.spelled(Spelling.YAML)])
     planned = plan({dump.moment: spec.fingerprint(dump) for dump in found.ready}, summary.days, days, retry_held=True)
-    if planned.todo:
+    if planned.todo or (days.accept and planned.days(DayState.HELD)):
         return None
-    unchanged, incomplete = planned.days(DayState.UNCHANGED), planned.days(DayState.HELD)
     missing = list(missing_days(spec, found, summary.days.stored, days))
-    return replace(result, unchanged=unchanged, missing=missing, incomplete=incomplete)
+    result = replace(result, unchanged=planned.days(DayState.UNCHANGED), missing=missing)
+    return result.with_holds(planned.days(DayState.HELD), summary.days, found.newest(summary.days.stored))
 
 
 def _load_in_parallel(jobs: Sequence[FeedJob], connect: Callable[[], Engine], threads: int) -> list[FeedResult]:
@@ -84,6 +88,6 @@ def _load_in_parallel(jobs: Sequence[FeedJob], connect: Callable[[], Engine], th
 
 def _loaded(engine: Engine, job: FeedJob) -> FeedResult:
     try:
-        return load(engine, job.spec, job.days)
+        return load(engine, job.spec, job.days, take_over=job.take_over)
     except (DayfoldError, OSError) as error:
         return FeedResult(job.spec.name, str(job.spec.table), errors=[message_of(error).spelled(Spelling.YAML)])

@@ -1,8 +1,10 @@
 """What a feed loads, and into which table."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 
 from dayfold.model.names import TableName, name_key
@@ -18,6 +20,21 @@ _HASHED_FORMAT = (
 _HASHED_MAPPING = ("name", "source", "date_format", "optional")
 
 
+class Drops(StrEnum):
+    """What a day's files mean that differ only in the time in their names."""
+
+    ADD = "add"
+    LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class Naming:
+    """Where a spec takes its columns from, all by `name_key`. The ledger keeps it, to tell a renamed column later."""
+
+    renames: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)  # for each of `columns`
+
+
 @dataclass(frozen=True)
 class FeedSpec:
     name: str
@@ -28,6 +45,9 @@ class FeedSpec:
     types: Mapping[str, str] = field(default_factory=dict)
     wait_for: str | None = None  # the name of a marker file in the day's folder
     on_drift: OnDrift = OnDrift.LOG
+    drops: Drops | None = None
+    allow_empty: bool = False
+    keep_replaced_days: int = 30
 
     @cached_property
     def reading(self) -> ReadOptions:
@@ -46,7 +66,14 @@ class FeedSpec:
 
     def fingerprint(self, dump: Dump) -> str:
         """This changes with a day's files, and with the way they are read."""
-        return dump.fingerprint + self.digest
+        return dump.fingerprint + self.digest + (self.drops if self.drops and len(dump.parts) > 1 else "")
+
+    @cached_property
+    def naming(self) -> Naming:
+        sources = {name_key(pick.name): name_key(pick.source.removeprefix("$1:")) for pick in self.columns}
+        if self.source.header is False:
+            sources = {key: re.sub(r"^\$(?=[0-9]+$)", "column", source) for key, source in sources.items()}
+        return Naming({old: name_key(new) for old, new in self.reading.renames.items()}, sources)
 
     def leaves_out(self, column: str) -> bool:
         """Whether no file can give a column of this name."""

@@ -4,13 +4,13 @@ The table's columns follow the days that it holds. They widen, but they do not n
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable, Transactional
 from dayfold.feeds.spec import FeedSpec
-from dayfold.ledger import Entry, Record
+from dayfold.ledger import Entry, NewDays, Record, TableChange, WriteRequest
 from dayfold.model import types
 from dayfold.model.days import utc_now
 from dayfold.model.errors import DayfoldError
@@ -31,6 +31,7 @@ from dayfold.sources.remote_files import DirectFile, surely_fits
 from dayfold.sql import Sql, any_of, as_, by_name, convert, internal, literal, name, null, sql, union_all
 
 KIND = "feed"
+ADDRESS, NAMING = "address", "naming"  # settings that follow the spec
 
 _LOAD_SCHEMA = tuple(map(Column, LOAD_COLUMNS, (types.DATE, types.TEXT, types.TIMESTAMP)))
 
@@ -50,16 +51,17 @@ class RawTable:
     def open(cls, engine: Engine, table: TableName, record: Record) -> "RawTable":
         """Find the feed's table as it is. A table that is not the feed's is refused."""
         present = engine.describe(table)
-        is_foreign = bool(present and (not record.kind or position(present, "_day") is None))
+        # One that has the load columns is a feed's, though the ledger may have been lost.
+        needed = LOAD_COLUMNS[:1] if record.kind else LOAD_COLUMNS
+        is_foreign = bool(present and any(position(present, column) is None for column in needed))
         record.check_owner(KIND, "Give the feed another `table`.", is_foreign)
         # An engine may store a type as a wider one, so the types in the ledger count.
         remembered = (*_LOAD_SCHEMA, *schema_from_json(record.settings.get("columns", [])))
         known = {name_key(engine.dialect.column_name(column.name)): column for column in remembered}
         return cls(engine, table, tuple(known.get(name_key(column.name), column) for column in present or ()))
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"columns": schema_to_json(self.schema)}
+    def settings(self, spec: FeedSpec) -> dict[str, Any]:
+        return {"columns": schema_to_json(self.schema), **_spec_settings(spec)}
 
     @property
     def stored(self) -> Schema:
@@ -86,23 +88,42 @@ class RawTable:
             raise UnfitError(f"two columns would both be stored as {twice}. Give one another name with `rename`.")
         return table
 
-    def migrate(self, new: "RawTable", replaced: Collection[date]) -> list[Publication]:
-        """Make the table or add columns to it. Any other change takes a rewrite, which is returned."""
-        engine, kept = self.engine, len(self.schema)
+    def has_columns_of(self, other: "RawTable") -> bool:
+        dialect = self.engine.dialect
+        return dialect.column_list(self.stored) == dialect.column_list(other.stored)
+
+    def extend(self, new: "RawTable") -> None:
+        """Make the table, or add columns to it."""
         if not self.schema:
-            engine.create(self.name, new.stored, partition_by=self.day_column)
-        elif engine.dialect.column_list(new.stored[:kept]) != engine.dialect.column_list(self.stored):
-            rows, kept_why = self._rows_as(new, replaced), f"Keep the other days of {self.name}, with the new columns."
-            copy = self._scripted_copy(rows) if self.is_scripted else engine.scratch(rows, "kept_days", kept_why)
-            return [Publication(self.name, new.stored, copy, ReplaceTable(), self.day_column)]
-        elif len(new.schema) > kept:
-            engine.add_columns(self.name, new.stored[kept:])
-        return []
+            self.engine.create(self.name, new.stored, partition_by=self.day_column)
+        elif len(new.schema) > len(self.schema) and self._is_start_of(new):
+            self.engine.add_columns(self.name, new.stored[len(self.schema) :])
+
+    def rewrites(self, new: "RawTable", replaced: Collection[date]) -> list[Publication]:
+        """Any change of the columns that `extend` cannot make takes a rewrite of the days that stay."""
+        if self._is_start_of(new):
+            return []
+        rows, why = self._rows_as(new, replaced), f"Keep the other days of {self.name}, with the new columns."
+        copy = self._scripted_copy(rows) if self.is_scripted else self.engine.scratch(rows, "kept_days", why)
+        return [Publication(self.name, new.stored, copy, ReplaceTable(), self.day_column)]
+
+    def request(
+        self, spec: FeedSpec, new: "RawTable", replaced: Sequence[datetime], added: Sequence[datetime]
+    ) -> WriteRequest:
+        change = TableChange(
+            self.name,
+            addition=NewDays(self.day_column, tuple(dates(added))) if added else None,
+            day_column=self.day_column,
+            days=tuple(dates(replaced)),
+            load_time=self.engine.dialect.column_name("_loaded_at"),
+        )
+        only_adds = self.is_scripted or not replaced
+        return WriteRequest("load", change, self.stored, new.stored, only_adds, keep_days=spec.keep_replaced_days)
 
     def check_floats(self, new: "RawTable", replaced: Collection[date]) -> None:
         """Refuse to round the exact numbers of the days that stay."""
         for old, stored, column in () if self.is_scripted else self._changed(new):
-            staying = sql("select * from :table where not :new", table=self.name, new=self._days(replaced).condition())
+            staying = sql("select * from :table where :stays", table=self.name, stays=self._stays(replaced))
             if column.type.kind is Kind.FLOAT and rounds_as_float(self.engine, staying, name(stored.name), old.type):
                 raise UnfitError(f"{old.name} holds floats, which would round other days' values. Declare it text.")
 
@@ -118,7 +139,10 @@ class RawTable:
             as_(cell, name(column.name)) for cell, column in zip(cells(len(self.schema)), self.stored, strict=True)
         ]
         content = sql("select :named from :rows as r", named=named, rows=rows)
-        return Publication(self.name, self.stored, content, self._days(days), self.day_column)
+        return Publication(self.name, self.stored, content, self.slice_of(days), self.day_column)
+
+    def slice_of(self, days: Collection[date]) -> ReplacePartitions:
+        return ReplacePartitions(self.day_column, tuple(days))
 
     def _scripted_copy(self, rows: Sql) -> TableName:
         copy = replace(self.name, name=f"{self.name.name}_before")
@@ -128,8 +152,14 @@ class RawTable:
         )
         return copy
 
-    def _days(self, days: Collection[date]) -> ReplacePartitions:
-        return ReplacePartitions(self.day_column, tuple(days))
+    def _is_start_of(self, new: "RawTable") -> bool:
+        return self.has_columns_of(replace(new, schema=new.schema[: len(self.schema)]))
+
+    def _stays(self, replaced: Collection[date]) -> Sql:
+        if not replaced:
+            return literal(True)
+        is_replaced = self.slice_of(replaced).condition()
+        return sql(":day is null or not :replaced", day=name(self.day_column), replaced=is_replaced)
 
     def _changed(self, new: "RawTable") -> list[tuple[Column, Column, Column]]:
         """Each column whose kind changes: as it is, as it is stored, and as it will be."""
@@ -141,12 +171,20 @@ class RawTable:
 
     def _rows_as(self, new: "RawTable", replaced: Collection[date]) -> Sql:
         return sql(
-            "select :values from :table as dayfold_feed where :day is null or not :replaced",
+            "select :values from :table as dayfold_feed where :stays",
             values=by_name(self.stored, new.stored),
             table=self.name,
-            day=name(self.day_column),
-            replaced=self._days(replaced).condition(),
+            stays=self._stays(replaced),
         )
+
+
+def _spec_settings(spec: FeedSpec) -> dict[str, Any]:
+    return {ADDRESS: spec.source.address, NAMING: asdict(spec.naming)}
+
+
+def is_behind(settings: Mapping[str, Any], spec: FeedSpec) -> bool:
+    """Whether the ledger knows the feed by another address, or by other names of its columns."""
+    return any(settings.get(setting, value) != value for setting, value in _spec_settings(spec).items())
 
 
 Counts = Mapping[datetime, int]
@@ -158,6 +196,14 @@ class StagedRows:
 
     publication: Publication
     counts: Counts
+    scratch: TableName | None = None  # to be dropped after the commit
+
+    def of_days(self, table: RawTable, days: Sequence[datetime]) -> Publication:
+        if len(days) == len(self.counts):
+            return self.publication
+        slice_ = table.slice_of(dates(days))
+        rows = sql("select * from :rows as r where :chosen", rows=self.publication.rows, chosen=slice_.condition())
+        return replace(self.publication, rows=rows, replaces=slice_)
 
 
 def dates(days: Sequence[datetime]) -> list[date]:
@@ -174,9 +220,9 @@ class FromLocal:
     def schemas(self) -> Mapping[datetime, Schema]:
         return self.rows.schemas
 
-    def stage(self, table: RawTable, days: Sequence[datetime]) -> StagedRows | Callable[[], Counts]:
-        rows = self.rows.query(table.schema, days, utc_now())
-        if isinstance(engine := table.engine, Transactional):
+    def stage(self, table: RawTable, days: Sequence[datetime], *, are_new: bool) -> StagedRows | Callable[[], Counts]:
+        rows, engine = self.rows.query(table.schema, days, utc_now()), table.engine
+        if are_new and isinstance(engine, Transactional):
             return lambda: _of_each(days, engine.replace_days(table.replacing(dates(days), rows)))
         local = engine.local
         scratch = local.scratch(rows, "feed_rows", "Read the files of the days to load.")
@@ -184,8 +230,11 @@ class FromLocal:
             counts = _counted(local, table, scratch)
             taken = engine.upload(scratch, tuple(Column(f"c{n}", column.type) for n, column in enumerate(table.schema)))
         finally:
-            local.drop(scratch)
-        return StagedRows(table.replacing(dates(days), taken), _of_each(days, counts))
+            if local is not engine:
+                local.drop(scratch)
+        # A warehouse may need its scratch tables to finish a commit.
+        to_drop = taken if isinstance(engine, Transactional) else None
+        return StagedRows(table.replacing(dates(days), taken), _of_each(days, counts), to_drop)
 
 
 @dataclass(frozen=True)
@@ -201,14 +250,14 @@ class FromStore:
 
         return {day: joined([file.schema for file in files]) for day, files in self.files.items()}
 
-    def stage(self, table: RawTable, days: Sequence[datetime]) -> StagedRows:
+    def stage(self, table: RawTable, days: Sequence[datetime], *, are_new: bool) -> StagedRows:
         engine, now = table.engine, utc_now()
         rows = union_all(_select(file, table.schema, day, now) for day in days for file in self.files[day])
         counts = _counted(engine, table, rows) if engine.fills_scratch else {}
         return StagedRows(table.replacing(dates(days), rows), _of_each(days, counts))
 
 
-# `stage` gives the rows in scratch tables, or a function that replaces their days within a transaction.
+# `stage` gives the rows in scratch tables, or for new days a function that writes them within a transaction.
 Incoming = FromLocal | FromStore
 
 
