@@ -1,11 +1,11 @@
 """The kinds of node: the options in each one's files, and their conversion to the feature's own spec."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from dayfold.feeds.spec import FeedSpec
+from dayfold.feeds.spec import Drops, FeedSpec
 from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.model.addresses import has_scheme
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
@@ -63,6 +63,12 @@ class FeedOptions(NodeOptions):
     """The columns to load, in order. By default, all that the files have."""
     wait_for: Word | None = None
     """A marker file, such as _SUCCESS, without which a day's folder is not loaded."""
+    drops: Literal["add", "latest"] | None = None
+    """Whether a day's files that differ only in the time in their names add up, or the latest replaces the others."""
+    allow_empty: bool = False
+    """Whether a new day without rows is loaded. Otherwise it waits."""
+    keep_replaced_days: int = Field(30, ge=0, le=36_500)
+    """For how many days the rows that a load replaces are kept, so that it can be undone."""
 
 
 def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
@@ -84,6 +90,8 @@ def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
         for place, c in enumerate(options.columns, 1)
     )
     spec = FeedSpec(node.short_name, node.table, source, columns, rename, types, options.wait_for, on_drift)
+    drops = Drops(options.drops) if options.drops else None
+    spec = replace(spec, drops=drops, allow_empty=options.allow_empty, keep_replaced_days=options.keep_replaced_days)
     return replace(node, spec=spec)
 
 
