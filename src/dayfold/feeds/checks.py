@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
 from dayfold import guards
@@ -28,6 +28,7 @@ class DayDifference:
     added: int = 0
     removed: int = 0
     emptied_columns: Sequence[str] = ()
+    emptied_files: Mapping[str, int] = field(default_factory=dict)  # with the rows that were stored from each
 
     @property
     def is_same(self) -> bool:
@@ -36,6 +37,32 @@ class DayDifference:
 
 def compared(old: RawTable, new: RawTable, rows: Sql | TableName, days: Sequence[date]) -> dict[date, DayDifference]:
     """Compare some stored days with `rows`, which have the new table's columns. Days without rows are left out."""
+    found = _compared_rows(old, new, rows, days)
+    if losing := [day for day, difference in found.items() if difference.removed]:
+        before, after = (_rows_by_file(old, source, losing) for source in (old.name, rows))
+        for day in (day for day in losing if before[day].keys() & after[day].keys()):
+            emptied = {file: count for file, count in before[day].items() if file not in after[day]}
+            found[day] = replace(found[day], emptied_files=emptied)
+    return found
+
+
+def _rows_by_file(table: RawTable, rows: Sql | TableName, days: Sequence[date]) -> dict[date, dict[str, int]]:
+    query = sql(
+        "select :day, :file, count(*) from :rows as dayfold_feed where :chosen group by 1, 2",
+        day=name(table.day_column),
+        file=name(table.engine.dialect.column_name("_file")),
+        rows=rows,
+        chosen=table.slice_of(days).condition(),
+    )
+    counts: dict[date, dict[str, int]] = {day: {} for day in days}
+    for day, file, count in table.engine.fetch(query):
+        counts[day][str(file)] = int(count)
+    return counts
+
+
+def _compared_rows(
+    old: RawTable, new: RawTable, rows: Sql | TableName, days: Sequence[date]
+) -> dict[date, DayDifference]:
     dialect, both = old.engine.dialect, widen_schemas([old.schema, new.schema])
     data = [column for column in both if name_key(column.name) not in LOAD_COLUMNS]
     wanted = dialect.stored((both[position(both, DAY) or 0], *data))
@@ -81,6 +108,9 @@ class DayChecks:
         reason = guards.loss(stored, dump, comparison)
         if left_out := [column for column in difference.emptied_columns if self.spec.leaves_out(column)]:
             reason = f"the feed's spec now leaves out {some_of(left_out)}, where the stored day has values."
+        elif not reason and 0 < sum(difference.emptied_files.values()) <= 2 * difference.removed:
+            # The shared guard estimates a file's rows from its size, which misses small files. Here they are known.
+            reason = f"it lacks the rows that were in {some_of(sorted(difference.emptied_files))}."
         elif not reason and difference.removed and (gone := self._drops_gone(dump, stored)):
             reason = f"it has a drop of another time in place of {some_of(gone)}, whose rows would be lost."
             reason += "" if self.spec.drops else " If the latest file replaces the others, set `drops: latest`."

@@ -127,7 +127,7 @@ class Renaming:
         elif new.type.kind is Kind.FLOAT and any(rounds_as_float(engine, table, name(c.name), c.type) for c in stored):
             problem = "that would round some of their numbers"
         else:
-            return sql("coalesce(:values)", values=values)
+            return sql("coalesce(:first, :others)", first=values[0], others=values[1:])
         raise DayfoldError(
             f"{table}: {some_of(column.name for column in columns)} cannot become one column, because {problem}. "
             "Nothing was written. Give them different names."
