@@ -105,10 +105,13 @@ class Store(ABC):
         def target(inner: str) -> Path:
             return folder / hashlib.sha256(os.fsencode(f"{archive}/{inner}")).hexdigest()[:32]
 
+        def is_wanted(inner: str) -> bool:
+            return inner == member or member_may_be_data(inner)
+
         with self._unpacking.setdefault(archive, threading.Lock()):
             if not target(member).exists():
                 copy = target("") if target("").exists() else self._fetched(archive, target(""))
-                unpack(copy, member, lambda inner: target(inner) if member_may_be_data(inner) else None)
+                unpack(copy, member, lambda inner: target(inner) if is_wanted(inner) else None)
         return target(member)
 
 
