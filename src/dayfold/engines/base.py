@@ -132,7 +132,8 @@ class Engine(ABC):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: object, __: object) -> None:
+        self.session.secrets.mask_error(error)
         self._closing.close()
 
     @abstractmethod
@@ -315,14 +316,9 @@ class Engine(ABC):
         self.session.listener(Statement(self.session.secrets.masked(text)))
         return text
 
-    @contextmanager
-    def _masking(self) -> Iterator[None]:
+    def _masking(self) -> AbstractContextManager[None]:
         """Around each use of the driver, whose errors quote the statement."""
-        try:
-            yield
-        except DayfoldError as error:
-            self.session.secrets.mask_error(error)
-            raise
+        return self.session.secrets.masking()
 
 
 class Transactional(Engine):

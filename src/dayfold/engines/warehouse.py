@@ -94,9 +94,11 @@ class Warehouse(Engine):
         self._scratch = ScratchStore(self)
         self._schemas: set[tuple[str | None, str | None]] = set()
 
-    def __exit__(self, *failure: object) -> None:
-        with self._closing:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        try:
             self._scratch.close()
+        finally:
+            super().__exit__(kind, error, traceback)
 
     @abstractmethod
     def _translated(self) -> AbstractContextManager[None]:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from dayfold.model.errors import DayfoldError, Message, UsageError
@@ -33,9 +35,26 @@ class Secrets:
 
         return VARIABLE.sub(value, text)
 
-    def mask_error(self, error: BaseException | None) -> None:
+    def unexpanded(self, path: str) -> str:
+        """A path with the variables of credentials back in it. The others only say where files are, and may show."""
+        for name, value in self.values.items():
+            if _TELLING_NAME.search(name) and name not in ("PWD", "OLDPWD"):
+                parts = re.split(r"(\$\{\w+\})", path)
+                path = "".join(part if n % 2 else part.replace(value, f"${{{name}}}") for n, part in enumerate(parts))
+        return path
+
+    @contextmanager
+    def masking(self) -> Iterator[None]:
+        """Mask the errors that are raised inside."""
+        try:
+            yield
+        except DayfoldError as error:
+            self.mask_error(error)
+            raise
+
+    def mask_error(self, error: object) -> None:
         """Change an error and its causes in place, so that no traceback shows a value."""
-        while error and self.values:
+        while isinstance(error, BaseException) and self.values:
             if isinstance(error, DayfoldError):
                 error.message = Message(*(self.masked(p) if isinstance(p, str) else p for p in error.message.parts))
                 error.args = (error.message,)

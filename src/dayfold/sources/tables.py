@@ -227,5 +227,6 @@ def _expanded(query: str, secrets: Secrets) -> str:
 
 def same_address(stored: str, now: str) -> bool:
     """Whether two addresses are of one source. A ledger may have an address with its variables' values in it."""
-    is_query = now.startswith("query:")
-    return stored == now or (is_query and stored == f"query:{_expanded(now.removeprefix('query:'), Secrets())}")
+    if stored == now or not now.startswith("query:"):
+        return stored == now or stored == Secrets().expanded(now)
+    return stored == f"query:{_expanded(now.removeprefix('query:'), Secrets())}"
