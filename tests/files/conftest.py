@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ import dayfold
 from dayfold.engines import Session
 from dayfold.engines.duckdb import DuckDB
 from dayfold.model.days import label
-from dayfold.sources import SourceSpec, open_source
+from dayfold.sources import ReadOptions, SourceSpec, open_source
 from dayfold.sql import sql
 
 
@@ -28,6 +29,18 @@ class Folder:
 
     def source(self, below="", **options):
         return open_source(SourceSpec(str(Path(self.path, below)), **options), self.engine)
+
+    def read(self, only=slice(None), **options):
+        """What a new source settles from some of the dumps, and for each its rows or its problem."""
+        source = self.source(**options)
+        dumps = source.dumps()[only]
+        batch = source.read(dumps, ReadOptions())
+        found = []
+        for moment in (dump.moment for dump in dumps):
+            table = (schema := batch.schemas.get(moment)) and batch.distinct_rows(schema, [moment])
+            rows = self.engine.fetch(sql("select * from :table order by 1", table=table)) if table else []
+            found.append(batch.problems.get(moment) or [row[:-1] for row in rows])
+        return json.loads(json.dumps(source.settled())), found
 
     def listed(self, names, below=""):
         for name in names:

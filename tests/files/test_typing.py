@@ -115,8 +115,8 @@ def test_a_value_after_any_sample_counts(folder):
 
 
 def test_each_dump_is_read_in_its_own_way_within_one_scan(folder):
-    folder.days("id;v\n1;1,234\n2;2,5\n", "id;v\n1;1,234\n2;2.5\n", "id;v\n1;1,234\n2;x\n")
+    folder.days("id;v\n1;1,234\n2;2,5\n", "id;v\n1;1.234\n2;2.5\n", "id;v\n1;1.234\n2;x\n")
     folder.fold(to="2024-01-02")
-    assert [folder.rows(day)[0]["v"] for day in ("2024-01-01", "2024-01-02")] == decimals("1.234", "1234")
+    assert [folder.rows(day)[0]["v"] for day in ("2024-01-01", "2024-01-02")] == decimals("1.234", "1.234")
     folder.fold()
     assert [folder.rows(f"2024-01-0{n}")[1]["v"] for n in (1, 2, 3)] == ["2.5", "2.5", "x"]

@@ -32,6 +32,7 @@ def workbook():
 CHANGING = ["id,a,b\n1,x,x\n2,x,x\n", "id,a,b\n1,y,x\n2,x,y\n"]
 TIMED = ["id,a,at\n1,x,2023-05-01\n", "id,a,at\n1,y,2023-05-01\n"]
 SHRINKING = ["id\n1\n2\n3\n", "id\n1\n2\n"]
+TWO_FILES = ["id,a\n1,x\n"]
 TABLE = "create table copies as from (values (1, date '2024-01-01'), (2, date '2024-01-02')) t(id, taken)"
 
 # The dumps, then the option in Python, as flags and in YAML. Each case is one on which the option makes a difference.
@@ -75,6 +76,21 @@ CASES = {
     "date_order": (["id,a\n1,02/03/2020\n"], "dmy", "--date-order dmy", "format: {date_order: dmy}"),
     "decimal": (['id,a\n1,"1,234"\n'], ",", "--decimal ,", "format: {decimal: ','}"),
     "sheet": ([workbook()], "two", "--sheet two", "format: {sheet: two}"),
+    "quote": (['id,a\n1,"x" y\n'], "none", "--quote none", "format: {quote: none}"),
+    "escape": (['id,a\n1,"x\\" y"\n'], "\\", "--escape '\\'", "format: {escape: '\\'}"),
+    "widths": (["1 x\n22y\n"], ["id:2", "a:1"], "--widths id:2,a:1", "format: {widths: ['id:2', 'a:1']}"),
+    "header_rows": (["id,a\n,kg\n1,5\n"], 2, "--header-rows 2", "format: {header_rows: 2}"),
+    "skip_top": (["x,y\nid,a\n1,5\n"], 1, "--skip-top 1", "format: {skip_top: 1}"),
+    "skip_bottom": (["id,a\n1,5\nEND\n"], 1, "--skip-bottom 1", "format: {skip_bottom: 1}"),
+    "row_count": (
+        ["N 2\n\nid,a\n1,6\n"],
+        "N {rows}",
+        "--row-count 'N {rows}'",
+        "format: {row_count: 'N {rows}'}",
+    ),
+    "control_file": (TWO_FILES, "b.*", "--control-file b.*", "format: {control_file: b.*}"),
+    "members": (TWO_FILES, "a.*", "--members a.*", "format: {members: a.*}"),
+    "records": (['{"a": [{"id": 1}], "b": [{"id": 2}]}'], "b", "--records b", "format: {records: b}"),
     "totals": (["id,n\na,1\nb,2\nTotal,3\n"], "skip", "--totals skip", "format: {totals: skip}"),
 }
 # What a case needs besides its own option. By default that is the key `id`.
@@ -115,6 +131,8 @@ class Folds:
             shop.sql(TABLE)
             return shop, "table:copies"
         shop.days(*self.dumps, file="a.xlsx" if self.dumps[0][:2] == b"PK" else "a.csv")
+        if self.dumps is TWO_FILES:
+            shop.days("rows=1\n", file="b.txt")
         return shop, str(shop.root / "data/t")
 
     def _tables(self, shop):
@@ -130,7 +148,7 @@ def test_an_option_gives_the_same_history_by_flag_yaml_and_python(case, tmp_path
     usual = {"key": "id"} | BESIDES.get(name, {})
     folds = Folds(tmp_path, dumps, {option: given for option, given in usual.items() if option != name})
     expected = folds.by_python("python", **usual | {name: value})
-    assert bool(expected) is (name != "on_drift")
+    assert bool(expected) is (name not in ("on_drift", "row_count"))
     assert expected != folds.by_python("without", **usual)
     assert folds.by_flags(flags) == expected
     assert folds.by_yaml(line) == expected
@@ -151,7 +169,7 @@ def test_a_function_takes_its_commands_options(name):
 def test_the_specs_have_the_options_of_the_table():
     history, source = ([field.name for field in dataclasses.fields(spec)] for spec in (HistorySpec, SourceSpec))
     assert set(history) == set(STORED_FIELDS) >= {option.name for option in HISTORY}
-    assert set(source) == {"address", "day_column", *(option.name for option in FORMAT)}
+    assert set(source) == {"address", "day_column", "settled", *(option.name for option in FORMAT)}
     for name, choices in {"strategy": Strategy, "hard_deletes": HardDeletes, "on_drift": OnDrift}.items():
         assert set(OPTIONS[name].choices) == set(choices)
 

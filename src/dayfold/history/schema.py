@@ -134,9 +134,9 @@ def too_long_for_floats(
     exact: dict[str, Type] = {}  # for each of them, the dumps' type whose values a float rounds soonest
     for schema in map(layout.spec.reading.applied, set(schemas)) if floats else ():
         for key in floats:
-            type_ = NULL if (index := position(schema, key)) is None else schema[index].type
-            if not type_.fits_float:
-                exact[key] = min(exact.get(key, type_), type_, key=attrgetter("float_limit"))
+            column = Column(key, NULL) if (index := position(schema, key)) is None else schema[index]
+            if not (column.fits_float or column.type.fits_float):
+                exact[key] = min(exact.get(key, column.type), column.type, key=attrgetter("float_limit"))
     relations: list[Sql | TableName] = list(chunks) if engine.fills_scratch else []
     if exact and (old := baseline.layout) and _changed_to(old, layout, [Kind.FLOAT]):
         kept = old.retyped(dict.fromkeys(_leaving_text(old, layout), NULL))
@@ -171,7 +171,7 @@ def dumps_to_reread(
     if touched and baseline.folded and min(touched) <= max(baseline.folded):
         needed |= required(_needed_for_repair(old, touched, untouched), "This repair")
     # Values in a column that turns to text get their own spelling back, where their dumps are still there.
-    respelled = baseline.having_values(_changed_to(old, layout, [Kind.TEXT]), bad)
+    respelled = baseline.having_values(_changed_to(old, layout, _CATCH_ALLS), bad)
     if not layout.spec.updated_at:
         return needed | (respelled - set(baseline.gone(respelled, bad)))
     # A history that is dated by `updated_at` can only be added to, or made anew from all its dumps.

@@ -74,6 +74,8 @@ class Column:
     type: Type
     nullable: bool = True
     inferred: Kind | None = None  # what its values look like, where the type was found from them and not declared
+    fits_float: bool = False  # a float gives back each of its values, although its type has longer numbers
+    spelled_as: Kind | None = None  # in text that was once of this kind, such values have their standard spelling
 
 
 Schema = tuple[Column, ...]
@@ -139,12 +141,31 @@ def widen(first: Type, second: Type) -> Type:
     if kinds <= set(INSTANTS):
         return Type(max(kinds, key=INSTANTS.index))
     if len(kinds) == 1 and first.kind is not Kind.OTHER:
-        return Type(first.kind, fields=widen_schemas([first.fields, second.fields]))
+        return Type(first.kind, fields=_widened([first.fields, second.fields]))
     return JSON if kinds <= set(NESTED) else TEXT
 
 
 def widen_schemas(schemas: Iterable[Schema]) -> Schema:
-    """Every column of any of them, in its first place and spelling, and as wide as it ever is."""
+    """Every column of any of them, in its first place and spelling, and as wide as it ever is.
+
+    A list, map or struct becomes JSON where a float inside it could round another's whole numbers or decimals.
+    """
+    distinct = list(dict.fromkeys(schemas))
+    widest = _widened(distinct)
+    nested = {name_key(column.name): column.type for column in widest if column.type.kind in CONTAINERS}
+    columns = (column for schema in distinct for column in schema) if nested else ()
+    rounded = {key for c in columns if (key := name_key(c.name)) in nested and _may_round(c.type, nested[key])}
+    return tuple(replace(column, type=JSON) if name_key(column.name) in rounded else column for column in widest)
+
+
+def _may_round(own: Type, wide: Type) -> bool:
+    if own.kind in EXACT:
+        return wide.kind is Kind.FLOAT and not own.fits_float
+    places = ((field, position(wide.fields, field.name)) for field in own.fields)
+    return any(place is not None and _may_round(field.type, wide.fields[place].type) for field, place in places)
+
+
+def _widened(schemas: Iterable[Schema]) -> Schema:
     columns: dict[str, Column] = {}
     for schema in dict.fromkeys(schemas):
         for column in schema:
@@ -163,7 +184,7 @@ def schema_to_json(schema: Schema) -> list[dict[str, Any]]:
 
     def described(column: Column) -> dict[str, Any]:
         facts = {**vars(column.type), "fields": schema_to_json(column.type.fields), "required": not column.nullable}
-        facts["inferred"] = column.inferred
+        facts |= {"inferred": column.inferred, "fits_float": column.fits_float, "spelled_as": column.spelled_as}
         return {"name": column.name, **{fact: value for fact, value in facts.items() if value}}
 
     return [described(column) for column in schema]
@@ -172,7 +193,9 @@ def schema_to_json(schema: Schema) -> list[dict[str, Any]]:
 def schema_from_json(stored: list[dict[str, Any]]) -> Schema:
     def column(name: str, kind: str, required: bool = False, inferred: str = "", **facts: Any) -> Column:
         fields = schema_from_json(facts.pop("fields", []))
+        fits_float, spelled_as = facts.pop("fits_float", False), facts.pop("spelled_as", None)
         type_ = replace(Type(Kind(kind), **facts), fields=fields)
-        return Column(name, type_, not required, Kind(inferred) if inferred else None)
+        looks_like = Kind(inferred) if inferred else None
+        return Column(name, type_, not required, looks_like, fits_float, spelled_as and Kind(spelled_as))
 
     return tuple(column(**facts) for facts in stored)

@@ -12,7 +12,7 @@ from dayfold.engines import Engine
 from dayfold.model.errors import DayfoldError, some_of
 from dayfold.model.names import LOAD_COLUMNS, name_key
 from dayfold.model.types import CONTAINERS, Column, Kind, Schema, Type, position, widen_schemas
-from dayfold.readers.csv import VALUE
+from dayfold.readers.cells import VALUE
 from dayfold.sources import Dump, SourceSpec
 from dayfold.sources.dates import Dated, UnclearError, dates_in
 from dayfold.sources.files import FileSource

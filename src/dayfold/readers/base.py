@@ -65,6 +65,8 @@ class SourceSpec:
     control_file: str | None = None  # a pattern for a file's name
     members: tuple[str, ...] | None = None  # patterns for the names of the files that are data
     records: str | None = None
+    # What earlier runs found, as `readers.series` describes it. It is no option, so it is not compared or in `stored`.
+    settled: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         # JSON gives lists back for tuples, and the command line gives text for numbers.
@@ -109,6 +111,9 @@ def check_options(spec: SourceSpec) -> None:
     for width in spec.widths or ():
         if not re.fullmatch(r"(.*\S.*:)?[1-9][0-9]{0,5}", width):
             raise UsageError(Option("widths"), f" takes numbers of bytes, such as 4,10 or id:4,name:10, not {width!r}.")
+    marks = [mark for mark in (spec.separator, spec.quote or '"', spec.escape) if mark]
+    if marks.count(spec.separator or ",") > bool(spec.separator):
+        raise UsageError(Option("quote"), " and ", Option("escape"), " must differ from the separator.")
     try:
         b" ".decode(spec.encoding or "utf-8", errors="ignore")
     except (LookupError, ValueError):
@@ -122,7 +127,7 @@ class ColumnMapping:
     STORED_NAMES: ClassVar = ("name", "source", "date_format", "optional")  # as the digests of feeds hold them
 
     name: str
-    source: str  # a column's name, a position such as $1, or a nested path such as customer.tags[0]
+    source: str  # a column's name, a position such as $1, a nested path such as customer.tags[0], or SQL
     date_format: str | None = None
     optional: bool = False  # a file without it gives NULL, and is not bad
 
@@ -214,9 +219,38 @@ class FileFormat(ABC):
         return len(self.names)
 
     @property
+    def separator(self) -> str:
+        """What stands between its cells, if anything."""
+        return ""
+
+    @property
     def mark(self) -> str | None:
         """The decimal mark that such files usually have, if there is a usual one."""
         return "."
+
+    @property
+    def has_points(self) -> bool:
+        """Whether a program wrote its numbers, so that `1.234` has a decimal point whatever the series' mark."""
+        return False
+
+    @property
+    def has_names(self) -> bool:
+        """Whether the columns' names come from the file."""
+        return True
+
+    @property
+    def found(self) -> Mapping[str, Any]:
+        """What was chosen in opening the file, and is to be the same in its whole series."""
+        return {}
+
+    @property
+    def left_out_lines(self) -> Sequence[str]:
+        """The lines around the rows, where one of them is to state how many rows there are."""
+        return ()
+
+    def columns_in(self, path: Path) -> Sequence[str]:
+        """The names of a file's columns, as far as its start shows them."""
+        return self.names
 
     @property
     def is_typed(self) -> bool:
@@ -233,6 +267,10 @@ class FileFormat(ABC):
 
     def line_of(self, local: Engine, path: Path, name: str, value: str) -> int | None:
         """The line, or in a file without lines the row, where a column first has a value."""
+        return None
+
+    def first_without(self, path: Path, places: Sequence[int]) -> tuple[int, str] | None:
+        """The line of the first row with no value at any of these places, and advice if there is any."""
         return None
 
     def lines(self, paths: Sequence[Path]) -> tuple[str, str] | None:

@@ -260,6 +260,13 @@ def is_float(number: str) -> str:
     return f"(isfinite({value}) and {_figures(number)} in ({spellings}))"
 
 
+def is_no_float(text: str, mark: str | None) -> str:
+    """SQL that is true where text is a number that a float would round. Short ones are passed over quickly."""
+    number = plain_number(tidied(text), mark or ".")
+    is_long = f"strlen({text}) > {types.FLOAT_DIGITS} or contains(lower({text}), 'e')"
+    return f"case when {is_long} then not {is_float(number)} end"
+
+
 def shielded(text: str) -> str:
     """JSON with its long numbers made marked strings, as the parser would round them."""
     marked = f"regexp_replace({text}, '({JSON_STRING})|({_LONG_NUMBER})', '\\1{SHIELD_OPEN}\\2{_SHIELD_CLOSE}', 'g')"

@@ -1,4 +1,4 @@
-"""Splitting lines of delimited text into cells, in Python. This serves the ends of a file, and files that need repair."""
+"""Splitting lines of delimited text into cells, in Python, for the ends of a file and for files that need repair."""
 
 import csv
 import io
@@ -66,7 +66,9 @@ class Punctuation:
         escape = self.escape or ""
         special = f"{escape}{self.quote}{self.separator}\r\n"
         return re.sub(
-            f"(?s){re.escape(escape)}(.?)", lambda pair: pair[0] if pair[1] and pair[1] in special else escape + pair[0], line
+            f"(?s){re.escape(escape)}(.?)",
+            lambda pair: pair[0] if pair[1] and pair[1] in special else escape + pair[0],
+            line,
         )
 
 

@@ -32,6 +32,7 @@ _MOST_NOTES = 20  # lines above or below a table, for which a message suggests s
 class Delimited(FileFormat):
     header: Header
     doubts_quotes: bool = False  # files with this separator are often written without quoting
+    is_sheet: bool = False
     left_out: Sequence[str] = field(default=(), compare=False)
     sheet: str | None = field(default=None, compare=False)  # the name of the sheet that it was made from
 
@@ -42,7 +43,7 @@ class Delimited(FileFormat):
         if not (header := find_header(path, spec)):
             return None
         doubts_quotes = not spec.quote and header.punctuation.separator != "," and len(header.names) > 1
-        layout = Delimited(header, doubts_quotes, left_out_lines(path, header, spec) if spec.row_count else ())
+        layout = Delimited(header, doubts_quotes, left_out=left_out_lines(path, header, spec) if spec.row_count else ())
         return without_footer(path, header, temp.with_suffix(".body"), spec), layout
 
     @property
@@ -56,6 +57,14 @@ class Delimited(FileFormat):
     @property
     def names(self) -> Sequence[str]:
         return self.header.names
+
+    @property
+    def has_points(self) -> bool:
+        return self.is_sheet
+
+    @property
+    def left_out_lines(self) -> Sequence[str]:
+        return self.left_out
 
     @property
     def has_names(self) -> bool:
@@ -131,13 +140,12 @@ class Delimited(FileFormat):
         places = [place for place, known in enumerate(self.names) if known == name]
         return next((line for line, row in self._body(path) for place in places if row[place] == value), None)
 
-    def without_values(self, path: Path, places: Sequence[int]) -> UnreadableError | None:
-        """The first row that has no value at any of these places, with advice if it may be part of the header."""
+    def first_without(self, path: Path, places: Sequence[int]) -> tuple[int, str] | None:
         for number, (line, row) in enumerate(self._body(path)):
             if not any(row[place] for place in places):
                 more = Option("header_rows", str(self.header.rows + 1))
                 advice = Message(" If it belongs to the header, as units do, give ", more, ".")
-                return UnreadableError(advice if self.has_names and not number else "", line=line)
+                return line, advice if self.has_names and not number else ""
         return None
 
     def _body(self, path: Path) -> Iterator[tuple[int, Row]]:

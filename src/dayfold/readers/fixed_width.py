@@ -28,7 +28,9 @@ class FixedWidth(Delimited):
         with text.open("w", encoding="utf-8", newline="") as file:
             file.writelines(_lines(path, [int(size) for size in sizes], spec))
         header = False if any(names) and spec.header is None else spec.header
-        opened = Delimited.open(name, text, temp, replace(spec, separator=_SEPARATOR, quote="none", escape=None, header=header))
+        opened = Delimited.open(
+            name, text, temp, replace(spec, separator=_SEPARATOR, quote="none", escape=None, header=header)
+        )
         if not opened:
             return None
         path, layout = opened
@@ -58,7 +60,9 @@ def _lines(path: Path, sizes: list[int], spec: SourceSpec) -> Iterator[str]:
     encoding, size = spec.encoding or "utf-8", sum(sizes)
     space, cut = " ".encode(encoding)[-1:], struct.Struct("".join(f"{each}s" for each in sizes)).unpack
     numbers = [number for number, record in enumerate(_records(path, size), 1) if record.strip(space + b"\r\n\x1a")]
-    rows = [number for number in numbers[: max(len(numbers) - (spec.skip_bottom or 0), 0)] if number > (spec.skip_top or 0)]
+    rows = [
+        number for number in numbers[: max(len(numbers) - (spec.skip_bottom or 0), 0)] if number > (spec.skip_top or 0)
+    ]
     first, last = (rows[0], rows[-1]) if rows else (1, 0)
     # Many writers drop the spaces at the end of a line, but a short line at either end may be a record of another kind.
     unsure = {first: "skip_top"} if spec.skip_top is None else {}
@@ -75,7 +79,9 @@ def _lines(path: Path, sizes: list[int], spec: SourceSpec) -> Iterator[str]:
             text = _SEPARATOR.encode().join(cut(record)).decode(encoding)
         except UnicodeError:
             why = f"it is not {encoding} text, or a column ends inside a character. Name the encoding with "
-            raise UnreadableError(why, Option("encoding"), ", and count bytes in ", Option("widths"), ".", line=number) from None
+            raise UnreadableError(
+                why, Option("encoding"), ", and count bytes in ", Option("widths"), ".", line=number
+            ) from None
         cells = text.split(_SEPARATOR)
         if len(cells) != len(sizes) or "\n" in text or "\r" in text:
             raise UnreadableError("the record has a control character in it.", line=number)

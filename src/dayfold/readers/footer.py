@@ -41,7 +41,9 @@ class Line:
     @property
     def label(self) -> int | None:
         """Which of its cells has a word for totals."""
-        labels = (at for word in (_TOTAL_LABEL.fullmatch, _LONGER_LABEL.search) for at, c in enumerate(self.row) if word(c))
+        labels = (
+            at for word in (_TOTAL_LABEL.fullmatch, _LONGER_LABEL.search) for at, c in enumerate(self.row) if word(c)
+        )
         return next(labels, None)
 
 
@@ -70,11 +72,13 @@ def without_footer(path: Path, header: Header, temp: Path, spec: SourceSpec) -> 
     return temp
 
 
-def may_have_footer(tail: Path, header: Header) -> bool:
+def may_have_footer(tail: Path, header: Header, spec: SourceSpec) -> bool:
     """Whether the end of a file has a line that only a look at the rows above can tell from data."""
     lines = _rows_among(last_lines(tail, header, _LAST_LINES), header)
     is_marked = any(word.fullmatch(line.row[0].strip()) for word in (_TRAILER_WORD, _TRAILER_LETTER) for line in lines)
-    return is_marked or any(line.label is not None or len(filled(line.row)) == 1 < len(header.names) for line in lines)
+    has_note = any(len(filled(line.row)) == 1 < len(header.names) and _is_words(line) for line in lines)
+    has_totals = spec.totals != "keep" and any(line.label is not None for line in lines)
+    return has_totals or (spec.skip_bottom is None and (is_marked or has_note))
 
 
 def left_out_lines(path: Path, header: Header, spec: SourceSpec) -> list[str]:
@@ -133,7 +137,7 @@ def _columns_above(path: Path, header: Header, end: int) -> tuple[list[Row], boo
 
 def _refuse_notes(path: Path, header: Header, lines: Sequence[Line]) -> None:
     """Trailer records and notes that are padded to the table's width would pass for rows."""
-    if not lines or len(header.names) == 1 and not _TRAILER_WORD.fullmatch(lines[-1].row[0]):
+    if not lines or (len(header.names) == 1 and not _TRAILER_WORD.fullmatch(lines[-1].row[0])):
         return
     notes = list(takewhile(lambda line: len(filled(line.row)) == 1 and line.label is None, reversed(lines)))[::-1]
     start = next((at for at, line in enumerate(notes) if _is_note(path, header, line)), None)
@@ -167,12 +171,14 @@ def _is_trailer(path: Path, header: Header, line: Line) -> bool:
     return first not in above and (is_word or is_set_off)
 
 
+def _is_words(line: Line) -> bool:
+    first = line.row[0].strip()
+    return bool(re.search("[ :：※]", first)) and not VALUE.fullmatch(first)
+
+
 def _is_note(path: Path, header: Header, line: Line) -> bool:
     """A note is words in the first cell alone, after a blank line or under a column of numbers or dates."""
-    first = line.row[0].strip()
-    if " " not in first.rstrip(":：") and not re.search("[:：※]", first) or VALUE.fullmatch(first):
-        return False
-    above = _first_column(path, header, line)
+    above = _first_column(path, header, line) if _is_words(line) else []
     return bool(above) and (line.stands_apart or all(map(VALUE.fullmatch, above)))
 
 

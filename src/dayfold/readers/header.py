@@ -25,7 +25,7 @@ Table = Sequence[tuple[int, Row]]  # the first rows, each with its line
 @dataclass(frozen=True)
 class Header:
     names: tuple[str, ...]
-    punctuation: Punctuation = Punctuation()
+    punctuation: Punctuation
     top: int = 0  # the lines before it
     rows: int = 1  # with none, the names are made up
 
@@ -88,7 +88,8 @@ def _chosen(tables: Mapping[str, Sequence[Row]], spec: SourceSpec) -> tuple[str,
         _refuse_header_record(rows, at)
     if is_first:
         return separator, at
-    if _is_one_column(rows, at) and "," not in tables and not spec.separator:
+    is_known = len(rows[0]) == 1 and [name_key(rows[0][0])] == list(spec.settled.get("header", ()))
+    if (is_known or _is_one_column(rows, at)) and "," not in tables and not spec.separator:
         return ",", 0
     _check_header(rows, at)
     return separator, at
@@ -104,9 +105,6 @@ def _known_header(tables: Mapping[str, Sequence[Row]], names: Sequence[str]) -> 
                 if is_alone and cells == known and len(filled(row)) == len(known):
                     return separator, at
                 break
-    if len(known) == 1 and "," not in tables:
-        firsts = (rows[0] for rows in tables.values() if rows)
-        return (",", 0) if all(list(map(name_key, row)) == list(known) for row in firsts) else None
     return None
 
 
@@ -191,7 +189,9 @@ def _check_header(rows: Sequence[Row], at: int) -> None:
 
 def _skipping(likely: int, otherwise: int) -> Message:
     first, second = (Option("skip_top", str(lines)) for lines in (likely, otherwise))
-    return Message(f"If the table starts on line {likely + 1}, give ", first, f", or for line {otherwise + 1}, ", second, ".")
+    return Message(
+        f"If the table starts on line {likely + 1}, give ", first, f", or for line {otherwise + 1}, ", second, "."
+    )
 
 
 def _joined(rows: Sequence[Row]) -> tuple[str, ...]:

@@ -1,177 +1,29 @@
-"""The name and type of each column of a dump, inferred from the patterns that its values have."""
+"""The name and type of each column of a dump, inferred from its values and from what its series has settled."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property, reduce
+from typing import Any
 
 from dayfold.engines import Engine
 from dayfold.model import types
-from dayfold.model.days import DATE_ORDERS
 from dayfold.model.errors import DayfoldError, Message, Option
 from dayfold.model.names import name_key
-from dayfold.model.types import INSTANTS, MOST_DIGITS, NUMBERS, Column, Kind, Type, widen
-from dayfold.readers import casts
-from dayfold.readers.base import ColumnExpr, ReadOptions, SourceSpec, UnreadableError
-from dayfold.readers.casts import NUMBER_PATTERNS, ParseRule, ValuePattern, find_patterns, pattern_of, tidied
+from dayfold.model.types import EXACT, INSTANTS, NUMBERS, Column, Kind, Type, widen
+from dayfold.readers import casts, rules
+from dayfold.readers.base import ColumnExpr, ReadOptions, SourceSpec, UnreadableError, quoted
+from dayfold.readers.casts import ParseRule, ValuePattern, find_patterns, pattern_of, tidied
 from dayfold.readers.json import merged, nested_types
+from dayfold.readers.rules import UNSURE_NUMBERS, AmbiguousError, LocaleHints, declared_rule, inferred_rule
 from dayfold.readers.scan import Scan
+from dayfold.readers.series import ORDER_WORDS
 from dayfold.sql import verbatim
 
-# Few sizes, so that dumps' schemas repeat. Two numbers that fit 18 digits together are stored in half the space.
-_SIZES = (10, 19)
+_DATES_KEPT = 16
 
-
-@dataclass(frozen=True)
-class LocaleHints:
-    """What settles a value that has two readings."""
-
-    mark: str | None = None  # as the user gave it
-    order: str | None = None
-    marks: frozenset[str] = frozenset()  # what the dump's other columns show
-    orders: frozenset[str] = frozenset()
-    usual_mark: str | None = None  # what goes with the file's separator
-
-
-class AmbiguousError(DayfoldError):
-    """Values with these patterns have two readings."""
-
-    def __init__(self, patterns: Iterable[str], *why: str | Option) -> None:
-        super().__init__(*why)
-        self.patterns = sorted(patterns)
-
-
-def _with_evidence(columns: Iterable[Collection[ValuePattern]], hints: LocaleHints) -> LocaleHints:
-    """The hints, with the marks and orders of those columns of a dump that have only one reading."""
-    marks: set[str] = set()
-    orders: set[str] = set()
-    for patterns in set(map(frozenset, columns)):
-        names = {pattern.name for pattern in patterns}
-        if names <= NUMBER_PATTERNS:
-            marks |= _marks(names - {"comma grouped"})
-        elif _are_instants(names) and len(possible := _orders(names)) == 1:
-            orders |= possible
-    return replace(hints, marks=frozenset(marks), orders=frozenset(orders))
-
-
-def inferred_rule(patterns: Collection[ValuePattern], hints: LocaleHints, *, is_key: bool) -> ParseRule:
-    names = {pattern.name for pattern in patterns}
-    untidy = any(pattern.untidy for pattern in patterns)
-    if not names:
-        return ParseRule(types.NULL)
-    if names <= NUMBER_PATTERNS:
-        prints_back = names <= {"whole", "long"} and not untidy
-        found = _number(patterns, hints) if prints_back or not is_key else None
-    elif _are_instants(names):
-        found = _instant(names, hints)
-    else:
-        simple = {"boolean": types.BOOLEAN, "boolean cased": types.BOOLEAN, "time": types.TIME, "json": types.JSON}
-        kinds = {simple.get(name, types.TEXT) for name in names}
-        found = ParseRule(kinds.pop()) if len(kinds) == 1 else None
-    return replace(found, untidy=untidy) if found and found.type != types.TEXT else ParseRule(types.TEXT)
-
-
-def _resembled(names: set[str]) -> Kind:
-    """What a text column looks like: 007 and 1/23/20 are kept as text only to be safe."""
-    if names <= {"whole", "leading zeros"}:
-        return Kind.INTEGER
-    return max((Kind(name.split()[0]) for name in names), key=INSTANTS.index) if _are_instants(names) else Kind.TEXT
-
-
-def declared_rule(type_: Type, patterns: Collection[ValuePattern], hints: LocaleHints) -> ParseRule:
-    """How to read a column as a given type. Whether each value fits is still to be checked."""
-    names = {pattern.name for pattern in patterns}
-    if type_.kind in NUMBERS:
-        return ParseRule(type_, mark=_mark(names & NUMBER_PATTERNS, hints, surely_numbers=True) or ".", untidy=True)
-    if type_.kind in INSTANTS:
-        dates = {name for name in names if _are_instants({name})}
-        return ParseRule(type_, order=_order(dates, hints) or hints.order or "ymd", untidy=True)
-    return ParseRule(type_, untidy=type_.kind not in (Kind.TEXT, Kind.JSON))
-
-
-def _marks(names: Collection[str]) -> set[str]:
-    return {
-        "." if name.startswith("point") else "," for name in names if name[:5] in ("point", "comma") and "?" not in name
-    }
-
-
-def _mark(names: set[str], hints: LocaleHints, *, surely_numbers: bool = False) -> str | None:
-    """The decimal mark of a column, or None if it holds no numbers after all."""
-    shown = _marks(names)
-    if len(shown) > 1:
-        return None
-    if shown == {","} and hints.mark != "," and not surely_numbers:
-        if names <= {"whole", "point?", "comma grouped"} and "," not in hints.marks:
-            return None  # 1.100.200 is as likely a version or an address
-        if hints.usual_mark == "." and names == {"whole", "comma"} and "." in hints.marks:
-            return None  # lists such as "1,2", in a file whose numbers have points
-    if shown or hints.mark or not names & {"point?", "comma?"}:
-        return shown.pop() if shown else hints.mark or "."
-    if len(hints.marks) == 1:
-        return next(iter(hints.marks))
-    if hints.usual_mark == "." or ("comma?" not in names and hints.usual_mark is None):
-        return "."
-    why = "may have a decimal mark or a thousands separator. Give the decimal mark with "
-    raise AmbiguousError(names & {"point?", "comma?"}, why, Option("decimal", "."), " or ", Option("decimal", ","))
-
-
-def _number(patterns: Collection[ValuePattern], hints: LocaleHints) -> ParseRule | None:
-    names = {pattern.name for pattern in patterns}
-    if not (mark := _mark(names, hints)):
-        return None
-    digits = scale = 0
-    for pattern in patterns:
-        if len(pattern.example) > 2 * MOST_DIGITS:
-            return None
-        _, figures, power = Decimal(re.sub(rf"[^-0-9eE{mark}]", "", pattern.example).replace(",", ".")).as_tuple()
-        assert isinstance(power, int)
-        digits, scale = max(digits, len(figures) + power), max(scale, -power)
-    if digits + scale > MOST_DIGITS:
-        return None
-    is_integer = not scale and (digits < 19 or names == {"whole"})
-    size = next((size for size in _SIZES if digits <= size <= MOST_DIGITS - scale), digits)
-    plain = names <= {"whole", "long"} or (mark == "." and not names & {"comma?", "point grouped", "spaced"})
-    return ParseRule(Type(Kind.INTEGER if is_integer else Kind.DECIMAL, size, scale), None if plain else mark)
-
-
-def _are_instants(names: Collection[str]) -> bool:
-    return bool(names) and all(name.split()[0] in INSTANTS for name in names)
-
-
-def _orders(names: Collection[str]) -> set[str]:
-    """The orders that read every value."""
-    possible = set(DATE_ORDERS)
-    for words in map(str.split, names):
-        if not {"iso", "any"} & set(words):
-            possible &= {"dmy", "mdy"} if "any_last" in words else set(words)
-    return possible
-
-
-def _order(names: set[str], hints: LocaleHints) -> str | None:
-    possible = _orders(names)
-    if hints.order in possible:
-        return hints.order
-    if hints.order and possible and hints.order != "ymd":
-        others = {name for name in names if hints.order not in _orders({name})}
-        why = f"is no date in the order {hints.order}. Correct "
-        raise AmbiguousError(others, why, Option("date_order"), " or the file.")
-    unsure = {name for name in names if "dmy mdy" in name and "dotted" not in name} | {n for n in names if "short" in n}
-    if len(possible) > 1 and unsure and len(possible := possible & hints.orders) != 1:
-        dmy, mdy = Option("date_order", "dmy"), Option("date_order", "mdy")
-        raise AmbiguousError(unsure, "may have its day or its month first. Give ", dmy, " or ", mdy, ".")
-    return min(possible, default=None)
-
-
-def _instant(names: set[str], hints: LocaleHints) -> ParseRule | None:
-    # Three short numbers may be no date at all, and their century is a guess, so they wait to be asked for.
-    if not hints.order and any("short" in name for name in names):
-        return None
-    if not (order := _order(names, hints)):
-        return None
-    kind = max((Kind(name.split()[0]) for name in names), key=INSTANTS.index)
-    return ParseRule(Type(kind), order=None if all(name.endswith(" iso") for name in names) else order)
+Condition = Callable[[str], str]  # from SQL for a value to SQL that is true or false
 
 
 class BadDumpError(DayfoldError):
@@ -198,6 +50,9 @@ class TypedColumn:
     column: Column
     origins: Sequence[ScannedColumn]
     rule: ParseRule  # of those that are text
+    patterns: frozenset[ValuePattern]
+    hints: LocaleHints
+    is_key: bool
 
     def origin_in(self, scan: Scan) -> ScannedColumn | None:
         return next((origin for origin in self.origins if origin.scan is scan), None)
@@ -208,11 +63,23 @@ class TypedColumn:
             return casts.converted(cell.value, cell.type, wanted)
         return casts.parsed(cell.value, self.rule, wanted)
 
+    def stored_value(self, origin: ScannedColumn, column: Column) -> str:
+        """The value for a table's column, in the standard spelling where the column's older values have that."""
+        cell, kind = origin.cell, column.spelled_as
+        names = {pattern.name for pattern in self.patterns}
+        keeps_spelling = self.is_key and (kind in NUMBERS or {"boolean", "boolean cased"} <= names)
+        if not kind or column.type.kind is not Kind.TEXT or keeps_spelling:
+            return self.value(origin, column.type)
+        if not cell.type:
+            return rules.in_standard_spelling(cell.value, self.patterns, self.hints, kind)
+        is_widened = kind in INSTANTS and widen(cell.type, Type(kind)).kind is kind
+        return casts.converted(self.value(origin, type_ := Type(kind) if is_widened else cell.type), type_, types.TEXT)
+
     def described(self, local: Engine, number: int) -> Column:
         """The column as the drift log has it: with what its text looks like, or with the fields of its JSON."""
         if self.column.inferred is Kind.TEXT:
             names = {pattern.name for origin in self.origins for pattern in origin.patterns_in(number)}
-            return replace(self.column, inferred=_resembled(names))
+            return replace(self.column, inferred=rules.resembled(names))
         if self.column.type.kind is not Kind.JSON:
             return self.column
         nested = [(origin.scan.projection.rows, origin.cell) for origin in self.origins if origin.cell.sample]
@@ -245,22 +112,50 @@ def _as_text(cell: ColumnExpr) -> str:
     return casts.converted(cell.value, cell.type or types.TEXT, types.TEXT)
 
 
+def _has_pattern(names: Sequence[str]) -> Condition:
+    return lambda text: f"{pattern_of(tidied(text))} in ({', '.join(map(quoted, names))})"
+
+
+def _digest(text: str) -> str:
+    return f"left(md5({text}), 12)"
+
+
 class TypeInferrer:
     """Infers the types of the dumps of one read. Dumps tend to be alike, so each case is decided once."""
 
     def __init__(self, local: Engine, scans: Sequence[Scan], spec: SourceSpec, reading: ReadOptions) -> None:
         self.local, self.reading = local, reading
         self.hints = LocaleHints(spec.decimal, spec.date_order)
+        self.settled = spec.settled  # it grows with each sound dump
         self.origins = [_scanned_columns(local, scan, reading) for scan in scans]
         self._rules: dict[object, ParseRule] = {}
         self._dumps_where: dict[tuple[ScannedColumn, str], int] = {}
         self._alike: dict[tuple[int, ...], dict[str, TypedColumn]] = {}
 
-    def columns(self, number: int) -> dict[str, TypedColumn]:
-        """The columns of one dump. Dumps that are alike share one mapping. Raises BadDumpError."""
+    def of_dumps(self, numbers: Iterable[int]) -> tuple[dict[int, DumpColumns], dict[int, str]]:
+        """The columns of the sound dumps, and the problems of the others. A later dump may settle an earlier one."""
+        columns: dict[int, DumpColumns] = {}
+        problems: dict[int, str] = dict.fromkeys(numbers, "")
+        for _ in range(2):
+            before = self.settled
+            for number in list(problems):
+                try:
+                    columns[number] = self._shared_columns(number)
+                    del problems[number]
+                except BadDumpError as error:
+                    problems[number] = error.message
+            if self.settled == before:
+                break
+        return dict(sorted(columns.items())), problems
+
+    def _shared_columns(self, number: int) -> dict[str, TypedColumn]:
+        """Dumps that are alike share one mapping. Raises BadDumpError."""
         traits = tuple(bits >> number & 1 for bits in self._traits)
-        if traits not in self._alike or self.reading.types:  # declared types are checked against each dump's values
-            self._alike[traits] = self._columns(number)
+        # Declared types, and dates in a series that has both orders, are checked against each dump's values.
+        is_checked = self.reading.types or any(len(orders) > 1 for orders in self.settled.get("dates", {}).values())
+        if traits not in self._alike or is_checked:
+            before, columns = self.settled, self._columns(number)
+            self._alike = (self._alike if self.settled == before else {}) | {traits: columns}
         return self._alike[traits]
 
     @cached_property
@@ -272,9 +167,71 @@ class TypeInferrer:
     def _columns(self, number: int) -> dict[str, TypedColumn]:
         named = self._named(number)
         patterns = {key: frozenset().union(*(o.patterns_in(number) for o in origins)) for key, origins in named.items()}
-        usual = next((origins[0].scan.layout.mark for origins in named.values()), None)
-        hints = _with_evidence(patterns.values(), replace(self.hints, usual_mark=usual))
-        return {key: self._typed(number, origins, patterns[key], hints) for key, origins in named.items()}
+        if not (layout := next((origins[0].scan.layout for origins in named.values()), None)):
+            return {}
+        settled: dict[str, Any] = deepcopy(dict(self.settled))
+        marks, orders = settled.get("marks", {}).get(layout.separator, ()), settled.get("orders", ())
+        hints = replace(self.hints, usual_mark=layout.mark, has_points=layout.has_points)
+        hints = replace(hints, series_marks=frozenset(marks), series_orders=frozenset(orders))
+        hints = rules.with_evidence(patterns.values(), hints)
+        columns = {key: self._typed(number, origins, patterns[key], hints) for key, origins in named.items()}
+        for typed in columns.values():
+            if typed.rule.type.kind in NUMBERS and not typed.hints.has_points:
+                self._settle_mark(number, typed, settled)
+            elif typed.rule.order:
+                self._settle_order(number, typed, settled)
+        if hints.marks and not layout.has_points:
+            settled.setdefault("marks", {})[layout.separator] = sorted({*marks, *hints.marks})
+        if shown := rules.shown_orders(patterns.values()):
+            settled["orders"] = sorted({*orders, *shown})
+        self.settled = settled
+        return columns
+
+    def _settle_mark(self, number: int, typed: TypedColumn, settled: dict[str, Any]) -> None:
+        """Refuse to read a value such as `1.250` otherwise than before, unless an option newly asks for that."""
+        mark, given = typed.rule.mark or ".", self.hints.mark
+        for pattern in sorted(UNSURE_NUMBERS & {pattern.name for pattern in typed.patterns}):
+            known = settled.setdefault("numbers", {}).setdefault(name_key(typed.column.name), {})
+            earlier, given_then = known.get(pattern, (mark, given))
+            if earlier != mark and not (given == mark != given_then):
+                why = f"would have the decimal mark {mark!r} here, but such values had {earlier!r} in other dumps."
+                raise self._changed_reading(number, typed, _has_pattern([pattern]), why, Option("decimal", mark))
+            known[pattern] = [mark, given]
+
+    def _settle_order(self, number: int, typed: TypedColumn, settled: dict[str, Any]) -> None:
+        """Refuse to read the very dates such as `03/04/2024` in another order than before, unless an option asks."""
+        order, key = typed.rule.order or "", name_key(typed.column.name)
+        if not (unsure := sorted({pattern.name for pattern in typed.patterns if "dmy mdy" in pattern.name})):
+            return
+        known = settled.setdefault("dates", {}).setdefault(key, {})
+        others = ", ".join(quoted(digest) for other, digests in known.items() if other != order for digest in digests)
+
+        def is_known(text: str) -> str:
+            return f"{_digest(text)} in ({others})"
+
+        if others and order != self.hints.order and self._origin_with(number, typed, is_known):
+            why = f"would have the {ORDER_WORDS[order]} here, but it had not in other dumps."
+            raise self._changed_reading(number, typed, is_known, why, Option("date_order", order))
+        if order not in known and (origin := self._origin_with(number, typed, _has_pattern(unsure))):
+            text, rows = origin.cell.value, origin.scan.projection.rows
+            where = f"dump_mask & {1 << number} <> 0 and {_has_pattern(unsure)(text)}"
+            query = f"select distinct {_digest(text)} from {rows} where {where} order by 1 limit {_DATES_KEPT}"
+            known[order] = [digest for (digest,) in self.local.fetch(verbatim(query))]
+
+    def _origin_with(self, number: int, typed: TypedColumn, condition: Condition) -> ScannedColumn | None:
+        texts = (origin for origin in typed.origins if not origin.cell.type)
+        return next((o for o in texts if self._has_row(number, o, condition(o.cell.value))), None)
+
+    def _changed_reading(
+        self, number: int, typed: TypedColumn, condition: Condition, why: str, option: Option
+    ) -> BadDumpError:
+        origin = self._origin_with(number, typed, condition)
+        assert origin, "the column has such a value"
+        as_text = Option("types", {self.reading.renamed(typed.column.name): "text"})
+        advice = Message(
+            " If this dump is read rightly, give ", option, ". Or keep the values as written with ", as_text
+        )
+        return self._bad_value(number, origin, condition(origin.cell.value), Message(why, advice, "."))
 
     def _named(self, number: int) -> dict[str, list[ScannedColumn]]:
         named: dict[str, list[ScannedColumn]] = defaultdict(list)
@@ -305,6 +262,7 @@ class TypeInferrer:
     ) -> TypedColumn:
         key = origins[0].key
         wanted, is_key = self.reading.types.get(key), key in self.reading.keys
+        hints = replace(hints, has_points=False) if wanted and hints.has_points else hints  # it may be a string
         if (case := (patterns, hints, wanted, is_key)) not in self._rules:
             try:
                 self._rules[case] = (
@@ -314,7 +272,7 @@ class TypeInferrer:
                 origin = next(
                     o for o in origins if any(pattern.name in error.patterns for pattern in o.patterns_in(number))
                 )
-                unclear = f"{pattern_of(tidied(origin.cell.value))} in (select unnest({error.patterns}))"
+                unclear = _has_pattern(error.patterns)(origin.cell.value)
                 why = Message(error.message, " Or declare the column text with ", Option("types"), ".")
                 raise self._bad_value(number, origin, unclear, why) from None
         rule = self._rules[case]
@@ -323,22 +281,39 @@ class TypeInferrer:
         type_ = wanted or reduce(widen, (origin.cell.type or rule.type for origin in origins))
         inferred = None if wanted or all(origin.cell.type for origin in origins) else type_.kind
         nullable = any(origin.cell.nullable for origin in origins)
-        return TypedColumn(Column(origins[0].cell.name.strip(), type_, nullable, inferred), origins, rule)
+        fits_float = type_.kind in EXACT and not type_.fits_float and self._fits_float(number, origins, patterns, rule)
+        column = Column(origins[0].cell.name.strip(), type_, nullable, inferred, fits_float)
+        return TypedColumn(column, origins, rule, patterns, hints, is_key)
+
+    def _fits_float(
+        self, number: int, origins: Sequence[ScannedColumn], patterns: frozenset[ValuePattern], rule: ParseRule
+    ) -> bool:
+        """Whether long decimals are floats as a program printed them, such as 0.3333333333333333."""
+        if rule.type.kind is not Kind.DECIMAL or any(origin.cell.type for origin in origins):
+            return False
+        if rules.is_short(patterns):
+            return True
+        # Alike dumps share their columns, so the answer is for all the dumps of the scan.
+        return not any(self._dumps_with(o, casts.is_no_float(o.cell.value, rule.mark)) for o in origins)
 
     def _check(self, number: int, origin: ScannedColumn, rule: ParseRule) -> None:
         if origin.cell.type:
             return
         misfit = f"{origin.cell.value} is not null and ({casts.fits(origin.cell.value, rule)}) is not true"
         if self._has_row(number, origin, misfit):
-            why = f"does not fit its declared type, {rule.type}. Correct the file, or declare a wider type."
+            why = f"does not fit its declared type, {rule.type}. Declare a wider type or, if it means NULL, add it to "
+            why = Message(why, Option("nulls"), ".")
             raise self._bad_value(number, origin, misfit, why)
 
     def _has_row(self, number: int, origin: ScannedColumn, condition: str) -> bool:
+        return bool(self._dumps_with(origin, condition) >> number & 1)
+
+    def _dumps_with(self, origin: ScannedColumn, condition: str) -> int:
         """One query answers for all the dumps of the scan."""
         if (origin, condition) not in self._dumps_where:
             query = f"select coalesce(bit_or(dump_mask), 0) from {origin.scan.projection.rows} where {condition}"
             self._dumps_where[origin, condition] = self.local.fetch(verbatim(query))[0][0]
-        return bool(self._dumps_where[origin, condition] >> number & 1)
+        return self._dumps_where[origin, condition]
 
     def _bad_value(self, number: int, origin: ScannedColumn, condition: str, why: str) -> BadDumpError:
         cell, scan = origin.cell, origin.scan

@@ -5,16 +5,16 @@ import json
 import re
 import shutil
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from dayfold.engines import Engine
 from dayfold.model import types
-from dayfold.model.errors import some_of
+from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.types import Column, Kind, Type
 from dayfold.readers.base import (
     MOST_COLUMNS,
@@ -33,18 +33,19 @@ from dayfold.readers.base import (
 )
 from dayfold.readers.casts import DIALECT, JSON_STRING, NESTED_SAMPLE, SHIELD_OPEN, normalized, shielded, unshielded
 from dayfold.readers.encoding import BLOCK, HEAD, as_utf8, head_of, line_at, wholly_utf8
+from dayfold.readers.json_lists import RecordList, brackets_in, record_lists
 from dayfold.sql import verbatim
 
 _MOST_FIELDS = 500
+_MOST_LIST_DEPTH = 4
 _DATE_LIKE = r"[0-9][-/:年]|[0-9],? [A-Za-z]|[0-9], [0-9]|[0-9][.][0-9]+[.][0-9]{4}|^[0-9]{4}[.][0-9]+[.]"
-_STRING_BYTES = rb'"(?:[^"\\]++|\\.)*+"'
-_UP_TO_BRACKET = re.compile(rb'(?:[^][{}"]++|%b)*+[][{}]' % _STRING_BYTES, re.S)
 _BETWEEN = re.compile(r"[\s,]*")
 
 
 @dataclass(frozen=True)
 class Records(FileFormat):
     form: str  # DuckDB's word: `array`, or `unstructured` for one record after another
+    key: str | None = field(default=None, compare=False)  # of the list, where that was chosen without an option
 
     suffixes = ("json", "jsonl", "ndjson")
     signature = rb'(\[\s*)?\{\s*"'
@@ -53,7 +54,23 @@ class Records(FileFormat):
 
     @classmethod
     def open(cls, name: str, path: Path, temp: Path, spec: SourceSpec) -> "tuple[Path, Records]":
-        return _opened(path, temp.with_suffix(".rows"), by_line=bool(re.search(r"\.(ndjson|jsonl)(\.|$)", name, re.I)))
+        by_line = bool(re.search(r"\.(ndjson|jsonl)(\.|$)", name, re.I))
+        return _opened(path, temp.with_suffix(".rows"), spec, by_line=by_line)
+
+    @property
+    def found(self) -> Mapping[str, Any]:
+        return {"records": self.key} if self.key else {}
+
+    @property
+    def has_points(self) -> bool:
+        return True
+
+    def columns_in(self, path: Path) -> Sequence[str]:
+        keys: dict[str, Any] = {}
+        with suppress(UnreadableError):  # the start of a file ends inside a record
+            for _, _, record in _records(head_of(path).decode("utf-8-sig", errors="replace")):
+                keys |= record
+        return list(keys)
 
     @property
     def names(self) -> Sequence[str]:
@@ -89,7 +106,7 @@ class Records(FileFormat):
         path = wholly_utf8(path, temp)
         # A parsed record takes many times its size, so sizes are checked first.
         if self.form == "array":
-            deque(_brackets(path, depth=1), maxlen=0)
+            deque(brackets_in(path, depth=1), maxlen=0)
         else:
             _check_lines(path)
         keys: set[str] = set()
@@ -228,28 +245,58 @@ def _check(text: str, record: object) -> None:
         check_nesting(max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets)))
 
 
-def _opened(path: Path, temp: Path, *, by_line: bool) -> tuple[Path, Records]:
-    """A lone object that wraps one list of records, as in {"data": [...]}, stands for that list."""
+def _opened(path: Path, temp: Path, spec: SourceSpec, *, by_line: bool) -> tuple[Path, Records]:
+    """A lone object that wraps a list of records, as in {"data": [...]}, stands for that list."""
     if head_of(path, 3) == codecs.BOM_UTF8:
         path = as_utf8(path, temp.with_suffix(".unmarked"), "utf-8")
     head = head_of(path, HEAD).decode("utf-8", errors="ignore").lstrip()
     if head.startswith("["):
         return path, Records("array")
-    if by_line or re.search(r"\}[ \r]*\n\s*\{", head):
+    is_stream = by_line or re.search(r"\}[ \r]*\n\s*\{", head)
+    if spec.records == "." or (is_stream and not (spec.records and f'"{spec.records.split(".")[0]}"' in head)):
         return path, Records("unstructured")
     path = wholly_utf8(path, temp)
-    lists = _wrapped_lists(path)
-    filled = [rows for rows in lists if not rows.is_empty] or lists[:1]
-    if not filled:
+    if not (rows := _chosen_list(path, spec)):
         return path, Records("unstructured")
-    if len(filled) > 1:
-        keys = some_of(rows.key for rows in lists)
-        raise UnreadableError(f"it holds several lists of records ({keys}). Save the one that is wanted.")
     with path.open("rb") as old, temp.open("wb") as new:
-        above = new.write(b"\n" * (line_at(path, old.seek(filled[0].start)) - 1))
+        above = new.write(b"\n" * (line_at(path, old.seek(rows.start)) - 1))
         shutil.copyfileobj(old, new, BLOCK)
-        new.truncate(above + filled[0].end - filled[0].start)
-    return temp, Records("array")
+        new.truncate(above + rows.end - rows.start)
+    return temp, Records("array", None if spec.records or rows.is_empty else rows.key)
+
+
+def _chosen_list(path: Path, spec: SourceSpec) -> RecordList | None:
+    """The list that was asked for, or else the series' own, or else the only one with records. None for a record."""
+    if spec.records:
+        lists = record_lists(path, depth=spec.records.count(".") + 1)
+        if named := next((rows for rows in lists if rows.key == spec.records), None):
+            return named
+        others = f", only {some_of(rows.key for rows in lists)}" if lists else ""
+        raise UnreadableError(
+            f"it is not one object with the list {spec.records}{others}. Check ", Option("records"), "."
+        )
+    lists = record_lists(path, depth=1)
+    filled = [rows for rows in lists if not rows.is_empty]
+    usual = next((rows for rows in lists if rows.key == spec.settled.get("records")), None)
+    if usual and usual.is_empty and filled:
+        why = f"its list {usual.key}, which has the series' records, is empty, and {filled[0].key} is not. "
+        raise UnreadableError(why, "Say which is meant with ", Option("records", usual.key), ".")
+    if len(filled) > 1 and not usual:
+        choices = Message(" or ").join(Option("records", rows.key) for rows in filled[:4])
+        raise UnreadableError(
+            f"it holds several lists of records ({some_of(r.key for r in lists)}). Give ", choices, "."
+        )
+    if not filled and (inner := _inner_list(path)):
+        why = f"it is one object, with a list of records in {inner.key}. If those are the rows, give "
+        raise UnreadableError(why, Option("records", inner.key), ", or if the object is, ", Option("records", "."), ".")
+    return usual or next(iter(filled or lists), None)
+
+
+def _inner_list(path: Path) -> RecordList | None:
+    """A list of records further inside a lone object, if it is most of the file."""
+    inner = [rows for rows in record_lists(path, depth=_MOST_LIST_DEPTH) if not rows.is_empty]
+    largest = max(inner, key=lambda rows: rows.end - rows.start, default=None)
+    return largest if largest and 2 * (largest.end - largest.start) > path.stat().st_size else None
 
 
 def nested_types(local: Engine, rows: str, cell: ColumnExpr, bits: int) -> list[Type]:
@@ -272,7 +319,7 @@ def merged(found: Sequence[Type]) -> Type:
 
     def pruned(type_: Type) -> Type:
         fields = type_.fields if len(type_.fields) <= _MOST_FIELDS else ()
-        return replace(type_, fields=tuple(replace(field, type=pruned(field.type)) for field in fields))
+        return replace(type_, fields=tuple(replace(inner, type=pruned(inner.type)) for inner in fields))
 
     return pruned(widest(found))
 
@@ -284,62 +331,6 @@ def _type_of(structure: Any) -> Type:
         return Type(Kind.JSON, fields=(Column("element", _type_of(structure[0])),))
     scalars = {"NULL": types.NULL, "BOOLEAN": types.BOOLEAN, "DOUBLE": types.FLOAT, "VARCHAR": types.TEXT}
     return scalars.get(structure, types.INTEGER if "INT" in structure else types.JSON)
-
-
-@dataclass(frozen=True)
-class _RecordList:
-    key: str
-    start: int
-    end: int
-    is_empty: bool
-
-
-def _brackets(path: Path, depth: int) -> Iterator[tuple[int, int, bytes]]:
-    """The brackets down to those of the records at `depth`, found in little memory. Raises if a record is too long.
-
-    Each comes with its own depth, its place and the text since the last bracket, which ends with it.
-    """
-    buffer, base, at, level, since = b"", 0, 0, 0, 0
-    with path.open("rb") as file:
-        while True:
-            found = _UP_TO_BRACKET.match(buffer, at)
-            if base + (found.end() if found else len(buffer)) - since > MOST_ROW_BYTES:
-                raise UnreadableError(
-                    f"{row_too_long(None)} Or a bracket or quote is left open.", line=line_at(path, since)
-                )
-            if not found:
-                if not (more := file.read(max(BLOCK, len(buffer) - at))):
-                    return
-                buffer, base, at = buffer[at:] + more, base + at, 0
-                continue
-            at = found.end()
-            opens = buffer[at - 1] in b"[{"
-            level += 1 if opens else -1
-            if level - depth > MOST_NESTING:
-                check_nesting(level - depth, line_at(path, since))
-            if level - opens <= depth:
-                since = base + at - 1
-                yield level - opens, since, found[0]
-
-
-def _wrapped_lists(path: Path) -> list[_RecordList]:
-    """The lists of records in a file that is one object."""
-    lists: list[_RecordList] = []
-    key, start, before = b"", 0, (0, 0, b"")
-    for depth, place, text in _brackets(path, depth=2):
-        if depth == 0 and text.endswith(b"}"):
-            with path.open("rb") as file:
-                file.seek(place + 1)
-                return [] if any(map(bytes.strip, iter(partial(file.read, BLOCK), b""))) else lists
-        if before[0] == 1 and before[2].endswith(b"[") and text.strip() in (b"{", b"]"):
-            key, start = b"".join(re.findall(_STRING_BYTES, before[2])[-1:]), before[1]
-        if depth == 1 and start:
-            lists.append(_RecordList(key[1:-1].decode(errors="replace"), start, place + 1, start == before[1]))
-            start = 0
-        before = depth, place, text
-    if lists or start:
-        raise UnreadableError("it is not JSON to its end, and may be cut short.", line=line_at(path, before[1]))
-    return []
 
 
 def _check_lines(path: Path) -> None:

@@ -123,7 +123,7 @@ class Parquet(FileFormat):
             return f"cast(nullif({canonical(f'c{index}')}, 'null') as json)"
         # By way of text, the 32-bit 0.1 stays 0.1.
         value = f"cast(c{index} as varchar)" if type_.native == "FLOAT" else f"c{index}"
-        return f"cast({value} as {DIALECT.type_name(_neutral(type_))})"
+        return _with_sorted_maps(f"cast({value} as {DIALECT.type_name(_neutral(type_))})", type_)
 
     def project(self, local: Engine, rows: str) -> Projection:
         cells = [
@@ -140,6 +140,27 @@ class Parquet(FileFormat):
             query = f"select min(file_row_number) + 1 from {self.relation([path])} where {text} = {quoted(value)}"
             return local.fetch(verbatim(query))[0][0] or None
         return None
+
+
+def _with_sorted_maps(value: str, type_: Type, depth: int = 0) -> str:
+    """The order of a map's entries means nothing, but DuckDB compares it."""
+    item = f"item{depth}"
+    if type_.kind is Kind.MAP:
+        inner = _with_sorted_maps(f"{item}.value", type_.fields[1].type, depth + 1)
+        entries = f"list_transform(map_entries({value}), lambda {item}: {{'key': {item}.key, 'value': {inner}}})"
+        return f"map_from_entries(list_sort({entries}))"
+    if not _has_map(type_):
+        return value
+    if type_.kind is Kind.LIST:
+        return f"list_transform({value}, lambda {item}: {_with_sorted_maps(item, type_.fields[0].type, depth + 1)})"
+    fields = (
+        f"{quoted(f.name)}: {_with_sorted_maps(f'({value})[{quoted(f.name)}]', f.type, depth)}" for f in type_.fields
+    )
+    return f"if({value} is null, null, {{{', '.join(fields)}}})"
+
+
+def _has_map(type_: Type) -> bool:
+    return type_.kind is Kind.MAP or any(_has_map(field.type) for field in type_.fields)
 
 
 def _neutral(type_: Type) -> Type:

@@ -13,7 +13,7 @@ from dayfold.readers import casts
 from dayfold.readers.base import extended, quoted, select_list
 from dayfold.readers.casts import DIALECT
 from dayfold.readers.inference import DumpColumns, ScannedColumn, TypedColumn
-from dayfold.readers.sampled import Guess, Guesser, every_row, is_large
+from dayfold.readers.sampled import UNLIKE, Guess, Guesser, every_row, is_large
 from dayfold.readers.scan import Scan
 from dayfold.reduce.distinct_rows import mask
 from dayfold.sql import Sql, verbatim
@@ -68,6 +68,10 @@ class Rows:
             return Guess("null", casts.null(column.type))
         # A declared type is met even where the table's is wider.
         first = column.type if typed.column.inferred else typed.column.type
+        if column.spelled_as and typed.column.inferred and self._is_sampled(scan):
+            return Guess("null", UNLIKE)  # the spelling follows from all the values
+        if column.spelled_as and typed.column.inferred:
+            return Guess("null", typed.stored_value(origin, column))
         if self._is_sampled(scan):
             cell = self._guesser.guess(typed, origin, number, first, f"tried{index}")
         else:

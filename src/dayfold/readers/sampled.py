@@ -17,7 +17,7 @@ from dayfold.sql import verbatim
 
 FIRST_ROWS = 2_000
 SMALL_BYTES = 2**19  # a dump up to this size is quicker to type in full
-_WRONG = "error('a value is unlike those in the first rows')"
+UNLIKE = "error('a value is unlike those in the first rows')"
 
 
 def is_large(files: Files) -> bool:
@@ -63,7 +63,7 @@ class Guesser:
             branches.insert(0, f"when {plain} then {value}")
         if patterns and not (plain and self._is_enough(origin, _prints_back(text, attempt, own, has_points))):
             branches.append(f"when {_is_alike(typed, origin, patterns)} then {typed.value(origin, wanted)}")
-        return Guess(attempt if plain else "null", f"case {' '.join(branches)} else {_WRONG} end")
+        return Guess(attempt if plain else "null", f"case {' '.join(branches)} else {UNLIKE} end")
 
     def _is_enough(self, origin: ScannedColumn, plain: str | None) -> bool:
         """Whether the first rows need no more than the quick test. The other one is long, even to prepare."""

@@ -13,10 +13,21 @@ from urllib.parse import unquote
 from dayfold.engines import LocalEngine
 from dayfold.model.errors import EngineError
 from dayfold.model.names import TableName, name_key
-from dayfold.readers.base import ColumnExpr, FileFormat, Projection, ReadOptions, SourceSpec, UnreadableError, quoted
+from dayfold.readers.base import (
+    ColumnExpr,
+    FileFormat,
+    Projection,
+    ReadOptions,
+    SourceSpec,
+    UnreadableError,
+    quoted,
+    select_list,
+)
 from dayfold.readers.casts import DIALECT
+from dayfold.readers.csv import Delimited
 from dayfold.readers.encoding import head_of, in_utf8, unpacked
-from dayfold.readers.formats import FORMATS
+from dayfold.readers.fixed_width import FixedWidth
+from dayfold.readers.formats import FORMATS, refuse_unread
 from dayfold.reduce.distinct_rows import distinct_rows, mask
 from dayfold.reduce.local import by_lines, in_slices, slices_for
 from dayfold.sql import Sql, verbatim
@@ -66,14 +77,24 @@ class Scan:
 def open_file(dump: int, name: str, place: str, path: Path, temp: Path, spec: SourceSpec) -> DumpFile | None:
     """Unpack and decode a file, and find its format and layout. Gives None for a file with nothing in it."""
     path = unpacked(path, temp.with_suffix(".unpacked"))
-    if not (format_ := _format_of(name, head_of(path, 4096), is_text=False)):
-        path = in_utf8(path, temp.with_suffix(".text"), spec.encoding)
-        format_ = _format_of(name, head_of(path).removeprefix(codecs.BOM_UTF8).lstrip(), is_text=True)
-    if not (opened := (format_ or FORMATS[-1]).open(name, path, temp, spec)):
+    if not (opened := _opened(name, path, temp, spec)):
         return None
     file = DumpFile(dump, name, place, *opened)
     path, layout = file.layout.prepared(file.path, temp.with_suffix(".prepared"))
     return file if path == file.path else replace(file, path=path, layout=layout, original=file)
+
+
+def _opened(name: str, path: Path, temp: Path, spec: SourceSpec) -> tuple[Path, FileFormat] | None:
+    if format_ := _format_of(name, head := head_of(path, 4096), is_text=False):
+        # A sheet is written out as ordinary CSV, whatever the series' text files are like.
+        opened = format_.open(name, path, temp, replace(spec, quote=None, escape=None))
+        return (opened[0], replace(opened[1], is_sheet=True)) if opened and isinstance(opened[1], Delimited) else opened
+    refuse_unread(head)
+    if spec.widths:
+        return FixedWidth.open(name, path, temp, spec)
+    path = in_utf8(path, temp.with_suffix(".text"), spec.encoding)
+    refuse_unread(head := head_of(path).removeprefix(codecs.BOM_UTF8).lstrip())
+    return (_format_of(name, head, is_text=True) or FORMATS[-1]).open(name, path, temp, spec)
 
 
 def with_layouts(local: LocalEngine, found: Sequence[Opened]) -> list[Opened]:
@@ -223,8 +244,9 @@ class Scanner:
         return [file for file in sound if file.dump not in self.problems]
 
     def _failure(self, file: DumpFile) -> str | None:
+        kept = select_list(file.layout.kept(index) for index in range(file.layout.width))
         try:
-            self.local.fetch(verbatim(f"select max(hash(columns(*))) from ({raw_rows([file])})"))
+            self.local.fetch(verbatim(f"select max(hash(columns(*))) from (select {kept} from ({raw_rows([file])}))"))
         except EngineError as error:
             return _file_fault(error)
         return None

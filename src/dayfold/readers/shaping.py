@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 
 from dayfold.engines import Engine
 from dayfold.model.errors import some_of
@@ -10,12 +12,23 @@ from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.types import INSTANTS, TEXT, Kind, position
 from dayfold.readers import casts
 from dayfold.readers import json as records
-from dayfold.readers.base import ColumnExpr, ColumnMapping, FileFormat, ReadOptions, SourceSpec, extended, quoted
+from dayfold.readers.base import (
+    EVERY_DUMP,
+    ColumnExpr,
+    ColumnMapping,
+    FileFormat,
+    ReadOptions,
+    SourceSpec,
+    extended,
+    quoted,
+)
 from dayfold.readers.casts import DIALECT
 from dayfold.readers.scan import Scan
 from dayfold.sql import verbatim
+from dayfold.sql.user_sql import SqlSyntaxError, UserSql
 
 _STEP = r'\[([0-9]{1,9})\]|[.:]"([^"]*)"|[.:]([^.\[]+)'
+_POSITION = r"""('[^']*'|"[^"]*")|(\$[0-9]+)"""  # outside strings and quoted names
 
 
 def shaped(local: Engine, scan: Scan, spec: SourceSpec, reading: ReadOptions) -> Scan:
@@ -54,7 +67,7 @@ def lacking(scan: Scan, chosen: Scan, reading: ReadOptions) -> Iterator[tuple[in
             if names and not any(bits >> file.dump & 1 for bits in having):
                 has = f"only {len(names)} columns" if pick.source.startswith("$") else f"only {some_of(names)}"
                 hint = did_you_mean(pick.source, names)
-                advice = "Correct the file or the column, or give the column `optional: true`."
+                advice = "Correct the column's `from`, or give the column `optional: true`."
                 yield file.dump, f"{file.place}: it has no {pick.source}, {has}.{hint} {advice}"
 
 
@@ -106,7 +119,23 @@ class _Shaper:
                     inner = (self._inner(replace(top, name=pick.name, whole=top), steps) for top in tops)
                     if found := [cell for cell in inner if cell and cell.bits]:
                         return found
-        return []
+        return self._computed(pick, reading) if re.search(r"\(|\|\||::", source) else []
+
+    def _computed(self, pick: ColumnMapping, reading: ReadOptions) -> list[ColumnExpr]:
+        """A SQL expression such as `upper($2)`. Its result is typed by its values, as any text is."""
+        text = re.sub(_POSITION, lambda found: found[1] or f'"{found[2]}"', pick.source)
+        try:
+            names = UserSql(text, DIALECT).columns
+        except SqlSyntaxError:
+            return []
+        # A lambda gives each column its name inside the expression, which stays as the user wrote it.
+        value, bits = f"cast(({text}\n) as varchar)", EVERY_DUMP if names else 0
+        for name in names:
+            if not (cells := cells_named(name, self.scan.layout, self.scan.projection.cells, reading)):
+                return []
+            bits &= reduce(or_, (cell.bits for cell in cells))
+            value = f"list_transform([{self.column(cells[0].value)}], lambda {DIALECT.quote(name)}: {value})[1]"
+        return [ColumnExpr(pick.name, self.column(f"nullif({value}, '')"), bits=bits)] if bits else []
 
     def _inner(self, cell: ColumnExpr, steps: Sequence[str | int]) -> ColumnExpr | None:
         if not steps:

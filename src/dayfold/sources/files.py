@@ -6,27 +6,30 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from dayfold.engines import Engine
 from dayfold.model.days import Span
+from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import INTEGER, Column, Kind, Schema, widen_schemas
-from dayfold.readers import casts
+from dayfold.readers import casts, series
 from dayfold.readers.base import ReadOptions, SourceSpec, UnreadableError, check_options, select_list
+from dayfold.readers.dump_checks import control_lines, is_named, miscounted, mixed_tables, rows_in_files
 from dayfold.readers.encoding import BLOCK
-from dayfold.readers.inference import BadDumpError, DumpColumns, TypeInferrer
+from dayfold.readers.inference import DumpColumns, TypeInferrer
 from dayfold.readers.parquet import Parquet
 from dayfold.readers.rows import Rows
 from dayfold.readers.sampled import every_row, first_rows
 from dayfold.readers.scan import DumpFile, Files, Gather, Opened, Scan, Scanner, open_file, with_layouts
 from dayfold.readers.shaping import lacking, shaped
 from dayfold.reduce.distinct_rows import keep_distinct, mask
-from dayfold.sources.base import CHUNK, Batch, Dump
+from dayfold.sources.base import CHUNK, Batch, Dump, Part
 from dayfold.sources.listing import THREADS, Bucket, Disk, Listing
 from dayfold.sources.remote_files import DirectFile, DirectReader
 from dayfold.sql import verbatim
@@ -75,8 +78,10 @@ class FileBatch:
             for key, column in zip(keys, schema, strict=True):
                 typed = self.columns[group[0]].get(key)
                 origin = typed.origin_in(scan) if typed else None
-                if (case := (key, origin, typed and typed.rule)) not in known:
-                    known[case] = typed.value(origin, column.type) if typed and origin else casts.null(column.type)
+                if (
+                    case := (key, origin, typed and (typed.rule, column.spelled_as and (typed.patterns, typed.hints)))
+                ) not in known:
+                    known[case] = typed.stored_value(origin, column) if typed and origin else casts.null(column.type)
                 values.append(known[case])
             found[tuple(values)] |= mask(group)
         return found
@@ -98,6 +103,21 @@ class FileSource:
         self._listing = Listing.of(spec.address)
         self.address, self.name = self._listing.address, _name_in(self._listing.address)
 
+    def settled(self) -> Mapping[str, Any]:
+        """The series' reading so far, in plain values. A node stores it, and hands it back as `SourceSpec.settled`."""
+        return self._spec.settled
+
+    def first_without(self, dump: Dump, columns: Collection[str], reading: ReadOptions) -> Message | None:
+        """The file and line of a dump's first row with no value in any of these columns, and advice if there is any."""
+        keys = set(map(name_key, columns))
+        with _temp_folder() as folder:
+            for file in (file.original or file for file in self._open([dump], reading, folder)[0]):
+                places = [at for at, name in enumerate(file.layout.names) if name_key(reading.renamed(name)) in keys]
+                if places and (found := file.layout.first_without(file.path, places)):
+                    why = f"a row has no value for {', '.join(columns)}."
+                    return UnreadableError(why, found[1], line=found[0]).at(file.place)
+        return None
+
     def includes(self, table: TableName) -> bool:
         return False
 
@@ -118,16 +138,16 @@ class FileSource:
     def read(self, dumps: Sequence[Dump], reading: ReadOptions) -> Batch:
         store, engine = self._listing.store, self._engine
         with _temp_folder() as folder:
-            if isinstance(store, Bucket) and engine is not engine.local:
+            if isinstance(store, Bucket) and engine is not engine.local and self._is_all_data(dumps):
                 batch = DirectReader(engine, store, self._spec, reading, folder).batch(dumps)
                 if batch and not self.changed(dumps):
                     return batch
-            return self._read_locally(dumps, *self._open(dumps, folder), reading, folder)
+            return self._read_locally(dumps, *self._open(dumps, reading, folder), reading, folder)
 
     def read_directly(self, dump: Dump, reading: ReadOptions) -> list[DirectFile] | None:
         """Every row of a dump as the engine read it from the object store, if it can."""
         store, engine = self._listing.store, self._engine
-        if not isinstance(store, Bucket) or not engine.reads_stores:
+        if not isinstance(store, Bucket) or not engine.reads_stores or not self._is_all_data([dump]):
             return None
         with _temp_folder() as folder:
             return DirectReader(engine, store, self._spec, reading, folder).files(dump)
@@ -138,7 +158,7 @@ class FileSource:
     ) -> Iterator[Callable[[Collection[datetime], bool], Rows]]:
         """A function that reads every row of some of these dumps, and is told whether it may guess their types."""
         with _temp_folder() as folder:
-            files, problems = self._open(dumps, folder)
+            files, problems = self._open(dumps, reading, folder)
 
             def read(only: Collection[datetime], may_guess: bool) -> Rows:
                 chosen = [file for file in files if dumps[file.dump].moment in only]
@@ -169,7 +189,7 @@ class FileSource:
     def _describe(self, dumps: Sequence[Dump]) -> dict[datetime, Schema | str]:
         local = self._engine.local
         with _temp_folder() as folder:
-            files, problems = self._open(dumps, folder)
+            files, problems = self._open(dumps, ReadOptions(), folder)
             # Only Parquet says what it holds without being read.
             unknown = {file.dump for file in files if not isinstance(file.layout, Parquet) or file.labels}
             batch = self._read_locally(dumps, [f for f in files if f.dump in unknown], problems, ReadOptions(), folder)
@@ -184,10 +204,10 @@ class FileSource:
             local.drop(scan.table)
         return dict(sorted(described.items()))
 
-    def _open(self, dumps: Sequence[Dump], folder: Path) -> tuple[Files, dict[int, str]]:
+    def _open(self, dumps: Sequence[Dump], reading: ReadOptions, folder: Path) -> tuple[Files, dict[int, str]]:
         """The files of the dumps that can be opened, and the problems of the others by their numbers."""
         store, place = self._listing.store, self._listing.place
-        parts = [(number, part) for number, dump in enumerate(dumps) for part in dump.parts]
+        parts = [(number, part) for number, dump in enumerate(dumps) for part in dump.parts if self._is_data(part)]
 
         def opened(index: int) -> Opened:
             (number, part), temp = parts[index], folder / str(index)
@@ -203,12 +223,74 @@ class FileSource:
         # Threads pay where files are fetched or unpacked. Over small ones on a disk they only wait for each other.
         is_light = isinstance(store, Disk) and all(part.size < BLOCK for _, part in parts)
         with ThreadPoolExecutor(THREADS) as pool:
-            found = with_layouts(self._engine.local, list((map if is_light else pool.map)(opened, range(len(parts)))))
-        problems: dict[int, str] = {}
+            found = list((map if is_light else pool.map)(opened, range(len(parts))))
+        for index in self._settle(found):
+            found[index] = opened(index)
+        found = with_layouts(self._engine.local, found)
+        problems = self._without_data(dumps, {number for number, _ in parts})
+        by_dump: dict[int, list[DumpFile]] = defaultdict(list)
         for (number, part), file in zip(parts, found, strict=True):
             if isinstance(file, UnreadableError):
                 problems.setdefault(number, file.at(place(part.name)))
-        return [file for file in found if isinstance(file, DumpFile) and file.dump not in problems], problems
+            elif file:
+                by_dump[number].append(file)
+        for number, files in by_dump.items() if not self._spec.members else ():
+            if number not in problems and (problem := mixed_tables(files, reading, place)):
+                problems[number] = problem
+        return [file for number, files in by_dump.items() if number not in problems for file in files], problems
+
+    def _is_data(self, part: Part) -> bool:
+        members, control = self._spec.members, self._spec.control_file
+        return (not members or is_named(part.name, members)) and not (control and is_named(part.name, [control]))
+
+    def _is_all_data(self, dumps: Sequence[Dump]) -> bool:
+        """Whether every file is to be read, and none needs its rows counted."""
+        return not self._spec.row_count and all(self._is_data(part) for dump in dumps for part in dump.parts)
+
+    def _without_data(self, dumps: Sequence[Dump], with_data: Collection[int]) -> dict[int, str]:
+        """The problems of the dumps of which the options leave no file."""
+        option = Option("members" if self._spec.members else "control_file")
+        return {
+            number: Message(
+                f"{dump.place}: ", option, f" leaves none of {some_of(p.name for p in dump.parts)} as data."
+            )
+            for number, dump in enumerate(dumps)
+            if number not in with_data and dump.parts
+        }
+
+    def _settle(self, found: Sequence[Opened]) -> list[int]:
+        """Let the first files settle what is still open. Gives the places of those that may now be read otherwise."""
+        before = settled = self._spec.settled
+        files = {index: file.original or file for index, file in enumerate(found) if isinstance(file, DumpFile)}
+        for file in files.values():
+            settled = series.with_first(settled, file.layout.found)
+        if settled == before:
+            return []
+        self._spec = replace(self._spec, settled=settled)
+        failed = [index for index, file in enumerate(found) if isinstance(file, UnreadableError)]
+        return failed + [index for index, file in files.items() if series.disagrees(settled, file.layout.found)]
+
+    def _miscounted(self, dumps: Sequence[Dump], scans: Sequence[Scan], folder: Path) -> Iterator[tuple[int, str]]:
+        rows, files = rows_in_files(self._engine.local, scans), [file for scan in scans for file in scan.files]
+        for number, dump in enumerate(dumps):
+            own = [file for file in files if file.dump == number]
+            if problem := miscounted(own, rows, self._control_lines(dump, folder), self._spec, dump.place):
+                yield number, problem
+
+    def _control_lines(self, dump: Dump, folder: Path) -> dict[str, list[str]]:
+        """The lines of a dump's control files, by their places."""
+        store, pattern = self._listing.store, self._spec.control_file
+        if not pattern:
+            return {}
+        names = [part.name for part in dump.parts if is_named(part.name, [pattern])]
+        # A listing leaves out names such as orders.ctl, so these are looked for beside the data.
+        for data in () if names else (PurePosixPath(part.name) for part in dump.parts):
+            names.append(str(data.parent / pattern.replace("*", data.name.partition(".")[0])))
+        found = {}
+        for name in dict.fromkeys(names):
+            with suppress(OSError):
+                found[self._listing.place(name)] = control_lines(store.local(name, folder / "control"))
+        return found
 
     def _read_locally(
         self,
@@ -229,13 +311,11 @@ class FileSource:
                     problems.setdefault(number, problem)
             scans.append(scan)
         problems |= {moments.index(moment): problem for moment, problem in self.changed(dumps).items()}
-        inferrer, columns = TypeInferrer(local, scans, spec, reading), {}
-        for number in range(len(dumps)):
-            try:
-                if number not in problems:
-                    columns[number] = inferrer.columns(number)
-            except BadDumpError as error:
-                problems[number] = error.message
+        for number, problem in self._miscounted(dumps, scans, folder) if spec.row_count else ():
+            problems.setdefault(number, problem)
+        inferrer = TypeInferrer(local, scans, spec, reading)
+        columns, untyped = inferrer.of_dumps(number for number in range(len(dumps)) if number not in problems)
+        self._spec, problems = replace(spec, settled=inferrer.settled), problems | untyped
         return FileBatch(self._engine, moments, scans, columns, {moments[n]: problems[n] for n in sorted(problems)})
 
 

@@ -12,8 +12,11 @@ from dayfold.engines.remote import CsvLayout, RemoteFiles
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import NESTED, TEXT, Column, Kind, Schema, Type, widen
 from dayfold.readers.base import ColumnExpr, FileFormat, ReadOptions, SourceSpec, UnreadableError
-from dayfold.readers.csv import Delimited, labelled_rows, layout_of
+from dayfold.readers.csv import Delimited
 from dayfold.readers.encoding import HEAD, TAIL, looks_utf8
+from dayfold.readers.footer import may_have_footer
+from dayfold.readers.formats import refuse_unread
+from dayfold.readers.header import find_header
 from dayfold.readers.parquet import PARQUET_NAME, Parquet
 from dayfold.readers.scan import labels_of
 from dayfold.readers.shaping import cells_named
@@ -67,7 +70,8 @@ class DirectReader:
             if not (file := self._parquet(part) or self._csv(part)):
                 return None
             files.append(file)
-        return files
+        # Files with other columns may hold another table, which the local reader checks.
+        return files if len({frozenset(file.stored) for file in files}) == 1 else None
 
     def _read(self, part: Part, own: Schema, wanted: Mapping[Column, int], csv: CsvLayout | None) -> DirectFile | None:
         """`wanted` has the columns to load, each with its place among the file's own."""
@@ -118,11 +122,13 @@ class DirectReader:
             return None
         read_as = dict(zip(places, types, strict=True))
         own = tuple(Column(f"c{place}", read_as.get(place, TEXT)) for place in range(layout.width))
-        csv = CsvLayout(layout.separator, header_rows=int(layout.headed), nulls=self.spec.nulls or ())
+        csv = CsvLayout(layout.separator, header_rows=layout.header.rows, nulls=self.spec.nulls or ())
         return self._read(part, own, {Column(name, read_as[place]): place for name, place in chosen}, csv)
 
     def _csv_layout(self, part: Part) -> Delimited | None:
         spec = self.spec
+        if spec.widths or spec.skip_bottom or spec.quote not in (None, '"'):
+            return None
         is_utf8 = codecs.lookup(spec.encoding or "utf-8").name == "utf-8"
         if not (is_utf8 and part.size and part.name.lower().endswith((".csv", ".tsv", ".txt"))) or labels_of(part.name):
             return None
@@ -132,13 +138,16 @@ class DirectReader:
             return None
         path.write_bytes(head if len(head) == part.size else head[: head.rfind(b"\n") + 1])
         try:
-            layout = layout_of(path, spec.separator, headed=spec.header is not False)
+            refuse_unread(head)
+            header = find_header(path, spec)
         except UnreadableError:
             return None
-        if not (layout and layout.is_plain):
+        if not header or header.top or (layout := Delimited(header)).needs_rewriting:
             return None
-        tail = head if len(head) == part.size else self.bucket.excerpt(part.name, part.size - TAIL)
-        return layout if spec.totals == "keep" or not labelled_rows(tail, layout) else None
+        if layout.separator != "," and not spec.quote and b'"' in head:  # the quotes may be plain characters
+            return None
+        path.write_bytes(head if len(head) == part.size else self.bucket.excerpt(part.name, part.size - TAIL))
+        return None if may_have_footer(path, header, spec) else layout
 
 
 def surely_fits(own: Type, wanted: Type) -> bool:
