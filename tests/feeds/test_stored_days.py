@@ -163,6 +163,15 @@ def test_a_file_that_is_sent_again_counts_once(shop, name):
     assert shop.rows("id, _file") == [(n, f"2024010{1 + n // 3}/orders.csv") for n in (1, 2, 3)]
 
 
+def test_an_archive_that_is_sent_again_counts_once(shop):
+    shop.feed()
+    shop.days(table([1]))
+    for name in ("orders", "orders (1)"):
+        shutil.make_archive(str(shop.root / f"data/t/20240102/{name}"), "zip", shop.root / "data/t/20240101")
+    assert list(shop.load().feed("t").copies.values()) == ["20240102/orders.zip/a.csv"]
+    assert (shop.loaded(), shop.rows("id")) == ({}, [(1,), (1,)])
+
+
 def test_equal_files_of_other_partitions_or_usual_names_all_count(shop):
     shop.feed("parts")
     shop.feed()
@@ -376,8 +385,9 @@ def test_every_load_can_be_undone_and_its_day_stays_out_when_touched(shop):
     assert shop.loaded(accept=20240102) == {"t": [2]}
 
 
-def test_a_retracted_day_stays_out_until_its_bytes_change(shop):
-    shop.feed()
+def test_a_retracted_day_stays_out_until_its_bytes_change(shop, monkeypatch):
+    monkeypatch.setenv("FOLDER_SECRET", str(shop.root))
+    shop.feed(path="${FOLDER_SECRET}/data/t/{date}")
     shop.days(table([1]), table([2]))
     shop.load()
     dayfold.retract("raw.t", 20240102, project=shop.root)
@@ -386,6 +396,7 @@ def test_a_retracted_day_stays_out_until_its_bytes_change(shop):
     assert (shop.loaded(), shop.loaded(), shop.rows("id")) == ({}, {}, [(1,)])
     shop.days(None, table([3]), file="b.csv")
     assert shop.loaded() == {"t": [2]}
+    assert str(shop.root) not in str(shop.sql("from dayfold_meta.ledger"))
 
 
 def test_replaced_rows_are_kept_for_as_long_as_the_spec_says(shop):

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -15,6 +15,7 @@ from dayfold.feeds.table import ADDRESS
 from dayfold.guards import DUMPS_LOOKED_BACK, part_details
 from dayfold.ledger import Entry, Record
 from dayfold.model.errors import DayfoldError
+from dayfold.model.secrets import Secrets
 from dayfold.sources import Dump, Part, SourceSpec
 from dayfold.sources.files import FileSource
 from dayfold.sources.listing import Listing
@@ -65,7 +66,8 @@ class Deliveries:
         copies = self._copies(dump, [*earlier[-1:], *([stored] if stored else [])])
         drops = self.timed_drops(part.name for part in dump.parts if part.name not in copies)
         superseded = {name for names in drops for name in names[:-1]} if self._spec.drops is Drops.LATEST else set()
-        read = replace(dump, parts=tuple(p for p in dump.parts if p.name not in copies and p.name not in superseded))
+        parts = tuple(part for part in dump.parts if part.name not in copies and part.name not in superseded)
+        read = Dump(dump.moment, parts, dump.place) if copies or superseded else dump
         is_clear = not drops or self._spec.drops or self._have_added_up(read, stored, earlier)
         return Delivery(dump, read, copies, () if is_clear else drops[0])
 
@@ -152,11 +154,11 @@ def stored_digest(engine: Engine, record: Record, entry: Entry) -> str | None:
         return None
     dump = Dump(entry.day, tuple(Part(*its) for its in sorted(stamps.items())), "")
     try:
-        source = FileSource(SourceSpec(address), engine)
+        source = FileSource(SourceSpec(Secrets().expanded(address)), engine)
         return None if source.changed([dump]) else digest(source, dump)
     except DayfoldError:  # a store that cannot be reached must not keep a wrong day in the table
         return None
 
 
 def _digest_of_file(source: FileSource, dump: Dump, part: Part) -> str:
-    return source.digest(replace(dump, parts=(part,)))
+    return source.digest(Dump(dump.moment, (part,), dump.place))

@@ -13,10 +13,6 @@ from dayfold.schemas.changes import OnDrift
 from dayfold.sources import ColumnMapping, Dump, ReadOptions, SourceSpec
 
 # These names are hashed into every stored fingerprint, so a change to them would load all feeds again.
-_HASHED_FORMAT = (
-    *("day_column", "encoding", "separator", "decimal", "date_order"),
-    *("sheet", "totals", "header", "nulls", "date_formats"),
-)
 _HASHED_MAPPING = ("name", "source", "date_format", "optional")
 
 
@@ -48,6 +44,7 @@ class FeedSpec:
     drops: Drops | None = None
     allow_empty: bool = False
     keep_replaced_days: int = 30
+    stored_address: str = ""  # the source's, with ${VAR} in place of each secret
 
     @cached_property
     def reading(self) -> ReadOptions:
@@ -58,7 +55,9 @@ class FeedSpec:
     @cached_property
     def digest(self) -> str:
         """A hash of the options that decide a day's rows. Unset ones do not count, so new ones reload nothing."""
-        format_ = {name: value for name in _HASHED_FORMAT if (value := getattr(self.source, name)) is not None}
+        format_ = {
+            name: value for name, value in self.source.stored().items() if name != "address" and value is not None
+        }
         picks = [{name: value for name in _HASHED_MAPPING if (value := getattr(pick, name))} for pick in self.columns]
         types = sorted((column, str(type_)) for column, type_ in self.reading.types.items())
         meaning = repr((format_, picks, sorted(self.reading.renames.items()), types))
@@ -66,7 +65,8 @@ class FeedSpec:
 
     def fingerprint(self, dump: Dump) -> str:
         """This changes with a day's files, and with the way they are read."""
-        return dump.fingerprint + self.digest + (self.drops if self.drops and len(dump.parts) > 1 else "")
+        is_one_file = isinstance(dump.parts, tuple) and len(dump.parts) == 1  # to count an archive's would open it
+        return dump.fingerprint + self.digest + ("" if is_one_file else self.drops or "")
 
     @cached_property
     def naming(self) -> Naming:

@@ -179,7 +179,7 @@ class RawTable:
 
 
 def _spec_settings(spec: FeedSpec) -> dict[str, Any]:
-    return {ADDRESS: spec.source.address, NAMING: asdict(spec.naming)}
+    return {ADDRESS: spec.stored_address, NAMING: asdict(spec.naming)}
 
 
 def is_behind(settings: Mapping[str, Any], spec: FeedSpec) -> bool:

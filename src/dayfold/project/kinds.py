@@ -11,6 +11,7 @@ from dayfold.model.addresses import has_scheme
 from dayfold.model.names import LOAD_COLUMNS, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.model.options import HISTORY, OPTIONS
+from dayfold.model.secrets import Secrets
 from dayfold.model.types import INSTANTS, parse_type
 from dayfold.project.document import Document
 from dayfold.project.nodes import Context, NodeKind
@@ -92,7 +93,9 @@ def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
     spec = FeedSpec(node.short_name, node.table, source, columns, rename, types, options.wait_for, on_drift)
     drops = Drops(options.drops) if options.drops else None
     spec = replace(spec, drops=drops, allow_empty=options.allow_empty, keep_replaced_days=options.keep_replaced_days)
-    return replace(node, spec=spec)
+    secrets, settings = Secrets(), context.settings
+    secrets.expanded(f"{settings.options.targets[settings.target].files if address != path else ''} {options.path}")
+    return replace(node, spec=replace(spec, stored_address=secrets.without_credentials(address)))
 
 
 def _check_columns(options: FeedOptions, document: Document) -> None:
