@@ -16,6 +16,7 @@ from dayfold.guards import DUMPS_LOOKED_BACK, part_details
 from dayfold.ledger import Entry, Record
 from dayfold.model.errors import DayfoldError
 from dayfold.model.secrets import Secrets
+from dayfold.readers.base import UnreadableError
 from dayfold.sources import Dump, Part, SourceSpec
 from dayfold.sources.files import FileSource
 from dayfold.sources.listing import Listing
@@ -161,4 +162,8 @@ def stored_digest(engine: Engine, record: Record, entry: Entry) -> str | None:
 
 
 def _digest_of_file(source: FileSource, dump: Dump, part: Part) -> str:
-    return source.digest(Dump(dump.moment, (part,), dump.place))
+    alone = Dump(dump.moment, (part,), dump.place)
+    try:
+        return source.digest(alone)
+    except UnreadableError:  # a damaged member of an archive, which fails its day when it is read
+        return alone.fingerprint
