@@ -1,5 +1,6 @@
 """Guarded reads, from Python and from dbt."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from dayfold.api.arguments import located
 from dayfold.engines import Access, Session, connect
-from dayfold.model.addresses import Place
+from dayfold.model.addresses import Place, enclosing
 from dayfold.model.days import DayLike, Days, day_of
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.events import Listener, unheard
@@ -42,9 +43,10 @@ def get_external_table(
     partitions: Days | None = None,
     days_back: int | None = None,
     max_age_days: int | None = None,
+    allow_empty: bool = False,
     *,
     day: DayLike | None = None,
-    timezone: str | tzinfo = UTC,
+    timezone: str | tzinfo | None = None,
     db: Place | None = None,
     project: Place | None = None,
     target: str | None = None,
@@ -53,18 +55,27 @@ def get_external_table(
     """Chosen days of a sharded or partitioned table, or NotYetError naming those that are not there.
 
     `day` is the run's, by default today. `timezone` decides which day that is, and which day an instant falls on.
+    In a project it is by default the project's, and the name of a node stands for its table in the target.
     """
-    read = Read.asked(name, operation, layout, partition_column, partitions, days_back, max_age_days)
+    read = Read.asked(name, operation, layout, partition_column, partitions, days_back, max_age_days, allow_empty)
+    if project or target or (not (db or os.environ.get("DAYFOLD_DB")) and enclosing()):
+        from dayfold.project.loader import load_project
+
+        loaded = load_project(project, target)
+        read, timezone = read.of_node(loaded.nodes.exactly(name)), timezone or loaded.settings.timezone
     try:
-        zone = ZoneInfo(timezone) if isinstance(timezone, str) else timezone
+        zone = ZoneInfo(timezone) if isinstance(timezone, str) else timezone or UTC
     except (KeyError, ValueError, OSError):
         raise UsageError(f"There is no time zone {timezone}. Write one such as Asia/Tokyo.") from None
     run_day = day_of(day) if day else datetime.now(zone).date()
-    with connect(located(db, project, target)[0], Session(Access.READ, listener)) as engine:
+    with connect(located(db, project, target)[0], Session(Access.READ, listener, zone=zone)) as engine:
         source = open_input(engine, read, zone)
         there = source.days(read.span(run_day, run_day))
         if not (chosen := read.choose(run_day, there)):
             raise read.refusal([run_day], there, source.absence())
+        contents = source.contents(read.needed(chosen))
+        if lacking := contents.gone or (() if allow_empty else contents.empty):
+            raise read.without_rows(sorted(lacking), were_there=bool(contents.gone))
         # Several may stand in one query, so each has a name of its own.
         return Relation(relation(engine, source, read, chosen, crc32(repr((read, run_day)).encode())), list(chosen))
 

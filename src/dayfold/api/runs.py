@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
@@ -70,6 +71,7 @@ def run(
     force: bool = False,
     rebuild: bool = False,
     accept: Days = (),
+    take_over: bool = False,
     threads: int | None = None,
     retries: int | None = None,
     dry_run: bool = False,
@@ -105,7 +107,7 @@ def run(
         names = selected(context.nodes, _listed(select), loaded.nodes.named)
         tries = {n: context.tasks[n].graph_node(options.retries).retries if retries is None else retries for n in names}
         policy = RunPolicy(threads or options.threads, tries, options.retry_seconds)
-        runner = Runner(context, {name: RunRequest(own.get(name, usual), rebuild) for name in names}, policy)
+        runner = Runner(context, {name: RunRequest(own.get(name, usual), rebuild, take_over) for name in names}, policy)
         result = runner.dry_run() if dry_run else runner.run()
     deliver(hook, db, [report_of_run(loaded, node) for node in result.nodes] if hook else [])
     return result
@@ -197,7 +199,8 @@ def open_context(
     if address == ":memory:":
         raise UsageError("A project's db cannot be :memory:, since its ledger would be lost. Name a file.")
     reader = Session(Access.READ) if has_scheme(address) else Session(Access.READ, patience=0)
-    with closing(Database(address, session or reader)) as database:
+    session = replace(session or reader, target=settings.target, zone=settings.timezone)
+    with closing(Database(address, session)) as database:
         cache = StateCache(database.file, settings.name, settings.root / ".dayfold" / settings.target)
         yield RunContext(tasks_of(loaded.nodes), _calendar(settings, now), database, cache)
 

@@ -24,7 +24,8 @@ from dayfold.model.errors import counted, message_of, some_of
 @click.option("--day", metavar="[NODE=]DAYS", multiple=True, help="Only these days, for all nodes or for one.")
 @options.day_range
 @click.option("--force", is_flag=True, help="Redo the days of feeds and steps even if they are done.")
-@click.option("--rebuild", is_flag=True, help="Fold histories anew, as changed options need. Keeps a backup.")
+@click.option("--rebuild", is_flag=True, help="Fold histories anew, and let daily steps become another kind.")
+@click.option("--take-over", is_flag=True, help="Write the tables that another target has written so far.")
 @click.option("--accept", metavar="DAYS", multiple=True, help="Take a day that a guard refused at its word.")
 @click.option("--threads", type=click.IntRange(1), help="How many nodes to build at once (default: the project's).")
 @click.option("--retries", type=click.IntRange(0), help="How often to try a failed node again.")

@@ -34,7 +34,7 @@ class State(StrEnum):
     WAITING = "waiting"  # for an input day that is not there yet
     STALE = "stale"  # built from an input or a text that has changed since
     MISSING = "missing"  # never built, though its inputs are there
-    HELD = "held"  # left out as bad, or retracted
+    HELD = "held"  # left out as bad or incomplete, retracted, or undone
     DONE = "done"
 
 
@@ -78,7 +78,7 @@ class Attempt:
 
     node: str
     day: datetime  # 00:00, unless the dump has a time
-    status: str  # done, failed, held, retracted or dropped
+    status: str  # done, unchanged (it gave the stored rows), failed, held, retracted or dropped
     reason: str = ""
     rows: int = 0
     size: int = 0  # of the files read, in bytes
@@ -99,7 +99,7 @@ class NodeResult:
     kind: str
     state: State  # done, failed, blocked or waiting
     built: Sequence[date] = ()  # in a dry run, the days that would be
-    unchanged: int = 0  # wanted days that were done already
+    unchanged: int = 0  # wanted days that were done already, or that gave the stored rows again
     problems: Sequence[Stretch] = ()
     rows: int = 0
     seconds: float = 0

@@ -6,11 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, Key, Location, SpecError, read_document, text_of
 from dayfold.project.nodes import Context, NodeKind, Nodes
 from dayfold.project.options import Day, NodeOptions, Word
 from dayfold.project.settings import Settings
+from dayfold.steps.reads import MOST_DAYS
 from dayfold.steps.spec import KIND, DbtCall, Materialized, StepSpec
 from dayfold.steps.template import Library, TemplateError, configured, whole
 
@@ -23,6 +26,10 @@ class StepOptions(NodeOptions):
     """The first day to build. By default the project's, or else the first that its inputs allow."""
     transaction: bool = True
     """Whether a script's statements commit together, where the engine can do that."""
+    allow_empty: bool = False
+    """Whether a shard without rows is an input. Otherwise the step waits for its rows."""
+    keep_replaced_days: int = Field(30, ge=0, le=MOST_DAYS)
+    """For how many days a daily step keeps the rows that it replaces, so that a write can be undone."""
     project: Word | None = None
     """The folder of a dbt step's project, from this project's."""
     select: Word | None = None
@@ -61,6 +68,7 @@ def _step(node: Node, options: StepOptions, context: Context) -> Node:
         template = library.compiled(node.path, text)
         start = options.start or context.settings.options.start
         step = StepSpec(materialized, text, template, library, after, start, options.transaction, dbt)
+        step = replace(step, allow_empty=options.allow_empty, keep_replaced_days=options.keep_replaced_days)
         upstream = [read.node for read in step.reads_on() if read.node]
     if not (dbt or step.trace.text):
         raise SpecError(node.path, None, "it has no SQL.")

@@ -36,7 +36,8 @@ class RunRequest:
     """What a run is asked to do about one node."""
 
     selection: DaySelection = field(default_factory=DaySelection)  # Its spans are whole days.
-    rebuild: bool = False  # Fold histories anew.
+    rebuild: bool = False  # Fold histories anew, and let a daily step become one of another kind.
+    take_over: bool = False  # Write a table that another target has written so far.
 
     @property
     def spans(self) -> Sequence[Span]:

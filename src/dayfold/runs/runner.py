@@ -16,7 +16,17 @@ from dayfold.model.events import Event, NodeFinished, NodeStarted, Statement
 from dayfold.model.nodes import Attempt, NodeResult, State, gravest
 from dayfold.runs.calendar import RunRequest
 from dayfold.runs.state_cache import HEARTBEAT_SECONDS
-from dayfold.runs.task import BuildContext, NodePlan, PlanContext, RunContext, Task, attempts_of, plan_node
+from dayfold.runs.task import (
+    TARGET,
+    BuildContext,
+    NodePlan,
+    PlanContext,
+    RunContext,
+    Task,
+    attempts_of,
+    failed_plan,
+    plan_node,
+)
 
 _CACHE_SECONDS = 10  # between copies of the state during a run
 _LONGEST_PAUSE = 3_600
@@ -71,8 +81,9 @@ class Runner:
         """`requests` has the nodes to run."""
         self._context, self._requests, self._policy = context, requests, policy
         self._database, self._tell = context.database, context.database.session.listener
-        self._known = replace(context.cache.load()[0], seen={}, listings={})
-        self._planning = PlanContext(context.calendar, self._known, lambda: nullcontext(context.database.engine))
+        self._known = replace(context.cache.load()[0], seen={}, listings={}, looks={})
+        target = self._database.session.target
+        self._planning = PlanContext(context.calendar, self._known, lambda: nullcontext(self._database.engine), target)
         self._sorter = TopologicalSorter({name: task.node.depends_on for name, task in context.tasks.items()})
         self._queued: list[_NodeRun] = []
         self._building: dict[Future[None], _NodeRun] = {}
@@ -137,11 +148,35 @@ class Runner:
             self._sorter.done(name)
             return
         task, request = self._context.tasks[name], self._requests[name]
-        run = _NodeRun(task, request, plan_node(task, self._planning, request))
+        try:
+            run = _NodeRun(task, request, self._prepared_plan(task, request))
+        except DayfoldError as error:
+            run = _NodeRun(task, request, failed_plan(task, self._planning, request, error))
         if run.plan.todo or run.plan.always_build:
             self._queued.append(run)
         else:
             self._finish(run)
+
+    def _prepared_plan(self, task: Task, request: RunRequest) -> NodePlan:
+        """A node that has no target yet gets this one even if there is nothing to build, so that it is protected."""
+        planning, summary = self._planning, self._known.summary(task.node.table)
+        owner = summary.settings.get(TARGET)
+        if owner and owner != planning.target and not request.take_over:
+            return plan_node(task, planning, request)
+        if summary.kind and owner != planning.target:
+            self._keep(task, {})
+        if task.prepare(planning):
+            self._refresh(task)
+        plan = plan_node(task, planning, request)
+        if settings := task.settings_to_keep(planning, plan):
+            self._keep(task, settings)
+        return plan
+
+    def _keep(self, task: Task, settings: Mapping[str, object]) -> None:
+        ledger, request = Ledger(self._database.engine), self._requests[task.node.name]
+        with ledger.writing(ledger.node_of(task.node.table), take_over=request.take_over) as record:
+            ledger.commit(record, Change(record.kind, {**record.settings, **settings}))
+        self._refresh(task)
 
     def _needs_file(self, run: _NodeRun) -> bool:
         return run.task.runs_program and self._database.file is not None

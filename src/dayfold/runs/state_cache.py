@@ -74,6 +74,7 @@ class LedgerCache:
     absent: set[str] = field(default_factory=set)  # the tables that are not there
     seen: dict[str, AvailableDays] = field(default_factory=dict)  # the days of tables that the project does not build
     listings: dict[str, Fingerprints] = field(default_factory=dict)  # the dumps of such tables
+    looks: dict[str, Any] = field(default_factory=dict)  # what was found in rows and entries, as plain JSON values
 
     def refresh(self, engine: Engine, tables: Collection[TableName]) -> None:
         ledger, resolved = Ledger(engine), {table: engine.resolve(table) for table in tables}
@@ -88,21 +89,31 @@ class LedgerCache:
         return self.summaries.get(self.keys.get(str(table), ""), Summary())
 
     def forget_tables(self) -> None:
-        self.seen, self.listings = {}, {}
+        self.seen, self.listings, self.looks = {}, {}, {}
+
+    @property
+    def questions(self) -> tuple[str, ...]:
+        """All that was asked of the tables since they were forgotten."""
+        return (*self.seen, *self.listings, *self.looks)
 
     def to_json(self) -> list[Any]:
         summaries = {node: summary.to_json() for node, summary in self.summaries.items()}
-        seen = {key: (list(it.versions.items()), it.is_recorded, it.absence) for key, it in self.seen.items()}
+        seen = {
+            key: (list(it.versions.items()), it.is_recorded, it.absence, sorted(it.withdrawn))
+            for key, it in self.seen.items()
+        }
         listings = {key: list(dumps.items()) for key, dumps in self.listings.items()}
-        return [self.keys, summaries, sorted(self.absent), seen, listings]
+        return [self.keys, summaries, sorted(self.absent), seen, listings, self.looks]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> Self:
-        keys, summaries, absent, seen, listings = stored
+        keys, summaries, absent, seen, listings, looks = stored
         known = cls(keys, {node: Summary.from_json(facts) for node, facts in summaries.items()}, set(absent))
-        for key, (pairs, is_recorded, absence) in seen.items():
+        known.looks = looks
+        for key, (pairs, is_recorded, absence, withdrawn) in seen.items():
             versions = {date.fromisoformat(day): version for day, version in pairs}
-            known.seen[key] = AvailableDays(versions, is_recorded=is_recorded, absence=absence)
+            out = set(map(date.fromisoformat, withdrawn))
+            known.seen[key] = AvailableDays(versions, is_recorded=is_recorded, absence=absence, withdrawn=out)
         for key, pairs in listings.items():
             known.listings[key] = {datetime.fromisoformat(day): fingerprint for day, fingerprint in pairs}
         return known

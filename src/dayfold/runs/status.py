@@ -60,7 +60,10 @@ class StatusReader(CacheReader):
 
     def nodes(self, names: Sequence[str], window: Span) -> list[NodeStatus]:
         known, running = self.known(self._tables.values()), self._context.cache.running()
-        planning, cached = PlanContext(self._context.calendar, known, self.engine), (*known.seen, *known.listings)
+        planning, cached = (
+            PlanContext(self._context.calendar, known, self.engine, self._database.session.target),
+            known.questions,
+        )
         needed, found = upstream(self._context.nodes, names), {}
         for name, task in self._context.tasks.items():
             if name in needed:
@@ -70,7 +73,7 @@ class StatusReader(CacheReader):
                     plan = _as_recorded(task.recorded(planning))
                 planning.available[name] = task.available_after(planning, plan, as_if_built=True)
                 found[name] = _status(task, _shown(task, planning, plan, running.get(name, ())), window)
-        if (*known.seen, *known.listings) != cached:
+        if known.questions != cached:
             self.save(known)
         return [found[name] for name in names]
 

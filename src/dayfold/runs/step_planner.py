@@ -42,6 +42,7 @@ class AvailableDays:
     is_recorded: bool = False  # in a ledger, so that a day which is there is also complete
     gaps_until: date = date.min  # a day that it lacks up to here is not waited for by a plain ref
     absence: str = ""  # a sentence if there is no such table
+    withdrawn: Collection[date] = frozenset()  # retracted or undone, which is not the same as deleted
 
     @cached_property
     def days(self) -> list[date]:
@@ -83,6 +84,15 @@ class StepInput:
         if read.operation is Operation.MOST_RECENT:
             return bool(failed) and max(failed) >= max(self.available.days[-1:], default=date.min)
         return bool(failed) if read.operation is Operation.ALL else day in failed
+
+    def is_withdrawn(self, day: date) -> bool:
+        """Whether a day that a run on `day` has to wait for was retracted or undone."""
+        read, withdrawn = self.read, self.available.withdrawn
+        if not withdrawn or self.tokens([day])[0] is not None:
+            return False
+        if read.is_exact:
+            return any(each in withdrawn for each in read.named_days(day))
+        return day in withdrawn if read.operation is Operation.UP_TO else read.is_open_ended or min(withdrawn) <= day
 
     def tokens(self, days: Sequence[date]) -> Sequence[str | None]:
         """Give each day a text that changes with the rows that it would read, or None if they are not there."""
@@ -127,8 +137,8 @@ class StepRecipe:
 
     definition: str
     inputs: Sequence[StepInput]
-    follows_newest: bool = False  # a new day of a table that it reads to the end makes it stale
     reads_itself: bool = False
+    is_per_day: bool = True  # otherwise a new day of a table that it reads to the end makes it stale
 
 
 @dataclass
@@ -137,34 +147,36 @@ class StepPlan:
     todo: dict[date, str] = field(default_factory=dict)  # with the fingerprint that each will have
 
 
-def plan_step(recipe: StepRecipe, days: Sequence[date], recorded: RecordedDays, *, force: bool = False) -> StepPlan:
-    """Give the shared planner the fingerprint of each day whose inputs are there. `days` are oldest first."""
+def plan_step(
+    recipe: StepRecipe,
+    days: Sequence[date],
+    recorded: RecordedDays,
+    selection: DaySelection,
+    unready: Collection[date] = (),
+) -> StepPlan:
+    """Give the shared planner the fingerprint of each day whose inputs are there. `days` are oldest first.
+
+    `selection` only says what is forced or accepted. The inputs of the `unready` days are listed, but lack rows.
+    """
     wanted = _fingerprints(recipe, days, [source.tokens(days) for source in recipe.inputs])
+    if unready:
+        wanted = [None if day in unready else fresh for day, fresh in zip(days, wanted, strict=True)]
     stored = list(map(recorded.stored.get, map(midnight, days)))
-    result, selection = StepPlan(dict.fromkeys(days, State.DONE)), DaySelection(force=force)
-    is_plain = not (force or recorded.failed or recorded.excluded or recipe.reads_itself)
+    result = StepPlan(dict.fromkeys(days, State.DONE))
+    is_plain = not (selection.force or recorded.failed or recorded.excluded or recipe.reads_itself)
     if is_plain and wanted == stored and None not in wanted:
         return result
-    failing = [source for source in recipe.inputs if source.available.failed]
     for day, fresh, old in zip(days, wanted, stored, strict=True):
         if is_plain and fresh and fresh == old:
             continue
         if recipe.reads_itself:
             fresh = _chained(fresh, day, recorded, result)
-        planned = plan({midnight(day): fresh} if fresh else {}, recorded, selection)
-        verdict = planned.states.get(midnight(day))
-        may_stand = not force and verdict is not DayState.FAILED
-        if verdict and not planned.todo:
-            result.states[day] = STATES[verdict]
-        elif old and may_stand and _stands(recipe, day, old, fresh, recorded, result):
+        if fresh is None:
+            result.states[day] = _without_inputs(recipe, day, recorded, result)
             continue
-        elif any(source.is_blocked(day) for source in failing) or _follows_failure(recipe, day, result):
-            result.states[day] = State.BLOCKED
-        elif fresh and verdict:
-            result.states[day] = State.STALE if verdict is DayState.UNCHANGED else STATES[verdict]
+        result.states[day], is_to_do = _with_inputs(recipe, day, fresh, recorded, selection, result)
+        if is_to_do:
             result.todo[day] = fresh
-        else:
-            result.states[day] = State.WAITING
     return result
 
 
@@ -173,14 +185,53 @@ def anchors_of(fingerprint: str) -> list[date]:
     return [date.fromordinal(int(number)) for number in fingerprint.split("@")[1:]]
 
 
-def _stands(
+def _without_inputs(recipe: StepRecipe, day: date, recorded: RecordedDays, so_far: StepPlan) -> State:
+    """A built day stays done when its inputs are deleted, whatever is edited."""
+    old = recorded.stored.get(midnight(day))
+    if not old and midnight(day) in recorded.excluded:
+        return State.HELD
+    if any(source.is_withdrawn(day) for source in recipe.inputs):
+        return State.WAITING
+    if old and old.startswith(recipe.definition):
+        return State.DONE
+    if _is_blocked(recipe, day, so_far):
+        return State.BLOCKED
+    return State.DONE if old and recipe.is_per_day else State.WAITING
+
+
+def _with_inputs(
+    recipe: StepRecipe, day: date, fresh: str, recorded: RecordedDays, selection: DaySelection, so_far: StepPlan
+) -> tuple[State, bool]:
+    """The day's state, and whether it is to be built."""
+    moment = midnight(day)
+    planned, old = plan({moment: fresh}, recorded, selection), recorded.stored.get(moment)
+    verdict, excluded = planned.states[moment], recorded.excluded.get(moment)
+    if not planned.todo:
+        return STATES[verdict], False
+    if (
+        excluded
+        and not selection.accepts(moment)
+        and _is_same(recipe, day, excluded.fingerprint, fresh, recorded, so_far)
+    ):
+        return State.HELD, False
+    may_stand = not selection.force and verdict is not DayState.FAILED
+    if old and may_stand and _is_same(recipe, day, old, fresh, recorded, so_far):
+        return State.DONE, False
+    if _is_blocked(recipe, day, so_far):
+        return State.BLOCKED, False
+    return State.STALE if verdict is DayState.UNCHANGED else STATES[verdict], True
+
+
+def _is_same(
     recipe: StepRecipe, day: date, old: str, fresh: str | None, recorded: RecordedDays, so_far: StepPlan
 ) -> bool:
-    """A day stays done when its inputs are deleted, and when days that it could not have read arrive."""
+    """Whether nothing has changed since a fingerprint was taken, but that days have come which it could not read."""
     if not old.startswith(recipe.definition):
         return False
-    anchors = anchors_of(old)
-    if fresh and anchors and not recipe.follows_newest:
+    anchors, open_ended = anchors_of(old), (source for source in recipe.inputs if source.read.is_open_ended)
+    if any(anchor in source.available.withdrawn for source, anchor in zip(open_ended, anchors, strict=False)):
+        return False
+    if anchors and recipe.is_per_day:
         left = iter(anchors)
         tokens = [
             n.token_at(next(left, date.max)) if n.read.is_open_ended else n.tokens([day])[0] for n in recipe.inputs
@@ -203,6 +254,9 @@ def _chained(fresh: str | None, day: date, recorded: RecordedDays, so_far: StepP
     """A step that reads its own table rests on its day before, unless this is its first."""
     before = day - timedelta(1)
     earlier = so_far.todo.get(before) or recorded.stored.get(midnight(before))
+    holds = [recorded.excluded.get(midnight(each)) for each in (before, day)]
+    if before not in so_far.todo and holds[0] and all(hold and "undone" in hold.detail for hold in holds):
+        earlier = holds[0].fingerprint  # days that were undone together stay out together
     is_oldest = midnight(day) <= next(iter(recorded.stored), datetime.max)
     is_first = is_oldest and not so_far.todo and before not in so_far.states
     if fresh is None or not (earlier or is_first) or so_far.states.get(before) in (State.WAITING, State.BLOCKED):
@@ -211,8 +265,10 @@ def _chained(fresh: str | None, day: date, recorded: RecordedDays, so_far: StepP
     return f"{body.partition(':')[0]}:{_hash(body + (earlier or ''))}{at}{anchors}"
 
 
-def _follows_failure(recipe: StepRecipe, day: date, so_far: StepPlan) -> bool:
-    return recipe.reads_itself and so_far.states.get(day - timedelta(1)) is State.BLOCKED
+def _is_blocked(recipe: StepRecipe, day: date, so_far: StepPlan) -> bool:
+    if recipe.reads_itself and so_far.states.get(day - timedelta(1)) is State.BLOCKED:
+        return True
+    return any(source.is_blocked(day) for source in recipe.inputs if source.available.failed)
 
 
 def _joined(versions: Sequence[str | None]) -> str | None:

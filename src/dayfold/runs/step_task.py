@@ -6,25 +6,33 @@ from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from dayfold.engines import Engine
-from dayfold.ledger import RecordedDays
-from dayfold.model.days import unbroken
+from dayfold.ledger import Ledger, RecordedDays
+from dayfold.model.days import DaySelection, unbroken
 from dayfold.model.errors import DayfoldError, NotYetError
 from dayfold.model.nodes import Input, Node, State
 from dayfold.runs.calendar import RunRequest, day_at, midnight
+from dayfold.runs.step_inputs import InputCheck
 from dayfold.runs.step_planner import COMING, AvailableDays, StepInput, StepPlan, StepRecipe, anchors_of, plan_step
-from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task
+from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task, reason_for
 from dayfold.steps.build import StepJob, build, preview
+from dayfold.steps.daily import SET_ASIDE, DailyTable, check_kind
 from dayfold.steps.reads import Operation, Read
 from dayfold.steps.render import Step, StepDay
-from dayfold.steps.spec import Materialized, StepSpec
+from dayfold.steps.spec import KIND, Materialized, StepSpec
+
+# Settings in the ledger. The first gives each text's hash a pair: the hash of its meaning, and its definition.
+_TEXTS = "texts"
+_ACCEPTED = "accepted_empty_shards"
 
 
 @dataclass(frozen=True)
 class _StepNodePlan(NodePlan):
     recipes: Sequence[tuple[StepRecipe, Collection[date]]] = ()  # each with the days that it is for
     step: Step = field(kw_only=True)
+    check: InputCheck = field(kw_only=True)
 
 
 class StepTask(Task):
@@ -54,6 +62,9 @@ class StepTask(Task):
         return AvailableDays({date.min: newest} if newest else {}, failed, True, date.max)
 
     def plan(self, planning: PlanContext, request: RunRequest) -> NodePlan:
+        summary = planning.known.summary(self.node.table)
+        stored = 0 if str(self.node.table) in planning.known.absent else len(summary.days.stored)
+        check_kind(self._step(planning), summary.settings, stored, rebuild=request.rebuild)
         days, optional = self._days(planning, request)
         if not self.is_per_day:
             # The newest day whose inputs are there, of those from the one that is due.
@@ -63,12 +74,68 @@ class StepTask(Task):
 
     def build(self, plan: NodePlan, work: BuildContext) -> None:
         assert isinstance(plan, _StepNodePlan)
-        force = work.request.selection.force
-        build(plan.step, StepJob(_step_days(plan), len(plan.todo), force, work.connect, work.listener, work.is_alone))
+        asked = (work.request.selection.force, work.request.rebuild)
+        build(plan.step, StepJob(_step_days(plan), len(plan.todo), *asked, work.connect, work.listener, work.is_alone))
+
+    def prepare(self, planning: PlanContext) -> bool:
+        """A step that is daily again gets back the days that it gave up."""
+        settings = planning.known.summary(self.node.table).settings
+        if not (self.spec.materialized is Materialized.DAILY and SET_ASIDE in settings):
+            return False
+        with planning.database() as engine:
+            ledger = Ledger(engine)
+            with ledger.writing(ledger.node_of(self.node.table)) as record:
+                DailyTable(engine, self._step(planning), record).bring_back(ledger)
+        return True
+
+    def settings_to_keep(self, planning: PlanContext, plan: NodePlan) -> Mapping[str, Any]:
+        summary, kept = planning.known.summary(self.node.table), dict[str, Any]()
+        if not isinstance(plan, _StepNodePlan) or summary.kind not in ("", KIND) or not (plan.todo or summary.kind):
+            return kept
+        if self._text not in (texts := summary.settings.get(_TEXTS, {})):
+            fingerprints = [*summary.days.stored.values(), *(it.fingerprint for it in summary.days.excluded.values())]
+            used = {fingerprint.partition(":")[0].partition("/")[0] for fingerprint in fingerprints}
+            kept[_TEXTS] = {text: facts for text, facts in texts.items() if facts[1] in used}
+            kept[_TEXTS][self._text] = [self._meaning(planning), self._definition(planning)]
+        if plan.check.accepted_shards.difference(summary.settings.get(_ACCEPTED, ())):
+            kept[_ACCEPTED] = sorted(plan.check.accepted_shards)
+        return kept
+
+    def recorded(self, planning: PlanContext) -> RecordedDays:
+        """The outcomes of a whole table are no days of a daily one."""
+        was = planning.known.summary(self.node.table).settings.get("materialized")
+        is_other = self.spec.materialized is Materialized.DAILY and was not in (None, Materialized.DAILY)
+        days = super().recorded(planning)
+        return RecordedDays(failed=days.failed) if is_other else days
 
     def preview(self, plan: NodePlan, engine: Engine) -> list[str]:
         assert isinstance(plan, _StepNodePlan)
         return preview(engine, plan.step, _step_days(plan))
+
+    def _step(self, planning: PlanContext) -> Step:
+        return Step(self.node.name, self.node.table, self.spec, planning.calendar.zone, self._inlined)
+
+    @cached_property
+    def _specs(self) -> list[StepSpec]:
+        """Those whose text decides its rows."""
+        return [self.spec, *(task.spec for task in self._whole_upstream.values() if self.is_per_day)]
+
+    @cached_property
+    def _text(self) -> str:
+        return "".join(spec.definition for spec in self._specs)
+
+    def _meaning(self, planning: PlanContext) -> str:
+        meaning: str = planning.look(
+            f"meaning {self._text}", lambda engine: "".join(spec.meaning(engine.dialect) for spec in self._specs)
+        )
+        return meaning
+
+    def _definition(self, planning: PlanContext) -> str:
+        """What its fingerprints begin with. That stays when only comments and white space are edited."""
+        texts: Mapping[str, Sequence[str]] = planning.known.summary(self.node.table).settings.get(_TEXTS, {})
+        if self._text in texts:
+            return texts[self._text][1]
+        return next((used for meaning, used in texts.values() if meaning == self._meaning(planning)), self._text)
 
     @cached_property
     def _whole_upstream(self) -> dict[str, "StepTask"]:
@@ -120,11 +187,12 @@ class StepTask(Task):
 
     def _days(self, planning: PlanContext, request: RunRequest) -> tuple[list[date], list[date]]:
         """Those that are wanted, and after them those to build only if their inputs are known to be complete."""
-        due, built = planning.calendar.due, self.recorded(planning).stored
+        due, recorded = planning.calendar.due, self.recorded(planning)
+        built = recorded.stored
         first = self.spec.start if self.is_per_day else due
         if not (first or request.has_start):
             firsts = [day for read in self._reads(None) if (day := self._input(planning, read).first_day)]
-            first = min([max(firsts, default=due), *map(day_at, islice(built, 1))])
+            first = min([max(firsts, default=due), *map(day_at, (*islice(built, 1), *islice(recorded.excluded, 1)))])
         days = request.days(first or due, due)
         if request.has_end:
             return days, []
@@ -140,8 +208,11 @@ class StepTask(Task):
     ) -> NodePlan:
         recorded = self.recorded(planning) if self.is_per_day else self._newest(self.recorded(planning), days[0])
         recipes, whole = list(self._recipes(planning, days, recorded)), StepPlan()
+        selection = DaySelection(force=request.selection.force, accept=request.selection.accept)
+        accepted = planning.known.summary(self.node.table).settings.get(_ACCEPTED, ())
+        check = InputCheck(planning, self.node, recorded, selection, set(accepted))
         for recipe, its in recipes:
-            part = plan_step(recipe, its, recorded, force=request.selection.force)
+            part = self._checked(recipe, its, check)
             whole.states |= part.states
             whole.todo |= part.todo
         states = dict(sorted(whole.states.items())) if len(recipes) > 1 else whole.states
@@ -149,9 +220,7 @@ class StepTask(Task):
         for day in between.union(optional) if self.is_per_day else ():
             if states[day] is State.WAITING:
                 del states[day]
-        reasons = {
-            day.date(): it.reason for day, it in recorded.failed.items() if states.get(day.date()) is State.FAILED
-        }
+        reasons = self._reasons(states, whole.todo, check)
         for recipe, its in recipes:
             for source in recipe.inputs:
                 if not (source.available.days or isinstance(error := source.refusal(its), NotYetError)):
@@ -163,15 +232,43 @@ class StepTask(Task):
             recipe = next(recipe for recipe, its in recipes if stretch[0] in its)
             return self.masked(_explained(recipe, stretch, state, recorded))
 
-        step = Step(self.node.name, self.node.table, self.spec, planning.calendar.zone, self._inlined)
-        return _StepNodePlan(states, whole.todo, reasons, explain, recipes=recipes, step=step)
+        step = self._step(planning)
+        return _StepNodePlan(states, whole.todo, reasons, explain, recipes=recipes, step=step, check=check)
+
+    def _checked(self, recipe: StepRecipe, days: Sequence[date], check: InputCheck) -> StepPlan:
+        """Plan from the listings, and again if the inputs of some days to do turn out to lack rows."""
+        first = plan_step(recipe, days, check.recorded, check.selection)
+        for source in recipe.inputs if first.todo else ():
+            if not source.read.node or self.tasks[source.read.node].has_table:
+                check.check(source, list(first.todo))
+        if check.unready.keys().isdisjoint(first.todo):
+            return first
+        second = plan_step(recipe, days, check.recorded, check.selection, check.unready)
+        held = () if check.selection.force else check.held.keys() & first.todo
+        second.states |= {day: State.HELD for day in held if second.states[day] is State.DONE}
+        return second
+
+    def _reasons(self, states: dict[date, State], todo: Collection[date], check: InputCheck) -> dict[date, str]:
+        """Why days are not done. A result that is held because it has no rows fails while it is the newest."""
+        recorded, reasons = check.recorded, {}
+        for state, given in (
+            (State.FAILED, {day.date(): entry.reason for day, entry in recorded.failed.items()}),
+            (State.HELD, {day.date(): reason_for(entry) for day, entry in recorded.excluded.items()}),
+            (State.HELD, check.held),
+            (State.WAITING, check.unready),
+        ):
+            reasons |= {day: self.masked(reason) for day, reason in given.items() if states.get(day) is state}
+        for moment, entry in recorded.excluded.items():
+            is_newest = not self.is_per_day or moment >= max(recorded.stored, default=moment)
+            if entry.is_incomplete and is_newest and states.get(day := moment.date()) is State.HELD and day not in todo:
+                states[day] = State.FAILED
+        return reasons
 
     def _recipes(
         self, planning: PlanContext, days: Sequence[date], recorded: RecordedDays
     ) -> Iterator[tuple[StepRecipe, Sequence[date]]]:
-        specs = [self.spec, *(task.spec for task in self._whole_upstream.values() if self.is_per_day)]
         groups: dict[tuple[Read, ...], list[date]] = defaultdict(list)
-        if any(spec.trace.varies for spec in specs):
+        if any(spec.trace.varies for spec in self._specs):
             for day in days:
                 groups[self._reads(day)].append(day)
         elif days:
@@ -180,9 +277,9 @@ class StepTask(Task):
             is_open = any(read.is_open_ended for read in reads)
             anchors = {at for day in its if is_open for at in anchors_of(recorded.stored.get(midnight(day), ""))}
             inputs = [self._input(planning, read, its, anchors if read.is_open_ended else ()) for read in reads]
-            definition = "".join(spec.definition for spec in specs) + self._day_suffix(planning, its[0], reads)
+            definition = self._definition(planning) + self._day_suffix(planning, its[0], reads)
             is_chain = self.spec.trace.reads_itself and self.spec.materialized is Materialized.DAILY
-            yield StepRecipe(definition, inputs, not self.is_per_day, is_chain), its
+            yield StepRecipe(definition, inputs, is_chain, self.is_per_day), its
 
     def _day_suffix(self, planning: PlanContext, day: date, reads: Sequence[Read]) -> str:
         """A whole table also goes stale with another run day or, if it has no known inputs, with a new day."""
@@ -199,10 +296,15 @@ class StepTask(Task):
 
 def _step_days(plan: _StepNodePlan) -> Iterator[StepDay]:
     """Days that failed before come last, so that they cannot keep the others from being tried."""
-    recipes = {day: recipe for recipe, days in plan.recipes for day in days}
+    recipes, check = {day: recipe for recipe, days in plan.recipes for day in days}, plan.check
     for day in sorted(plan.todo, key=lambda d: (plan.states[d] is State.FAILED and not recipes[d].reads_itself, d)):
-        inputs = {source.read: source.read.choose(day, source.available.days) for source in recipes[day].inputs}
-        yield StepDay(day, plan.todo[day], inputs)
+        inputs = {source.read: _read_by(source, day, check) for source in recipes[day].inputs}
+        yield StepDay(day, plan.todo[day], inputs, day in check.accepted or check.selection.accepts(midnight(day)))
+
+
+def _read_by(source: StepInput, day: date, check: InputCheck) -> Sequence[date]:
+    chosen, skipped = source.read.choose(day, source.available.days), check.skipped.get(source.read)
+    return [each for each in chosen if each not in skipped] if skipped else chosen
 
 
 def _between(source: StepInput, days: Sequence[date], request: RunRequest) -> list[date]:
@@ -221,6 +323,8 @@ def _explained(recipe: StepRecipe, days: Sequence[date], state: State, recorded:
     if state is State.WAITING:
         lacking = ([d for d, token in zip(days, it.tokens(days), strict=True) if token is None] for it in recipe.inputs)
         refusals = dict.fromkeys(str(it.refusal(its)) for it, its in zip(recipe.inputs, lacking, strict=True) if its)
+        if taken := [str(it.read.node or it.read.table) for it in recipe.inputs if it.is_withdrawn(days[0])]:
+            refusals[f"A day of {taken[0]} was retracted or undone. Bring that back, or retract this one too."] = None
         return " ".join(refusals) or "It reads its own table, which lacks the day before."
     if state is State.STALE:
         is_same = recorded.stored[midnight(days[0])].startswith(recipe.definition.partition("/")[0])

@@ -1,24 +1,28 @@
 """What every kind of node can do in a run, and what it is given to do that with."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from itertools import compress, groupby
+from typing import Any
 
 from dayfold.engines import Engine
 from dayfold.ledger import Entry, RecordedDays, Status
 from dayfold.model.days import ANY_DAY
-from dayfold.model.errors import DayfoldError, Spelling, message_of
+from dayfold.model.errors import DayfoldError, Message, Option, Spelling, message_of
 from dayfold.model.events import Listener
 from dayfold.model.nodes import Attempt, Input, Node, State, Stretch
 from dayfold.runs.calendar import Calendar, RunRequest, day_at, midnight
 from dayfold.runs.graph import GraphNode
 from dayfold.runs.state_cache import Database, Fingerprints, LedgerCache, StateCache
 from dayfold.runs.step_planner import COMING, AvailableDays
-from dayfold.steps.inputs import RecordedInput, narrowed, open_input
+from dayfold.steps.inputs import RecordedInput, narrowed, open_input, withdrawn
 from dayfold.steps.reads import Operation, Read
+
+TARGET = "target"  # the ledger's setting that names the target which writes a node
 
 
 @dataclass
@@ -28,6 +32,7 @@ class PlanContext:
     calendar: Calendar
     known: LedgerCache
     database: Callable[[], AbstractContextManager[Engine]]
+    target: str
     available: dict[str, AvailableDays] = field(default_factory=dict)  # of the nodes planned so far, by name
     files: dict[str, Fingerprints] = field(default_factory=dict)  # of the same nodes, so that each is listed once
 
@@ -43,8 +48,18 @@ class PlanContext:
                 within = narrowed(table, read, days, also) if days else ANY_DAY
                 versions = table.versions(within) if within else {}
                 absence = "" if versions else table.absence()
-            seen[key] = AvailableDays(versions, is_recorded=isinstance(table, RecordedInput), absence=absence)
+            seen[key] = AvailableDays(versions, absence=absence)
+            if isinstance(table, RecordedInput):
+                seen[key] = replace(seen[key], is_recorded=True, withdrawn=table.withdrawn)
         return seen[key]
+
+    def look(self, question: str, ask: Callable[[Engine], Any]) -> Any:
+        """Ask the database once. The answer is plain JSON, and `status` keeps it until the database changes."""
+        key = hashlib.sha256(question.encode()).hexdigest()[:32]
+        if key not in self.known.looks:
+            with self.database() as engine:
+                self.known.looks[key] = ask(engine)
+        return self.known.looks[key]
 
 
 @dataclass(frozen=True)
@@ -112,6 +127,14 @@ class Task(ABC):
     def build(self, plan: NodePlan, work: BuildContext) -> None:
         """Record each day's outcome in the ledger. A DayfoldError is recorded for the days that `failed_days` names."""
 
+    def prepare(self, planning: PlanContext) -> bool:
+        """Do what a run has to before the node is planned. Say whether that wrote anything."""
+        return False
+
+    def settings_to_keep(self, planning: PlanContext, plan: NodePlan) -> Mapping[str, Any]:
+        """What a run adds to the node's settings in the ledger, even if it builds nothing."""
+        return {}
+
     def preview(self, plan: NodePlan, engine: Engine) -> list[str]:
         """The SQL that a build would run, where that can be told before the nodes upstream are built."""
         return []
@@ -140,11 +163,12 @@ class Task(ABC):
 
     def available_after(self, planning: PlanContext, plan: NodePlan, *, as_if_built: bool) -> AvailableDays:
         """Tell the node's readers which days it has. `as_if_built` adds the days that are still to do."""
-        versions, states = _by_date(self.recorded(planning).versions), plan.states
+        recorded = self.recorded(planning)
+        versions, states = _by_date(recorded.versions), plan.states
         failed = set(compress(states, map((State.FAILED, State.BLOCKED).__contains__, states.values())))
         if as_if_built and plan.todo:
             versions = dict(sorted({**versions, **dict.fromkeys(plan.todo.keys() - failed, COMING)}.items()))
-        return self.available(versions, failed)
+        return replace(self.available(versions, failed), withdrawn=withdrawn(recorded).difference(plan.todo))
 
     def available_in(self, planning: PlanContext, name: str) -> AvailableDays:
         """A node that is not part of the run holds what the ledger says."""
@@ -170,12 +194,35 @@ class RunContext:
 def plan_node(task: Task, planning: PlanContext, request: RunRequest) -> NodePlan:
     """A node that cannot even be planned has failed, and the others go on."""
     try:
+        owner = planning.known.summary(task.node.table).settings.get(TARGET)
+        if owner and owner != planning.target and not request.take_over:
+            raise DayfoldError(
+                f"{task.node.table} belongs to the target {owner}, and this is {planning.target}. Nothing was written. "
+                f"Give {planning.target} another schema or database or, if it is to write this table from now on, ",
+                "run once with ",
+                Option("take_over"),
+                ".",
+            )
         return task.plan(planning, request)
     except (DayfoldError, OSError) as error:
-        due = planning.calendar.due
-        days = request.days(due, due)[0 if task.is_per_day else -1 :]
-        reason = task.masked(message_of(error))
-        return NodePlan(dict.fromkeys(days, State.FAILED), reasons=dict.fromkeys(days, reason))
+        return failed_plan(task, planning, request, error)
+
+
+def failed_plan(task: Task, planning: PlanContext, request: RunRequest, error: Exception) -> NodePlan:
+    due = planning.calendar.due
+    days = request.days(due, due)[0 if task.is_per_day else -1 :]
+    reason = task.masked(message_of(error))
+    return NodePlan(dict.fromkeys(days, State.FAILED), reasons=dict.fromkeys(days, reason))
+
+
+def reason_for(excluded: Entry) -> str:
+    """Why a day is held or retracted and, where only the user can end that, how."""
+    if excluded.status is Status.RETRACTED:
+        return "It was retracted."
+    reason = message_of(excluded.reason)
+    if not excluded.needs_accept or reason.options or "remedy" not in excluded.detail:
+        return reason
+    return Message(reason, " To go on, ", Message.from_json(excluded.detail["remedy"]), ".")
 
 
 def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
@@ -190,7 +237,7 @@ def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
         return Attempt(
             task.node.name,
             entry.day,
-            entry.status.value,
+            "unchanged" if entry.status is Status.CONFIRMED else entry.status.value,
             message_of(entry.reason).spelled(Spelling.YAML),
             entry.rows,
             entry.size,

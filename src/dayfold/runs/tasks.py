@@ -27,10 +27,11 @@ from dayfold.runs.graph import GraphNode, impact
 from dayfold.runs.state_cache import Fingerprints
 from dayfold.runs.step_planner import STATES, AvailableDays
 from dayfold.runs.step_task import StepTask
-from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task
+from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task, reason_for
 from dayfold.schemas.drift import SEEN, drift
 from dayfold.sources import Dump, SourceSpec, open_source
 from dayfold.sources.shards import Shards
+from dayfold.steps.inputs import withdrawn
 
 _GAP = "No dump has arrived, though later ones have."
 _BEHIND = "Nothing was taken from it. This fails until the day is corrected or a later one arrives."
@@ -79,7 +80,7 @@ class DumpTask(Task):
         planned = plan(listing, recorded, selection, retry_held=self.retries_held)
 
         arrived, stored = set(map(day_at, listing)), set(map(day_at, recorded.stored))
-        states = self._expected(planning, request, arrived, stored)
+        states = self._expected(planning, request, arrived, stored | withdrawn(recorded))
         last, newest = max(arrived | stored, default=date.min), max(arrived, default=None)
         gaps = {day: _GAP for day, state in states.items() if day < last and state is State.WAITING}
         reasons = dict(gaps)
@@ -91,9 +92,26 @@ class DumpTask(Task):
                 if gravest([state, states[day]]) is state:  # A day may have several dumps.
                     states[day], reasons[day] = state, reason
 
+        for day, (state, reason) in self._taken_out(planning, recorded, arrived, stored).items():
+            if day in states:
+                states[day], reasons[day] = state, reason
+                gaps.pop(day, None)
+
         todo = {moment.date(): listing[moment] for moment in planned.todo}
         always_build = self._is_live or bool((arrived or stored) and (asked.accept or self.has_new_options(planning)))
         return NodePlan(states, todo, reasons, self._explained, gaps, always_build, listing, recorded.checked)
+
+    def _taken_out(
+        self, planning: PlanContext, recorded: RecordedDays, arrived: set[date], stored: set[date]
+    ) -> dict[date, tuple[State, str]]:
+        """The days without a dump that were retracted or undone, here or in the node upstream."""
+        upstream = self.available_in(planning, self._upstream).withdrawn if self._upstream else ()
+        why = f"It was retracted or undone in {self._upstream}. Bring it back there, or retract it here too."
+        found = {day: (State.WAITING, why) for day in upstream if day in stored and self.node.kind == "history"}
+        own = withdrawn(recorded) - arrived
+        return found | {
+            at.date(): (State.HELD, reason_for(it)) for at, it in recorded.excluded.items() if at.date() in own
+        }
 
     def build(self, plan: NodePlan, work: BuildContext) -> None:
         with work.connect() as engine:
@@ -156,8 +174,8 @@ class DumpTask(Task):
         if verdict is not DayState.HELD:
             return STATES[verdict], "It was retracted." if verdict is DayState.RETRACTED else ""
         if held := recorded.excluded.get(day):
-            is_failure = (is_newest or self.retries_held) and not held.is_incomplete
-            return State.FAILED if is_failure else State.HELD, held.reason
+            is_failure = (is_newest and "undone" not in held.detail) or (self.retries_held and not held.needs_accept)
+            return State.FAILED if is_failure else State.HELD, reason_for(held)
         if is_newest and self._upstream:
             return State.FAILED, f"{self._upstream} has no rows for it. {_BEHIND}"
         return State.HELD, "Nothing was taken from its dump."

@@ -1,26 +1,36 @@
 """The days that a table holds, and the SQL that reads chosen ones."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cached_property
 from typing import Protocol
 
 from dayfold.engines import Engine
-from dayfold.ledger import Ledger, Summary
+from dayfold.ledger import Ledger, RecordedDays, Status, Summary
 from dayfold.model.days import Span, days_span, unbroken
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, Column, Kind, position
 from dayfold.sources import Dump
+from dayfold.sources.base import CHUNK
 from dayfold.sources.dates import shard_prefix
 from dayfold.sources.partitions import DayColumn, Partitions, keeps_days, recorded, whole_day
 from dayfold.sources.shards import Shards
 from dayfold.sources.tables import stamp
-from dayfold.sql import Sql, any_of, func, literal, name, sql, verbatim
+from dayfold.sql import Sql, any_of, func, literal, name, sql, union_all, verbatim
 from dayfold.steps.reads import Operation, Read, TableLayout
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a look at the rows shows of some days that a table lists."""
+
+    gone: Collection[date] = frozenset()  # a ledger calls them done, but they have lost rows since
+    empty: Collection[date] = frozenset()  # shards without rows
+    accepted: Collection[date] = frozenset()  # the user has let their rows in, against a guard
 
 
 class InputTable(Protocol):
@@ -29,6 +39,9 @@ class InputTable(Protocol):
 
     def versions(self, within: Span) -> dict[date, str]:
         """List the same days, each with a text that changes when its rows do. This may read them."""
+
+    def contents(self, days: Sequence[date]) -> Contents:
+        """Look whether some listed days, oldest first, really have their rows."""
 
     def rows(self, days: Sequence[date]) -> Sql | TableName:
         """Select the rows of some days, which must be there."""
@@ -72,6 +85,17 @@ class ShardedInput:
 
     def versions(self, within: Span) -> dict[date, str]:
         return _versions(self._shards.dumps(within))
+
+    def contents(self, days: Sequence[date]) -> Contents:
+        shards = [(day, self._shards.entries[moment].table) for day in days for moment in self._moments.get(day, ())]
+        probe = "select :n as n from (select 1 as one from :shard limit 1) as s"
+        probes = [sql(probe, n=day.toordinal(), shard=shard) for day, shard in shards]
+        filled = {
+            date.fromordinal(int(number))
+            for start in range(0, len(probes), CHUNK)
+            for (number,) in self._engine.fetch(union_all(probes[start : start + CHUNK]))
+        }
+        return Contents(empty=set(days) - filled)
 
     def rows(self, days: Sequence[date]) -> Sql | TableName:
         if gone := [day for day in days if day not in self._moments]:
@@ -119,6 +143,10 @@ class PartitionedInput:
 
     def versions(self, within: Span) -> dict[date, str]:
         return self._shifted(within, stamped=True) if self._is_shifted else _versions(self._partitions.dumps(within))
+
+    def contents(self, days: Sequence[date]) -> Contents:
+        """A day is listed only if it has rows."""
+        return Contents()
 
     def rows(self, days: Sequence[date]) -> Sql | TableName:
         day = self._day
@@ -185,9 +213,34 @@ class RecordedInput(PartitionedInput):
         standing = self._summary.days.versions.items() if self._schema is not None else ()
         return {day.date(): version for day, version in standing if first <= day.date() <= last}
 
+    @property
+    def withdrawn(self) -> set[date]:
+        return withdrawn(self._summary.days)
+
+    def contents(self, days: Sequence[date]) -> Contents:
+        record = recorded(self._engine, self.table, Ledger.record) if keeps_days(self._summary) else None
+        if not (record and days and self._schema):
+            return Contents()
+        query = "select :day, count(*) from :table where :near group by 1"
+        near = self._day.near(days_span(days[0], days[-1]))
+        counts = dict(self._engine.fetch(sql(query, day=self._day.value, table=self.table, near=near)))
+        entries = {moment.date(): entry for moment, entry in record.standing.items()}
+        listed = [day for day in days if day in entries]
+        return Contents(
+            gone={day for day in listed if counts.get(day, 0) < entries[day].rows},
+            accepted={day for day in listed if entries[day].detail.get("accepted")},
+        )
+
     def absence(self) -> str:
         """The ledger knows the name, so it is no slip."""
         return ""
+
+
+def withdrawn(days: RecordedDays) -> set[date]:
+    """The days that the user took out of a node's table, by `retract` or `undo`. Their readers must not stay done."""
+    taken_out = (day for day, it in days.excluded.items() if it.status is Status.RETRACTED or "undone" in it.detail)
+    found = {day.date() for day in taken_out}
+    return found - {day.date() for day in days.stored} if found else found
 
 
 def narrowed(source: InputTable, read: Read, days: Sequence[date], also: Iterable[date] = ()) -> Span | None:

@@ -9,6 +9,7 @@ from enum import StrEnum
 from dayfold.model.days import ANY_DAY, DayLike, Span, day_of, days_span, unbroken
 from dayfold.model.errors import DayfoldError, NotYetError, UsageError, counted, some_of
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
+from dayfold.model.nodes import Node
 
 MOST_DAYS = 40_000
 
@@ -38,6 +39,7 @@ class Read:
     max_age_days: int | None = None
     node: str | None = None  # the project's node that builds the table
     whole: str = ""  # `ref` or `depends_on`, where the step sees the whole table and the days are only a guard
+    allow_empty: bool = False  # whether a shard without rows is an input
 
     @classmethod
     def asked(
@@ -49,6 +51,7 @@ class Read:
         partitions: DayLike | Iterable[DayLike] | None = None,
         days_back: int | None = None,
         max_age_days: int | None = None,
+        allow_empty: bool = False,
     ) -> "Read":
         """Check the arguments of get_external_table, and make a read of them."""
         which = Operation(_one_of("operation", operation, [each for each in Operation if each is not Operation.UP_TO]))
@@ -62,6 +65,8 @@ class Read:
             raise UsageError(f"partitions and days_back are for partition_list, not for {which}.")
         if max_age_days is not None and which not in (Operation.MOST_RECENT, Operation.AS_OF):
             raise UsageError(f"max_age_days is for most_recent and as_of, not for {which}.")
+        if not isinstance(allow_empty, bool):
+            raise UsageError(f"allow_empty is true or false, not {allow_empty!r}.")
         return cls(
             TableName.parse(str(name).strip()),
             which,
@@ -70,6 +75,13 @@ class Read:
             () if partitions is None else _days(partitions),
             1 if days_back is None else _count("days_back", days_back, 1),
             None if max_age_days is None else _count("max_age_days", max_age_days, 0),
+            allow_empty=allow_empty,
+        )
+
+    def of_node(self, node: Node | None) -> "Read":
+        """The name of one of the project's nodes stands for its table in the target, unless shards are asked for."""
+        return (
+            replace(self, table=node.table, node=node.name) if node and self.layout is not TableLayout.SHARDED else self
         )
 
     @property
@@ -81,6 +93,11 @@ class Read:
     def is_open_ended(self) -> bool:
         """Whether days after the run's can be among them."""
         return self.operation in (Operation.MOST_RECENT, Operation.ALL)
+
+    @property
+    def is_cumulative(self) -> bool:
+        """Whether it takes all the days that there are, up to some day."""
+        return self.operation in (Operation.ALL, Operation.UP_TO)
 
     @property
     def follows_run_day(self) -> bool:
@@ -111,10 +128,21 @@ class Read:
             named = self.named_days(day)
             return named if all(_is_among(each, there) for each in named) else ()
         end = len(there) if self.is_open_ended else bisect_right(there, day)
-        if self.operation in (Operation.ALL, Operation.UP_TO):
+        if self.is_cumulative:
             return there[:end]
         is_fresh = end and (self.max_age_days is None or (day - there[end - 1]).days <= self.max_age_days)
         return there[end - 1 : end] if is_fresh else ()
+
+    def needed(self, chosen: Sequence[date]) -> Sequence[date]:
+        """Those of the chosen days that must have their rows. A read of all days does without the older ones."""
+        return chosen[-1:] if self.is_cumulative else chosen
+
+    def without_rows(self, days: Sequence[date], *, were_there: bool) -> NotYetError:
+        """Why a run waits for days that are listed."""
+        name, named = self.node or self.table, _listed(days)
+        if were_there:
+            return NotYetError(f"{name} no longer has all the rows that dayfold stored for {named}.")
+        return NotYetError(f"{name} has an empty shard for {named}. If that is right, give allow_empty=true.")
 
     def refusal(self, days: Sequence[date], there: Sequence[date], absence: str = "") -> DayfoldError:
         """Why there is nothing to read for runs on these days. A table that is absent may yet be made."""
@@ -135,8 +163,11 @@ class Read:
             return NotYetError(f"{name} is not built yet.")
         # Windows overlap, so every so many of them cover all.
         named = {each for day in (*days[:: self.days_back], days[-1]) for each in self.named_days(day)}
-        missing = unbroken(sorted(named - set(there)))
-        return NotYetError(f"{name} lacks {some_of(str(a) if a == b else f'{a} to {b}' for a, b in missing)}.")
+        return NotYetError(f"{name} lacks {_listed(sorted(named - set(there)))}.")
+
+
+def _listed(days: Sequence[date]) -> str:
+    return some_of(str(first) if first == last else f"{first} to {last}" for first, last in unbroken(days))
 
 
 def _is_among(day: date, there: Sequence[date]) -> bool:

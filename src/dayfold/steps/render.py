@@ -23,6 +23,7 @@ class StepDay:
     day: date
     fingerprint: str
     inputs: Mapping[Read, Sequence[date]]
+    is_accepted: bool = False  # it may replace rows by none
 
     @property
     def moment(self) -> datetime:
@@ -83,7 +84,7 @@ class StepRenderer:
             for read, days in todo.inputs.items()
         ]
         status, reason = (Status.FAILED, masked(str(failure)).strip()) if failure else (Status.DONE, "")
-        detail = {"sql": masked(text), "inputs": inputs}
+        detail = {"sql": masked(text), "inputs": inputs, **({"accepted": True} if todo.is_accepted else {})}
         return Entry(todo.moment, status, todo.fingerprint, reason=reason, detail=detail, seconds=seconds, **facts)
 
     def _name(self, table: TableName) -> str:

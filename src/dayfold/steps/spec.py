@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from enum import StrEnum
 from functools import cached_property
@@ -13,8 +13,10 @@ from typing import Any
 import jinja2
 
 from dayfold.model.errors import UsageError
+from dayfold.sql import Dialect
 from dayfold.steps.reads import Read
 from dayfold.steps.template import ANY_DAY_MARK, DayNeededError, Library, Scope, TemplateError
+from dayfold.steps.tokens import sql_tokens, template_tokens
 
 KIND = "step"
 
@@ -27,6 +29,9 @@ class Materialized(StrEnum):
     DAILY = "daily"
     SCRIPT = "script"
     DBT = "dbt"
+
+
+OWNING = (Materialized.VIEW, Materialized.TABLE, Materialized.DAILY)  # the kinds whose table dayfold makes
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class StepSpec:
     start: date | None = None
     transaction: bool = True
     dbt: DbtCall | None = None
+    allow_empty: bool = False
+    keep_replaced_days: int = 30
 
     @cached_property
     def trace(self) -> Trace:
@@ -71,8 +78,20 @@ class StepSpec:
         """This hash changes with whatever can change the SQL. Tags and unused macros do not change it."""
         trace = self.trace
         meaning = (trace.text, self.text, self.library.macro_text, trace.variables) if trace.varies else trace.text
+        return self._digest(meaning)
+
+    def meaning(self, dialect: Dialect) -> str:
+        """Like `definition`, but comments and white space do not change it."""
+        trace = self.trace
+        tokens = sql_tokens(self.library.secrets.without_credentials(trace.text), dialect)
+        if not trace.varies:
+            return self._digest(tokens)
+        templates = [template_tokens(text, dialect) for text in (self.text, self.library.macro_text)]
+        return self._digest((tokens, templates, trace.variables))
+
+    def _digest(self, facts: object) -> str:
         dbt = self.dbt and (self.dbt.arguments, self.dbt.vars)
-        text = self.library.secrets.without_credentials(repr((self.materialized.value, meaning, dbt)))
+        text = self.library.secrets.without_credentials(repr((self.materialized.value, facts, dbt)))
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     @cached_property
@@ -100,7 +119,7 @@ class StepSpec:
 
         def relation(read: Read) -> str:
             trace.reads[read] = None
-            return f"<{' '.join(str(fact) for fact in vars(read).values() if fact)}>"
+            return f"<{' '.join(str(fact) for fact in vars(replace(read, allow_empty=False)).values() if fact)}>"
 
         def this() -> str:
             trace.reads_itself = True

@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
@@ -18,7 +18,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.names import did_you_mean
 from dayfold.model.nodes import Node
-from dayfold.steps.reads import Operation, Read, TableLayout
+from dayfold.steps.reads import Operation, Read
 
 _TELLING_NAME = re.compile("secret|pass|pwd|token|key|credential|salt|auth|private|dsn", re.IGNORECASE)
 _SHORTEST = 4  # a shorter value would match all over a query, and is no secret unless its name says so
@@ -169,9 +169,7 @@ class Library:
         run_id = f"{scope.day:%Y%m%d}" if scope.day else _AnyDay("id")
 
         def get_external_table(name: str, *given: Any, **named: Any) -> str:
-            read = Read.asked(name, *given, **named)
-            node = None if read.layout is TableLayout.SHARDED else self._find(str(name), False)
-            return scope.relation(replace(read, table=node.table, node=node.name) if node else read)
+            return scope.relation(Read.asked(name, *given, **named).of_node(self._find(str(name), False)))
 
         def ref(name: str, **options: Any) -> str:
             node = self._find(str(name), True)

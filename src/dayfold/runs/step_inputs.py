@@ -1,0 +1,129 @@
+"""Whether the input days that are listed really have their rows.
+
+Listings and ledgers decide what a step has to do. Rows are looked at only for those days, so an idle run reads none.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
+from datetime import date
+
+from dayfold.engines import Engine
+from dayfold.ledger import Ledger, RecordedDays
+from dayfold.ledger.record import Replay
+from dayfold.model.days import DaySelection, days_span
+from dayfold.model.errors import Message, Option
+from dayfold.model.nodes import Node
+from dayfold.runs.calendar import midnight
+from dayfold.runs.step_planner import COMING, StepInput
+from dayfold.runs.task import PlanContext
+from dayfold.steps.inputs import Contents, open_input
+from dayfold.steps.reads import Operation, Read
+
+_Runs = Sequence[Sequence[str]]  # the first and last day of each unbroken run, as the ledger has them
+
+
+@dataclass
+class InputCheck:
+    """What the rows of a step's inputs mean for the days that it has to do."""
+
+    planning: PlanContext
+    node: Node
+    recorded: RecordedDays
+    selection: DaySelection
+    accepted_shards: set[str]  # the empty ones that the user has accepted, in this run or an earlier one
+    unready: dict[date, str] = field(default_factory=dict)  # the days that cannot be built, with the reason
+    held: dict[date, str] = field(default_factory=dict)  # those of them that are stored, and known to be out of date
+    accepted: set[date] = field(default_factory=set)  # the days whose input was accepted
+    skipped: dict[Read, set[date]] = field(default_factory=dict)  # the days that a read of all days goes without
+
+    def check(self, source: StepInput, days: Sequence[date]) -> None:
+        """`days` are those to do, oldest first."""
+        read, available = source.read, source.available
+        redone = [day for day in days if midnight(day) in self.recorded.stored] if self.node.spec.is_per_day else []
+        chosen = {day: read.choose(day, available.days) for day in days}
+        if read.is_cumulative and (redone or not available.is_recorded):
+            wanted = set(chosen[days[-1]])
+        else:
+            wanted = {each for its in chosen.values() for each in read.needed(its)}
+        contents = self._contents(read, sorted(day for day in wanted if available.versions[day] != COMING))
+        accepted = self._accepted_of(read, contents.empty)
+        lacking = {*contents.gone, *contents.empty} - accepted
+        self.skipped.setdefault(read, set()).update(lacking if read.is_cumulative else ())
+        for day, its in chosen.items():
+            if missing := [each for each in read.needed(its) if each in lacking]:
+                self.unready[day] = self._reason(read, missing, contents)
+            elif self._follows_accept(source, day, contents):
+                self.accepted.add(day)
+        if redone and not read.is_exact:
+            self._check_redone(source, redone, lacking)
+
+    def _contents(self, read: Read, days: Sequence[date]) -> Contents:
+        def ask(engine: Engine) -> list[list[int]]:
+            found = open_input(engine, read, self.planning.calendar.zone).contents(days)
+            return [sorted(day.toordinal() for day in its) for its in astuple(found)]
+
+        if days in ([], [date.min]):
+            return Contents()
+        answer = self.planning.look(f"contents {read.place} {read.operation is Operation.ALL} {days}", ask)
+        return Contents(*(set(map(date.fromordinal, its)) for its in answer))
+
+    def _accepted_of(self, read: Read, empty: Collection[date]) -> set[date]:
+        if read.allow_empty or self.node.spec.allow_empty:
+            return set(empty)
+        names = {day: self.node.spec.library.secrets.masked(f"{read.table} {day}") for day in empty}
+        self.accepted_shards |= {name for day, name in names.items() if self.selection.accepts(midnight(day))}
+        return {day for day, name in names.items() if name in self.accepted_shards}
+
+    def _reason(self, read: Read, missing: Sequence[date], contents: Contents) -> str:
+        reason = str(read.without_rows(missing, were_there=bool(contents.gone)))
+        accept = Option("accept", str(missing[0]))
+        return reason if contents.gone else Message(reason.removesuffix(".") + ", or run once with ", accept, ".")
+
+    def _follows_accept(self, source: StepInput, day: date, contents: Contents) -> bool:
+        """An accepted input day is let in here too, but only once: a later edit of the step is judged anew."""
+        if not (contents.accepted or (contents.empty and self.selection.accept)):
+            return False
+        chosen, versions = set(source.read.choose(day, source.available.days)), self.recorded.versions
+        own = versions.get(midnight(day), "") if self.node.spec.is_per_day else max(versions.values(), default="")
+        is_newer = (source.available.versions[each] > own for each in chosen.intersection(contents.accepted))
+        return any(is_newer) or any(self.selection.accepts(midnight(d)) for d in chosen.intersection(contents.empty))
+
+    def _check_redone(self, source: StepInput, days: Sequence[date], lacking: Collection[date]) -> None:
+        """A read that takes whatever is there must not rebuild a day from less than that was built from."""
+        read, available = source.read, source.available
+        table, earlier = self.node.spec.library.secrets.masked(str(read.table)), self._read_before(days)
+        there = {day.toordinal() for day in (*available.days, *available.withdrawn) if day not in lacking}
+        for day in days:
+            if day in self.unready or self.selection.accepts(midnight(day)):
+                continue
+            runs = [
+                list(map(date.fromisoformat, run)) for run in earlier.get(str(day), {}).get(f"{table} {_how(read)}", ())
+            ]
+            if read.operation is Operation.AS_OF:  # a later day takes the place of the one that it read
+                runs = [run for run in runs if run[-1] > read.choose(day, available.days)[0]]
+            if all(there.issuperset(range(first.toordinal(), last.toordinal() + 1)) for first, last in runs):
+                continue
+            self.unready[day] = ""
+            # Deleting rows changes no version in a ledger, so there something else has made the day stale.
+            if available.is_recorded and read.is_cumulative:
+                why = f"It was built from days of {read.node or table} that are gone, so it stays as it is. "
+                self.held[day] = Message(why, "To build it without them, run with ", Option("accept", "DAYS"), ".")
+
+    def _read_before(self, days: Sequence[date]) -> Mapping[str, Mapping[str, _Runs]]:
+        """For each stored day, the days that each of its reads took."""
+        node = self.planning.known.keys[str(self.node.table)]
+
+        def ask(engine: Engine) -> dict[str, dict[str, _Runs]]:
+            entries = Ledger(engine).entries([node], days_span(days[0], days[-1])).get(node, ())
+            return {
+                str(day.date()): {f"{it['table']} {it['operation']}": it["days"] for it in entry.detail["inputs"]}
+                for day, entry in Replay(entries).stored.items()
+            }
+
+        last_seq = self.planning.known.summary(self.node.table).last_seq
+        answer: Mapping[str, Mapping[str, _Runs]] = self.planning.look(f"{node} {last_seq} {days[0]} {days[-1]}", ask)
+        return answer
+
+
+def _how(read: Read) -> str:
+    return read.whole or read.operation
