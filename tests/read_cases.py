@@ -21,6 +21,9 @@ def make_tables(lake):
         {"extra": "integer", "PLAN": "text", "id": "integer"}, ev_20240102=[(7, "c", 20), (8, "d", 21), (9, "e", 22)]
     )
     lake.make({"id": "integer", "plan": "integer"}, ev_20240104=[(40, 5)])
+    lake.make(
+        {"id": "integer"}, late_20240101=[(10,), (11,)], late_20240102=[], late_20240104=[(40,)], late_20240105=[]
+    )
     columns = {"id": "integer", "dt": "date", "ts": "timestamp", "tz": "timestamptz", "txt": "text", "num": "integer"}
     rows = [(id_, at.date(), at, at, f"{at:%Y%m%d}", int(f"{at:%Y%m%d}")) for id_, at in ROWS.items()]
     lake.make(columns, parts=rows, bare=[])
@@ -97,6 +100,13 @@ CASES = [
         columns=("id", "plan", "extra"),
         given_rows=[(10, "a", None), (11, "b", None), (20, "c", 7), (21, "d", 8), (22, "e", 9), (40, "5", None)],
     ),
+    Case("late", 2, {}, refusal="has an empty shard for 2024-01-02."),
+    Case("late", 2, {"operation": "partition_list", "days_back": 2}, refusal="has an empty shard for 2024-01-02."),
+    Case("late", 4, {"operation": "as_of"}, (4,)),
+    Case("late", 4, {"operation": "most_recent"}, refusal="has an empty shard for 2024-01-05."),
+    Case("late", 4, {"operation": "all_partitions"}, refusal="has an empty shard for 2024-01-05."),
+    Case("late", 5, {"operation": "partition_list", "days_back": 2, "allow_empty": True}, (4, 5)),
+    Case("late", 5, {"allow_empty": "no"}, refusal="allow_empty is true or false", exit_status=2),
     Case("absent", 2, {"partition_column": "dt"}, refusal="lacks 2024-01-02."),
     Case("parts", 2, {"partition_column": "dy"}, refusal="has no column dy.", exit_status=1),
     Case("ev", 2, {"operation": "latest"}, refusal="operation is one of partition_run_id,", exit_status=2),

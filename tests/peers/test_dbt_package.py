@@ -42,9 +42,12 @@ def test_the_macro_passes_the_shared_cases(start, engine, tmp_path, monkeypatch)
         make_tables(lake)
         shop = Shop(tmp_path / "shop", lake.db, lake.schema)
         shop.step("quiet", "select 1 as id where false")
+        shop.step("purged", "select 1 as id")
         shop.ran(day=day(2))
+        shop.execute(f"delete from {lake['purged']}")
         calls = {f"case_{n}": f"{lake[case.table]!r}, **{case.arguments!r}" for n, case in enumerate(CASES)}
         calls |= {"done_without_rows": repr(lake["quiet"]), "not_done": f"{lake['quiet']!r}, day=20240103"}
+        calls |= {"done_but_gone": repr(lake["purged"])}
         models = {name: f"select * from {{{{ dayfold.get_external_table({call}) }}}}" for name, call in calls.items()}
         dbt_project(tmp_path / "dbt", lake.db, lake.schema, models)
 
@@ -64,6 +67,7 @@ def test_the_macro_passes_the_shared_cases(start, engine, tmp_path, monkeypatch)
             note = json.loads(re.search(r"/\* dayfold (.*?) \*/", outcome["compiled_code"])[1])
             assert (note["table"], note["days"]) == (lake[case.table], list(map(str, case.dates))), case
         assert outcomes["done_without_rows"]["status"] == "success", outcomes["done_without_rows"]["message"]
+        assert "no longer has all the rows that dayfold stored for 2024-01-02" in outcomes["done_but_gone"]["message"]
         assert "lacks 2024-01-03" in outcomes["not_done"]["message"]
 
 

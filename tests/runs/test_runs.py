@@ -174,8 +174,9 @@ def test_another_projects_day_is_there_once_it_is_done(tmp_path):
     theirs.execute("insert into sales values (1, date '2024-01-05')")
     assert built(ours.run()) == {"copy": days(3, 4)}
     assert ours.grid() == {"copy": "  ddw"}
+    theirs.execute("delete from sales where _day = date '2024-01-05'")
     theirs.ran(day=days(4, 5), force=True)
-    assert ours.ran() == {"copy": days(4, 5)}
+    assert ours.ran() == {"copy": [day(5)]}
     assert ours.rows("copy", "_day", "n") == Counter([(day(3), 1), (day(4), 0), (day(5), 1)])
 
 
@@ -335,3 +336,33 @@ def test_a_dropped_history_gets_back_the_days_that_a_narrow_run_left_out(shop):
     shop.execute("drop table m_history")
     assert shop.ran(day=day(2)) == {"m_history": [day(2)]}
     assert shop.ran() == {"m_history": [day(1)]}
+
+
+def test_a_held_replacement_fails_only_as_the_newest_day_and_is_accepted_for_all_nodes(shop):
+    shop.due = 3
+    shop.write("feeds/m.yml", "{}")
+    shop.write("histories/m.yml", "{source: raw.m, unique_key: id}")
+    shop.step("big", "select id from {{ ref('raw.m', days_back=1) }} where id > 3")
+    for number in (1, 2, 3):
+        shop.drop("m", number, "id\n" + "".join(f"{id_}\n" for id_ in range(1, 201)))
+    shop.ran()
+    shop.drop("m", 2, "id\n1\n2\n3\n")
+    assert (shop.ran(), shop.grid()) == ({}, {"raw.m": "dhd", "m_history": "ddd", "big": "ddd"})
+    shop.drop("m", 3, "id\n1\n2\n3\n")
+    assert (shop.run().exit_status, shop.grid()["raw.m"]) == (1, "dhf")
+
+    assert built(shop.run(accept=day(2))) == dict.fromkeys(["raw.m", "m_history", "big"], days(2, 2))
+    shop.ran("raw.m", accept=day(3))
+    assert shop.ran() == {"m_history": [day(3)], "big": [day(3)]}
+    assert (dayfold.asof("m_history", day(3), db=shop.db).num_rows, shop.rows("big").total()) == (3, 197)
+
+
+def test_the_rest_of_a_purged_day_of_batches_is_held_and_not_stale(shop):
+    shop.due = 2
+    stamp = "timestamp '2024-01-01' + to_days(d::int) + to_minutes(id::int)"
+    shop.execute(f"create table copies as select id, {stamp} as copied_at from range(2) t (d), range(50) u (id)")
+    shop.write("histories/m.yml", "{source: 'table:copies', day_column: copied_at, unique_key: id}")
+    shop.ran()
+    shop.execute("delete from copies where copied_at < '2024-01-01 00:20'")
+    assert (shop.ran(), shop.grid(), shop.ran()) == ({}, {"m_history": "hd"}, {})
+    assert dayfold.asof("m_history", day(1), db=shop.db).num_rows == 50

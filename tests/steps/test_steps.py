@@ -85,7 +85,7 @@ def test_columns_follow_the_days_that_the_table_holds(shop):
 def test_a_step_can_change_its_kind_and_a_dropped_table_is_built_again(shop):
     for materialized, count in [("view", 1), ("daily", 5), ("table", 1), ("view", 1), ("daily", 5)]:
         shop.step("a", f"select n from {EV}", materialized)
-        shop.ran()
+        shop.ran(rebuild=True)
         assert shop.rows("a", "n").total() == count
     shop.execute("drop table a")
     assert shop.grid() == {"a": "mmmmm"}

@@ -165,7 +165,7 @@ class Runner:
             return plan_node(task, planning, request)
         if summary.kind and owner != planning.target:
             self._keep(task, {})
-        if task.prepare(planning):
+        if task.prepare(planning, request):
             self._refresh(task)
         plan = plan_node(task, planning, request)
         if settings := task.settings_to_keep(planning, plan):

@@ -116,7 +116,9 @@ class InputCheck:
         def ask(engine: Engine) -> dict[str, dict[str, _Runs]]:
             entries = Ledger(engine).entries([node], days_span(days[0], days[-1])).get(node, ())
             return {
-                str(day.date()): {f"{it['table']} {it['operation']}": it["days"] for it in entry.detail["inputs"]}
+                str(day.date()): {
+                    f"{it['table']} {it['operation']}": it["days"] for it in entry.detail.get("inputs", ())
+                }
                 for day, entry in Replay(entries).stored.items()
             }
 

@@ -17,6 +17,7 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.nodes import State
 from dayfold.planning import DayState, plan
 from dayfold.runs.calendar import midnight
+from dayfold.sources.base import without_digests
 from dayfold.steps.reads import Operation, Read
 
 COMING = "?"  # the version of a day that has yet to be built or rebuilt
@@ -140,6 +141,20 @@ class StepRecipe:
     reads_itself: bool = False
     is_per_day: bool = True  # otherwise a new day of a table that it reads to the end makes it stale
 
+    @cached_property
+    def undigested(self) -> "StepRecipe | None":
+        """Days that were built before tables had digests are known by their inputs' stamps alone."""
+
+        def by_stamps(source: StepInput) -> StepInput:
+            versions = {day: without_digests(version) for day, version in source.available.versions.items()}
+            return replace(source, available=replace(source.available, versions=versions))
+
+        inputs = [source if source.available.is_recorded else by_stamps(source) for source in self.inputs]
+        return None if inputs == list(self.inputs) else replace(self, inputs=inputs)
+
+    def fingerprints(self, days: Sequence[date]) -> list[str | None]:
+        return _fingerprints(self, days, [source.tokens(days) for source in self.inputs])
+
 
 @dataclass
 class StepPlan:
@@ -158,7 +173,7 @@ def plan_step(
 
     `selection` only says what is forced or accepted. The inputs of the `unready` days are listed, but lack rows.
     """
-    wanted = _fingerprints(recipe, days, [source.tokens(days) for source in recipe.inputs])
+    wanted = recipe.fingerprints(days)
     if unready:
         wanted = [None if day in unready else fresh for day, fresh in zip(days, wanted, strict=True)]
     stored = list(map(recorded.stored.get, map(midnight, days)))
@@ -166,8 +181,9 @@ def plan_step(
     is_plain = not (selection.force or recorded.failed or recorded.excluded or recipe.reads_itself)
     if is_plain and wanted == stored and None not in wanted:
         return result
-    for day, fresh, old in zip(days, wanted, stored, strict=True):
-        if is_plain and fresh and fresh == old:
+    stamped = recipe.undigested.fingerprints(days) if recipe.undigested else wanted
+    for day, fresh, by_stamps, old in zip(days, wanted, stamped, stored, strict=True):
+        if is_plain and fresh and old in (fresh, by_stamps):
             continue
         if recipe.reads_itself:
             fresh = _chained(fresh, day, recorded, result)
@@ -217,6 +233,11 @@ def _with_inputs(
     may_stand = not selection.force and verdict is not DayState.FAILED
     if old and may_stand and _is_same(recipe, day, old, fresh, recorded, so_far):
         return State.DONE, False
+    if old and may_stand and (earlier := recipe.undigested):
+        [by_stamps] = earlier.fingerprints([day])
+        by_stamps = _chained(by_stamps, day, recorded, so_far) if recipe.reads_itself else by_stamps
+        if _is_same(earlier, day, old, by_stamps, recorded, so_far):
+            return State.DONE, False
     if _is_blocked(recipe, day, so_far):
         return State.BLOCKED, False
     return State.STALE if verdict is DayState.UNCHANGED else STATES[verdict], True

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -31,6 +31,7 @@ _ACCEPTED = "accepted_empty_shards"
 @dataclass(frozen=True)
 class _StepNodePlan(NodePlan):
     recipes: Sequence[tuple[StepRecipe, Collection[date]]] = ()  # each with the days that it is for
+    rebuildable: Collection[datetime] = ()
     step: Step = field(kw_only=True)
     check: InputCheck = field(kw_only=True)
 
@@ -70,22 +71,32 @@ class StepTask(Task):
             # The newest day whose inputs are there, of those from the one that is due.
             plans = (self._plan(planning, [day], (), request) for day in (*reversed(optional), days[-1]))
             return next(it for it in plans if days[-1] in it.states or State.WAITING not in it.states.values())
-        return self._plan(planning, [*days, *optional], optional, request)
+        plan = self._plan(planning, [*days, *optional], optional, request)
+        if plan.todo and self.has_table and summary.days.stored and not stored:  # its table was dropped
+            lost = self._plan(planning, list(map(day_at, summary.days.stored)), (), RunRequest())
+            return replace(plan, rebuildable=set(map(midnight, lost.todo)))
+        return plan
 
     def build(self, plan: NodePlan, work: BuildContext) -> None:
         assert isinstance(plan, _StepNodePlan)
-        asked = (work.request.selection.force, work.request.rebuild)
-        build(plan.step, StepJob(_step_days(plan), len(plan.todo), *asked, work.connect, work.listener, work.is_alone))
+        asked = (_step_days(plan), len(plan.todo), work.request.selection.force, work.request.rebuild)
+        build(plan.step, StepJob(*asked, work.connect, work.listener, work.is_alone, plan.rebuildable))
 
-    def prepare(self, planning: PlanContext) -> bool:
-        """A step that is daily again gets back the days that it gave up."""
-        settings = planning.known.summary(self.node.table).settings
-        if not (self.spec.materialized is Materialized.DAILY and SET_ASIDE in settings):
+    def prepare(self, planning: PlanContext, request: RunRequest) -> bool:
+        """A step that is daily again gets back the days that it gave up, and one that is to take its table over does."""
+        summary = planning.known.summary(self.node.table)
+        is_own = summary.kind in ("", KIND) and summary.settings.get("materialized") in (None, Materialized.DAILY)
+        is_back = SET_ASIDE in summary.settings
+        if self.spec.materialized is not Materialized.DAILY or not (is_back or (request.take_over and is_own)):
             return False
         with planning.database() as engine:
             ledger = Ledger(engine)
-            with ledger.writing(ledger.node_of(self.node.table)) as record:
-                DailyTable(engine, self._step(planning), record).bring_back(ledger)
+            with ledger.writing(ledger.node_of(self.node.table), take_over=request.take_over) as record:
+                table = DailyTable(engine, self._step(planning), record)
+                if is_back:
+                    table.bring_back(ledger)
+                else:
+                    table.checked(ledger, take_over=True)
         return True
 
     def settings_to_keep(self, planning: PlanContext, plan: NodePlan) -> Mapping[str, Any]:
@@ -205,7 +216,7 @@ class StepTask(Task):
 
     def _plan(
         self, planning: PlanContext, days: Sequence[date], optional: Collection[date], request: RunRequest
-    ) -> NodePlan:
+    ) -> _StepNodePlan:
         recorded = self.recorded(planning) if self.is_per_day else self._newest(self.recorded(planning), days[0])
         recipes, whole = list(self._recipes(planning, days, recorded)), StepPlan()
         selection = DaySelection(force=request.selection.force, accept=request.selection.accept)

@@ -127,7 +127,7 @@ class Task(ABC):
     def build(self, plan: NodePlan, work: BuildContext) -> None:
         """Record each day's outcome in the ledger. A DayfoldError is recorded for the days that `failed_days` names."""
 
-    def prepare(self, planning: PlanContext) -> bool:
+    def prepare(self, planning: PlanContext, request: RunRequest) -> bool:
         """Do what a run has to before the node is planned. Say whether that wrote anything."""
         return False
 

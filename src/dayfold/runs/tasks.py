@@ -30,6 +30,7 @@ from dayfold.runs.step_task import StepTask
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task, reason_for
 from dayfold.schemas.drift import SEEN, drift
 from dayfold.sources import Dump, SourceSpec, open_source
+from dayfold.sources.base import same_fingerprint
 from dayfold.sources.shards import Shards
 from dayfold.steps.inputs import withdrawn
 
@@ -214,7 +215,7 @@ def _with_day_notes(recorded: RecordedDays, listing: Fingerprints) -> RecordedDa
     checked = dict(recorded.checked)
     for day, group in groupby(listing if checked else (), day_at):
         dumps = {moment: listing[moment] for moment in group}
-        checked |= dumps if recorded.checked.get(midnight(day)) == "".join(dumps.values()) else {}
+        checked |= dumps if same_fingerprint(recorded.checked.get(midnight(day)), "".join(dumps.values())) else {}
     return replace(recorded, checked=checked)
 
 

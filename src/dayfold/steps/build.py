@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from datetime import datetime
 from shlex import join
 
 from dayfold.engines import Engine
@@ -28,6 +29,7 @@ class StepJob:
     connect: Callable[[], Engine]
     listener: Listener
     releases_db: bool  # True if the database is closed while dbt runs, since only one process can have it
+    rebuildable: Container[datetime] = ()  # if a daily step's table was dropped: its days whose inputs are there
 
 
 def build(step: Step, job: StepJob) -> None:
@@ -41,7 +43,8 @@ def build(step: Step, job: StepJob) -> None:
             is_there = engine.describe(engine.resolve(step.table)) is not None
             check_kind(step, record.settings, len(record.standing) if is_there else 0, rebuild=job.rebuild)
             if step.spec.materialized in OWNING:
-                TableBuilder(engine, step, ledger, record).build(_still_to_do(step, job, record, is_there), job.total)
+                days = _still_to_do(step, job, record, is_there)
+                TableBuilder(engine, step, ledger, record).build(days, job.total, job.rebuildable)
             else:
                 _one_by_one(step, job, _still_to_do(step, job, record, is_there=True), record)
 

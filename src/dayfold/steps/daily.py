@@ -1,8 +1,8 @@
 """The table of a daily step: which days a write really changes, and what happens to them all with another kind."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime
 from functools import cache
 from typing import Any
 
@@ -12,10 +12,11 @@ from dayfold.ledger.undo import Undo
 from dayfold.ledger.writes import NewDays, TableChange, WriteRequest, in_effect
 from dayfold.model.errors import DayfoldError, Option, counted
 from dayfold.model.names import DAY, TableName, name_key
-from dayfold.model.types import DATE, Column, Schema, schema_from_json, widen_schemas
+from dayfold.model.types import DATE, Column, Schema, schema_from_json, schema_to_json, widen_schemas
 from dayfold.sql import Sql, by_name, convert, cte, name, sql, verbatim
 from dayfold.steps.render import Step
 from dayfold.steps.spec import KIND, OWNING, Materialized
+from dayfold.stored_days import check_stored_days
 
 # The setting that a step has while the days that it had as a daily one are set aside: the number of that write.
 SET_ASIDE = "days_set_aside"
@@ -56,6 +57,34 @@ class DailyTable:
     def __init__(self, engine: Engine, step: Step, record: Record) -> None:
         self._engine, self._step, self._record = engine, step, record
         self._table, self._day = engine.resolve(step.table), engine.dialect.column_name(DAY)
+
+    def checked(self, ledger: Ledger, rebuildable: Container[datetime] = (), *, take_over: bool = False) -> Record:
+        """Refuse a table that is not as dayfold left it or, with `take_over`, record it as it is."""
+        record, present = self._record, self._engine.describe(self._table)
+        entries = check_stored_days(
+            self._engine, record, self._table, present, rebuildable=rebuildable, take_over=take_over
+        )
+        written = {name_key(column.name) for column in schema_from_json(record.settings.get("columns", []))}
+        if not present or written == {name_key(column.name) for column in present}:
+            data = schema_from_json(record.settings.get("columns", []))[:-1]
+        elif take_over:
+            data = tuple(Column(column.name, column.type) for column in present if name_key(column.name) != DAY)
+            stored = record.with_entries(entries).standing.values()
+            entries += [replace(entry, status=Status.CONFIRMED, columns=data) for entry in stored]
+        else:
+            raise DayfoldError(
+                f"{self._table} is not as dayfold left it: it has other columns. Nothing was written. "
+                "Restore its columns or, to keep them as they are, run once with ",
+                Option("take_over"),
+                ".",
+            )
+        if not entries:
+            return record
+        # The table's columns are those of its days, so a day that the ledger did not know gets them all.
+        entries = [replace(e, columns=data) if e.status is Status.DONE and not e.columns else e for e in entries]
+        columns = schema_to_json((*data, Column(self._day, DATE)))
+        settings = {**record.settings, "materialized": Materialized.DAILY, "columns": columns}
+        return ledger.commit(record, Change(KIND, settings, entries))
 
     def unchanged(self, staged: Sequence[StagedDay], columns: Schema) -> set[date]:
         """The stored days that would get the very rows that they have. `columns` are the table's."""
@@ -121,6 +150,7 @@ class DailyTable:
         engine, record = self._engine, self._record
         last = in_effect(record.writes)[-1:]
         if not last or last[0].number != record.settings.get(SET_ASIDE):
+            ledger.commit(record, Change(record.kind, {k: v for k, v in record.settings.items() if k != SET_ASIDE}))
             return
         settings = {**last[0].settings_before, SET_ASIDE: last[0].number}
         with engine.transaction_if_supported():

@@ -13,12 +13,12 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import DATE, Column, Kind, position
 from dayfold.sources import Dump
-from dayfold.sources.base import CHUNK
+from dayfold.sources.base import CHUNK, digest_of
 from dayfold.sources.dates import shard_prefix
 from dayfold.sources.partitions import DayColumn, Partitions, keeps_days, recorded, whole_day
 from dayfold.sources.shards import Shards
-from dayfold.sources.tables import stamp
-from dayfold.sql import Sql, any_of, func, literal, name, sql, union_all, verbatim
+from dayfold.sources.stamps import Totals, stamp
+from dayfold.sql import Sql, any_of, checksum, func, literal, name, sql, union_all, verbatim
 from dayfold.steps.reads import Operation, Read, TableLayout
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -183,19 +183,19 @@ class PartitionedInput:
         """Every zone's days begin on a quarter of an hour, so the engine need not know the zone."""
         quarter, schema = timedelta(minutes=15), self._schema or ()
         listing = sql(
-            "select floor(:micros / :size), count(*), :total from :table where :wanted group by 1",
+            "select floor(:micros / :size), count(*), :quick, :strong from :table where :wanted group by 1",
             micros=func("to_micros", self._day.value),
             size=verbatim(f"{quarter // timedelta.resolution}.0"),
-            total=func("checksum", *(name(column.name) for column in schema)) if stamped else literal(0),
+            quick=func("quick_checksum", *(name(column.name) for column in schema)) if stamped else literal(0),
+            strong=checksum(schema) if stamped else literal(0),
             table=self.table,
             wanted=self._between(within.first.date(), within.last.date()),
         )
-        sums: dict[date, tuple[int, int]] = {}
-        for number, rows, total in sorted(self._engine.fetch(listing)):
+        sums: dict[date, Totals] = {}
+        for number, rows, quick, strong in sorted(self._engine.fetch(listing)):
             day = (_EPOCH + int(number) * quarter).astimezone(self._zone).date()
-            before = sums.get(day, (0, 0))
-            sums[day] = (before[0] + rows, before[1] + int(total))
-        return {day: stamp(schema, *figures) for day, figures in sums.items()}
+            sums[day] = sums.get(day, Totals()) + Totals.fetched(rows, int(quick), strong)
+        return {day: f"{stamp(schema, it.rows, it.quick)}.{digest_of(it.strong)}" for day, it in sums.items()}
 
 
 class RecordedInput(PartitionedInput):
@@ -271,7 +271,8 @@ def _summary(ledger: Ledger, node: str) -> Summary:
 def _versions(dumps: Sequence[Dump]) -> dict[date, str]:
     versions: dict[date, str] = {}
     for dump in dumps:
-        versions[dump.moment.date()] = versions.get(dump.moment.date(), "") + dump.fingerprint[:16]
+        stamped, dot, digest = dump.fingerprint.partition(".")
+        versions[dump.moment.date()] = versions.get(dump.moment.date(), "") + stamped[:16] + dot + digest
     return versions
 
 

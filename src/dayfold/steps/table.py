@@ -1,8 +1,9 @@
 """Building a step whose text is one query: as a view, a table, or the days of a partitioned table."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from dayfold.engines import Engine, Publication, ReplaceTable
 from dayfold.guards import accepting
@@ -15,6 +16,7 @@ from dayfold.sql import convert, name, sql, verbatim
 from dayfold.steps.daily import DailyTable, StagedDay, drop_built, dropped, stacked
 from dayfold.steps.render import Step, StepDay, StepRenderer
 from dayfold.steps.spec import KIND, OWNING, Materialized
+from dayfold.stored_days import is_purged
 
 # A commit costs more than a small day does, and a killed run loses only what it has not committed.
 _DAYS_A_COMMIT = 62
@@ -32,8 +34,11 @@ class TableBuilder:
         self._table, self._as = self._renderer.table, step.spec.materialized
         self._is_there = engine.describe(self._table) is not None
 
-    def build(self, days: Iterable[StepDay], total: int) -> None:
+    def build(self, days: Iterable[StepDay], total: int, rebuildable: Container[datetime]) -> None:
+        """`rebuildable` has the days whose inputs are there, if a daily step's table was dropped."""
         self._record.check_owner(KIND, "Give the step another `table`.", self._is_there and self._was not in OWNING)
+        if self._record.settings.get("materialized") == self._as == Materialized.DAILY:
+            self._record = self._daily.checked(self._ledger, rebuildable)
         is_chain = self._step.spec.trace.reads_itself
         pending: list[StagedDay] = []
         since, failures = time.monotonic(), 0
@@ -150,7 +155,7 @@ class TableBuilder:
             stored = self._record.standing.get(entry.day)
         else:
             stored = next((each for each in reversed(self._record.entries) if each.status is Status.DONE), None)
-        return stored.rows if stored else 0
+        return stored.rows if stored and not is_purged(stored) else 0
 
     @property
     def _daily(self) -> DailyTable:

@@ -70,7 +70,8 @@
 {% endmacro %}
 
 
-{#- The days that are done, if dayfold builds the table day by day and its ledger can be read. Otherwise none. -#}
+{#- The days that are done, each with its number of rows, if dayfold builds the table day by day and its ledger can be
+    read. Otherwise none. -#}
 {% macro _recorded(read) %}
   {% set ledger = dayfold._table(read.database, 'dayfold_meta', 'ledger') %}
   {% if not ledger %}{{ return(none) }}{% endif %}
@@ -80,12 +81,12 @@
   {% if not (kinds.rows and (kinds[0][0] == 'feed' or fromjson(kinds[0][1]).get('materialized') == 'daily')) %}
     {{ return(none) }}
   {% endif %}
-  {% set days = [] %}
+  {% set days = {} %}
   {% for row in run_query(
-      'select cast(l.day as date) from ' ~ ledger ~ ' as l where node = ' ~ node
-      ~ " and status in ('done', 'retracted', 'dropped') group by 1"
-      ~ " having max(seq) = max(case when status = 'done' then seq else 0 end)") %}
-    {% do days.append(dayfold._day(row[0])) %}
+      'select cast(l.day as date), status, row_count from ' ~ ledger ~ ' as l where node = ' ~ node
+      ~ " and subject = 'day' and status in ('done', 'retracted', 'dropped') order by seq") %}
+    {% do days.pop(dayfold._day(row[0]), none) %}
+    {% if row[1] == 'done' %}{% do days.update({dayfold._day(row[0]): row[2] | int}) %}{% endif %}
   {% endfor %}
   {{ return(days) }}
 {% endmacro %}

@@ -4,19 +4,23 @@
     keeps in run_results.json and manifest.json, says which days were read. -#}
 {% macro get_external_table(
     name, operation='partition_run_id', layout=none, partition_column=none, partitions=none, days_back=none,
-    max_age_days=none, day=none, timezone=none
+    max_age_days=none, day=none, timezone=none, allow_empty=false
 ) %}
   {% if not execute %}{{ return(name) }}{% endif %}
   {% set zone = modules.pytz.timezone(timezone or var('dayfold_timezone', 'UTC')) %}
   {% set run_day = dayfold._day(day or var('partition_run_id', run_started_at.astimezone(zone).date())) %}
   {% set read = dayfold._read(name, operation, layout, partition_column, partitions, days_back, max_age_days, run_day) %}
 
+  {% if allow_empty is not boolean %}
+    {% do dayfold._refuse('allow_empty is true or false, not ' ~ allow_empty ~ '.') %}
+  {% endif %}
+
   {% set by_own_day = read.layout != 'sharded' and read.column | lower == '_day' %}
   {% set recorded = dayfold._recorded(read) if by_own_day else none %}
   {% if read.layout == 'partitioned' or recorded is not none %}
     {% set found = dayfold._partitioned(read, zone, recorded) %}
   {% else %}
-    {% set found = dayfold._sharded(read) %}
+    {% set found = dayfold._sharded(read, allow_empty) %}
   {% endif %}
 
   {% set note = {'table': read.name, 'operation': read.operation, 'layout': found.layout, 'days': []} %}
@@ -72,6 +76,12 @@
       'named': named | unique | sort,
       'max_age_days': none if max_age_days is none else dayfold._count('max_age_days', max_age_days, 0),
   }) }}
+{% endmacro %}
+
+
+{#- Those of the chosen days that must have their rows. A read of all days does without the older ones. -#}
+{% macro _needed(read, days) %}
+  {{ return(days[-1:] if read.operation == 'all_partitions' else days) }}
 {% endmacro %}
 
 

@@ -5,7 +5,8 @@
   {% set column = dayfold._day_column(read, relation, zone) %}
   {% set spelled = dayfold._spellings(relation, column) if column.kind == 'spelled' else none %}
   {% if recorded is not none %}
-    {% set days = dayfold._chosen(read, recorded) %}
+    {% set days = dayfold._chosen(read, recorded | list) %}
+    {% do dayfold._check_stored(read, relation, column, recorded, dayfold._needed(read, days)) %}
   {% else %}
     {% set days = dayfold._chosen(read, dayfold._days_there(read, relation, column) if spelled is none else spelled | list) %}
   {% endif %}
@@ -21,6 +22,21 @@
   {% endif %}
   {% set sql = adapter.dispatch('as_relation', 'dayfold')('select * from ' ~ relation ~ ' where ' ~ wanted) %}
   {{ return({'layout': 'partitioned', 'days': days, 'sql': sql}) }}
+{% endmacro %}
+
+
+{#- A day that the ledger calls done may have been deleted from its table since. -#}
+{% macro _check_stored(read, relation, column, recorded, days) %}
+  {% set counts, gone = {}, [] %}
+  {% for row in run_query(
+      'select ' ~ column.name ~ ', count(*) from ' ~ relation ~ ' where ' ~ dayfold._within(column, days) ~ ' group by 1') %}
+    {% do counts.update({dayfold._day(row[0]): row[1] | int}) %}
+  {% endfor %}
+  {% for day in days if counts.get(day, 0) < recorded[day] %}{% do gone.append(day) %}{% endfor %}
+  {% if gone %}
+    {% do dayfold._refuse(
+        read.name ~ ' no longer has all the rows that dayfold stored for ' ~ dayfold._listed(gone) ~ '.') %}
+  {% endif %}
 {% endmacro %}
 
 

@@ -1,4 +1,4 @@
-{% macro _sharded(read) %}
+{% macro _sharded(read, allow_empty) %}
   {% set prefix = read.table.rstrip('*') %}
   {% set dated = '_?((?:19|2[01])[0-9]{2})[-_]?([0-9]{2})[-_]?([0-9]{2})((?:[-_](?=.{4})|t)?[0-9]{2}(?:[-_]?[0-9]{2}){0,2})?' %}
   {% set shards, moments = {}, {} %}
@@ -15,9 +15,30 @@
   {% endfor %}
 
   {% set days, chosen = dayfold._chosen(read, shards | list), [] %}
+  {% if not allow_empty %}{% do dayfold._check_filled(read, shards, dayfold._needed(read, days)) %}{% endif %}
   {% for day in days %}{% do chosen.extend(shards[day]) %}{% endfor %}
   {% set sql = adapter.dispatch('as_relation', 'dayfold')(dayfold._by_name(chosen)) if chosen[1:] else chosen[0] %}
   {{ return({'layout': 'sharded', 'days': days, 'sql': sql | string}) }}
+{% endmacro %}
+
+
+{#- A shard is often made before it is filled. -#}
+{% macro _check_filled(read, shards, days) %}
+  {% set probes, filled = [], [] %}
+  {% for day in days %}
+    {% set number = loop.index0 %}
+    {% for shard in shards[day] %}
+      {% do probes.append('select ' ~ number ~ ' as n from (select 1 as one from ' ~ shard ~ ' limit 1) as s') %}
+    {% endfor %}
+  {% endfor %}
+  {% for some in probes | batch(62) %}
+    {% for row in run_query(some | join(' union all ')) %}{% do filled.append(days[row[0] | int]) %}{% endfor %}
+  {% endfor %}
+  {% set empty = days | reject('in', filled) | list %}
+  {% if empty %}
+    {% do dayfold._refuse(
+        read.name ~ ' has an empty shard for ' ~ dayfold._listed(empty) ~ '. If that is right, give allow_empty=true.') %}
+  {% endif %}
 {% endmacro %}
 
 
