@@ -121,7 +121,7 @@ def test_a_result_without_rows_is_held_and_a_changed_table_is_noticed(lake, play
 def test_a_daily_step_gives_up_its_days_only_on_request_and_can_get_them_back(lake, plays):
     before, text = lake.rows("sums"), "select sum(n) as n from {{ ref('plays', days_back=1) }}"
     plays.write("steps/sums.sql", text)
-    with pytest.raises(dayfold.DayfoldError, match="holds 3 days.*--rebuild --select sums"):
+    with pytest.raises(dayfold.DayfoldError, match=r"holds 3 days.*--rebuild --select sums"):
         plays.ran()
     assert lake.rows("sums") == before
     plays.ran("sums", rebuild=True)

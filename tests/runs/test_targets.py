@@ -29,7 +29,7 @@ def shop(shop):
     ("node", "path", "text"),
     [
         ("raw.orders", "feeds/orders.yml", "table: landing.orders"),
-        ("kept_history", "histories/kept.yml", "{source: raw.orders, unique_key: id, table: landing.orders}"),
+        ("kept_history", "histories/kept.yml", "{source: data/orders, unique_key: id, table: landing.orders}"),
         (
             "a",
             "steps/a.sql",
@@ -47,7 +47,8 @@ def test_a_table_of_another_target_is_refused_until_it_is_taken_over(shop, node,
     assert (shop.rows("landing.orders", "n"), shop.ran()) == (Counter([(1,), (2,)]), {})
 
     shop.ran(target="dev", take_over=True, rebuild=True)
-    assert (shop.rows("landing.orders", "n"), states(shop.run())[node]) == (Counter([(8,), (9,)]), "failed")
+    taken = Counter([(1,), (2,)] if node == "kept_history" else [(8,), (9,)])  # its source is the same in both
+    assert (shop.rows("landing.orders", "n"), states(shop.run())[node]) == (taken, "failed")
 
 
 def test_the_name_of_a_node_follows_the_target(shop):

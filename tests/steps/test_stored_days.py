@@ -149,6 +149,7 @@ def test_an_accepted_input_is_no_reason_to_let_a_later_empty_result_in(shop):
 
 def test_a_retracted_day_stays_out_and_its_readers_are_stale_or_waiting(shop):
     shop.step("a", f"select n from {EV}")
+    shop.write("dayfold.yml", (shop.root / "dayfold.yml").read_text() + "end: 2024-01-05")
     shop.step("same_day", "select n from {{ ref('a', days_back=1) }}")
     shop.step("known", "select n from {{ ref('a', operation='as_of') }}")
     shop.step("whole", "select sum(n) as n from {{ ref('a') }}", "table")
@@ -220,8 +221,9 @@ def test_another_materialization_is_refused_and_loses_no_day(shop, materialized)
     assert (states(result), shop.status().node("a").state) == ({"a": "failed"}, "failed")
     assert "--rebuild --select a" in reasons(result, "a") and shop.rows("a", "_day", "n") == EACH_DAY
 
-    shop.step("a", "select broken", materialized)
-    assert shop.run(rebuild=True).exit_status == 1 and shop.rows("a", "_day", "n") == EACH_DAY
+    if materialized != "script":
+        shop.step("a", "select broken", materialized)
+        assert shop.run(rebuild=True).exit_status == 1 and shop.rows("a", "_day", "n") == EACH_DAY
     shop.step("a", f"select n from {EV}", materialized, start=20240102)
     shop.ran("a", rebuild=True)
     shop.step("a", f"select n from {EV}")

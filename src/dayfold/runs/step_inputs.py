@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass, field
 from datetime import date
 
 from dayfold.engines import Engine
-from dayfold.ledger import Ledger, RecordedDays
+from dayfold.ledger import Ledger, RecordedDays, Status
 from dayfold.ledger.record import Replay
 from dayfold.model.days import DaySelection, days_span
 from dayfold.model.errors import Message, Option
@@ -36,8 +36,8 @@ class InputCheck:
     accepted: set[date] = field(default_factory=set)  # the days whose input was accepted
     skipped: dict[Read, set[date]] = field(default_factory=dict)  # the days that a read of all days goes without
 
-    def check(self, source: StepInput, days: Sequence[date]) -> None:
-        """`days` are those to do, oldest first."""
+    def check(self, source: StepInput, days: Sequence[date], definition: str) -> None:
+        """`days` are those to do, oldest first. `definition` is the step's."""
         read, available = source.read, source.available
         redone = [day for day in days if midnight(day) in self.recorded.stored] if self.node.spec.is_per_day else []
         chosen = {day: read.choose(day, available.days) for day in days}
@@ -52,17 +52,22 @@ class InputCheck:
         for day, its in chosen.items():
             if missing := [each for each in read.needed(its) if each in lacking]:
                 self.unready[day] = self._reason(read, missing, contents)
-            elif self._follows_accept(source, day, contents):
+            elif self._follows_accept(source, day, contents, definition):
                 self.accepted.add(day)
         if redone and not read.is_exact:
             self._check_redone(source, redone, lacking)
 
     def _contents(self, read: Read, days: Sequence[date]) -> Contents:
         def ask(engine: Engine) -> list[list[int]]:
-            found = open_input(engine, read, self.planning.calendar.zone).contents(days)
+            if days == [date.min]:  # the one version of a table that is replaced as a whole
+                ledger = Ledger(engine)
+                writes = [it for it in ledger.record(ledger.node_of(read.table)).entries if it.status is Status.DONE]
+                found = Contents(accepted=days if writes and writes[-1].detail.get("accepted") else ())
+            else:
+                found = open_input(engine, read, self.planning.calendar.zone).contents(days)
             return [sorted(day.toordinal() for day in its) for its in astuple(found)]
 
-        if days in ([], [date.min]):
+        if not days:
             return Contents()
         answer = self.planning.look(f"contents {read.place} {read.operation is Operation.ALL} {days}", ask)
         return Contents(*(set(map(date.fromordinal, its)) for its in answer))
@@ -79,14 +84,18 @@ class InputCheck:
         accept = Option("accept", str(missing[0]))
         return reason if contents.gone else Message(reason.removesuffix(".") + ", or run once with ", accept, ".")
 
-    def _follows_accept(self, source: StepInput, day: date, contents: Contents) -> bool:
-        """An accepted input day is let in here too, but only once: a later edit of the step is judged anew."""
-        if not (contents.accepted or (contents.empty and self.selection.accept)):
+    def _follows_accept(self, source: StepInput, day: date, contents: Contents, definition: str) -> bool:
+        """An input day that was accepted since the day was built is let in here too, unless the step was edited."""
+        if not source.counts or not (contents.accepted or (contents.empty and self.selection.accept)):
             return False
         chosen, versions = set(source.read.choose(day, source.available.days)), self.recorded.versions
-        own = versions.get(midnight(day), "") if self.node.spec.is_per_day else max(versions.values(), default="")
-        is_newer = (source.available.versions[each] > own for each in chosen.intersection(contents.accepted))
-        return any(is_newer) or any(self.selection.accepts(midnight(d)) for d in chosen.intersection(contents.empty))
+        if any(self.selection.accepts(midnight(each)) for each in chosen.intersection(contents.empty)):
+            return True
+        own = midnight(day) if self.node.spec.is_per_day else max(versions, key=versions.__getitem__, default=None)
+        accepted = chosen.intersection(contents.accepted)
+        if not (own and self.planning.known.summary(self.node.table).days.stored.get(own, "").startswith(definition)):
+            return False
+        return any(source.available.versions[each] > versions.get(own, "") for each in accepted)
 
     def _check_redone(self, source: StepInput, days: Sequence[date], lacking: Collection[date]) -> None:
         """A read that takes whatever is there must not rebuild a day from less than that was built from."""

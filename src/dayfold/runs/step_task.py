@@ -1,10 +1,10 @@
 """A SQL step or dbt step in a run."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -63,8 +63,7 @@ class StepTask(Task):
         return AvailableDays({date.min: newest} if newest else {}, failed, True, date.max)
 
     def plan(self, planning: PlanContext, request: RunRequest) -> NodePlan:
-        summary = planning.known.summary(self.node.table)
-        stored = 0 if str(self.node.table) in planning.known.absent else len(summary.days.stored)
+        summary, stored = planning.known.summary(self.node.table), self._days_stored(planning)
         check_kind(self._step(planning), summary.settings, stored, rebuild=request.rebuild)
         days, optional = self._days(planning, request)
         if not self.is_per_day:
@@ -83,20 +82,21 @@ class StepTask(Task):
         build(plan.step, StepJob(*asked, work.connect, work.listener, work.is_alone, plan.rebuildable))
 
     def prepare(self, planning: PlanContext, request: RunRequest) -> bool:
-        """A step that is daily again gets back the days that it gave up, and one that is to take its table over does."""
+        """A daily table gets back the days that it gave up, is taken over as it is, or gives way to a script."""
         summary = planning.known.summary(self.node.table)
-        is_own = summary.kind in ("", KIND) and summary.settings.get("materialized") in (None, Materialized.DAILY)
-        is_back = SET_ASIDE in summary.settings
-        if self.spec.materialized is not Materialized.DAILY or not (is_back or (request.take_over and is_own)):
+        was, is_daily = summary.settings.get("materialized"), self.spec.materialized is Materialized.DAILY
+        if is_daily and SET_ASIDE in summary.settings:
+            work: Callable[[DailyTable, Ledger], object] = DailyTable.bring_back
+        elif is_daily and request.take_over and summary.kind in ("", KIND) and was in (None, Materialized.DAILY):
+            work = partial(DailyTable.checked, take_over=True)
+        elif request.rebuild and not self.has_table and was == Materialized.DAILY and self._days_stored(planning):
+            work = DailyTable.set_aside
+        else:
             return False
         with planning.database() as engine:
             ledger = Ledger(engine)
             with ledger.writing(ledger.node_of(self.node.table), take_over=request.take_over) as record:
-                table = DailyTable(engine, self._step(planning), record)
-                if is_back:
-                    table.bring_back(ledger)
-                else:
-                    table.checked(ledger, take_over=True)
+                work(DailyTable(engine, self._step(planning), record), ledger)
         return True
 
     def settings_to_keep(self, planning: PlanContext, plan: NodePlan) -> Mapping[str, Any]:
@@ -122,6 +122,10 @@ class StepTask(Task):
     def preview(self, plan: NodePlan, engine: Engine) -> list[str]:
         assert isinstance(plan, _StepNodePlan)
         return preview(engine, plan.step, _step_days(plan))
+
+    def _days_stored(self, planning: PlanContext) -> int:
+        known, table = planning.known, self.node.table
+        return 0 if str(table) in known.absent else len(known.summary(table).days.stored)
 
     def _step(self, planning: PlanContext) -> Step:
         return Step(self.node.name, self.node.table, self.spec, planning.calendar.zone, self._inlined)
@@ -251,7 +255,7 @@ class StepTask(Task):
         first = plan_step(recipe, days, check.recorded, check.selection)
         for source in recipe.inputs if first.todo else ():
             if not source.read.node or self.tasks[source.read.node].has_table:
-                check.check(source, list(first.todo))
+                check.check(source, list(first.todo), recipe.definition.partition("/")[0])
         if check.unready.keys().isdisjoint(first.todo):
             return first
         second = plan_step(recipe, days, check.recorded, check.selection, check.unready)
@@ -261,7 +265,7 @@ class StepTask(Task):
 
     def _reasons(self, states: dict[date, State], todo: Collection[date], check: InputCheck) -> dict[date, str]:
         """Why days are not done. A result that is held because it has no rows fails while it is the newest."""
-        recorded, reasons = check.recorded, {}
+        recorded, reasons = check.recorded, dict[date, str]()
         for state, given in (
             (State.FAILED, {day.date(): entry.reason for day, entry in recorded.failed.items()}),
             (State.HELD, {day.date(): reason_for(entry) for day, entry in recorded.excluded.items()}),

@@ -99,7 +99,8 @@ class DumpTask(Task):
                 gaps.pop(day, None)
 
         todo = {moment.date(): listing[moment] for moment in planned.todo}
-        always_build = self._is_live or bool((arrived or stored) and (asked.accept or self.has_new_options(planning)))
+        has_other_work = asked.accept or request.take_over or self.has_new_options(planning)
+        always_build = self._is_live or bool((arrived or stored) and has_other_work)
         return NodePlan(states, todo, reasons, self._explained, gaps, always_build, listing, recorded.checked)
 
     def _taken_out(
@@ -233,7 +234,7 @@ class FeedTask(DumpTask):
     def take(self, engine: Engine, request: RunRequest, listing: Fingerprints) -> None:
         from dayfold.feeds.load import load
 
-        load(engine, self.node.spec, request.selection)
+        load(engine, self.node.spec, request.selection, take_over=request.take_over)
 
 
 class HistoryTask(DumpTask):
@@ -252,7 +253,9 @@ class HistoryTask(DumpTask):
         )
         days = DaySelection(spans or asked.spans, accept=asked.accept if self._is_live else accept)
         with suppress(NotYetError, NewestHeldError):
-            result = fold(engine, replace(self.node.spec, days=days, rebuild=request.rebuild))
+            result = fold(
+                engine, replace(self.node.spec, days=days, rebuild=request.rebuild, take_over=request.take_over)
+            )
             # `fold` records nothing about the dumps that it leaves to dbt.
             if left := (listing.keys() & result.left_to_dbt).difference(result.dumps):
                 self.note(engine, sorted(left), listing)

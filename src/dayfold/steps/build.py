@@ -124,13 +124,8 @@ def _run_dbt(step: Step, job: StepJob, todo: StepDay, record: Record | None) -> 
 
 def _recorded(engine: Engine, step: Step, record: Record, entry: Entry) -> Record:
     record.check_owner(KIND, "Give the step another `table`.")
-    # A try that failed leaves the step the kind that it was, so that it can still go back to that.
-    kind = (
-        {}
-        if entry.status is Status.FAILED and "materialized" in record.settings
-        else {"materialized": step.spec.materialized}
-    )
-    return Ledger(engine).commit(record, Change(KIND, {**record.settings, **kind}, [entry]))
+    settings = {**record.settings, "materialized": step.spec.materialized}
+    return Ledger(engine).commit(record, Change(KIND, settings, [entry]))
 
 
 def _vars(call: DbtCall, todo: StepDay) -> dict[str, object]:

@@ -66,11 +66,11 @@ class DailyTable:
         )
         written = {name_key(column.name) for column in schema_from_json(record.settings.get("columns", []))}
         if not present or written == {name_key(column.name) for column in present}:
-            data = schema_from_json(record.settings.get("columns", []))[:-1]
+            columns = schema_from_json(record.settings.get("columns", []))
         elif take_over:
-            data = tuple(Column(column.name, column.type) for column in present if name_key(column.name) != DAY)
+            columns = tuple(Column(column.name, column.type) for column in present)
             stored = record.with_entries(entries).standing.values()
-            entries += [replace(entry, status=Status.CONFIRMED, columns=data) for entry in stored]
+            entries += [replace(entry, status=Status.CONFIRMED, columns=columns) for entry in stored]
         else:
             raise DayfoldError(
                 f"{self._table} is not as dayfold left it: it has other columns. Nothing was written. "
@@ -81,9 +81,8 @@ class DailyTable:
         if not entries:
             return record
         # The table's columns are those of its days, so a day that the ledger did not know gets them all.
-        entries = [replace(e, columns=data) if e.status is Status.DONE and not e.columns else e for e in entries]
-        columns = schema_to_json((*data, Column(self._day, DATE)))
-        settings = {**record.settings, "materialized": Materialized.DAILY, "columns": columns}
+        entries = [replace(e, columns=columns) if e.status is Status.DONE and not e.columns else e for e in entries]
+        settings = {**record.settings, "materialized": Materialized.DAILY, "columns": schema_to_json(columns)}
         return ledger.commit(record, Change(KIND, settings, entries))
 
     def unchanged(self, staged: Sequence[StagedDay], columns: Schema) -> set[date]:
@@ -96,7 +95,7 @@ class DailyTable:
         alike = [each for each in staged if (old := stored.get(each.entry.day)) and shape(old) == shape(each.entry)]
         if not (alike and columns):
             return set()
-        days = _days(alike)
+        days, data = _days(alike), _without_day(columns)
         cells = [name(column.name) for column in columns]
         sides = sql(
             """select :cells, 1 as dayfold_sign from :table where :replaced
@@ -104,9 +103,9 @@ class DailyTable:
             cells=cells,
             table=self._table,
             replaced=ReplacePartitions(self._day, days).condition(),
-            rows=stacked(self._selects(alike, columns[:-1])),
+            rows=stacked(self._selects(alike, data)),
         )
-        values = [convert(name(column.name), column.type, dialect.groupable(column.type)) for column in columns[:-1]]
+        values = [convert(name(column.name), column.type, dialect.groupable(column.type)) for column in data]
         balances = sql(
             "select :day, sum(dayfold_sign) over (partition by :values) as dayfold_balance from :sides",
             day=name(self._day),
@@ -134,7 +133,7 @@ class DailyTable:
         return publication, WriteRequest("build", change, columns, publication.schema, not replaced, None, keep_days)
 
     def set_aside(self, ledger: Ledger) -> Record:
-        """Take out all days, in a write that keeps their rows. No engine can change a table's partitioning in place."""
+        """Drop the table, after a write that keeps all its rows. Few engines can change a table's partitioning."""
         record, columns = self._record, schema_from_json(self._record.settings["columns"])
         days = tuple(day.date() for day in record.standing)
         nothing = self._engine.scratch(
@@ -143,7 +142,10 @@ class DailyTable:
         publication = Publication(self._table, columns, nothing, ReplaceTable(), self._day)
         write = WriteRequest("rebuild", TableChange(self._table, day_column=self._day, days=days), columns, columns)
         settings = {**record.settings, SET_ASIDE: len(record.writes) + 1}
-        return ledger.commit(record, Change(KIND, settings, dropped(record), [publication], write=write))
+        with self._engine.transaction_if_supported():
+            record = ledger.commit(record, Change(KIND, settings, dropped(record), [publication], write=write))
+            drop_built(self._engine, self._table, Materialized.DAILY)
+        return record
 
     def bring_back(self, ledger: Ledger) -> None:
         """Undo `set_aside`, for a step that is daily again. Whatever it has built since is dropped."""
@@ -155,6 +157,8 @@ class DailyTable:
         settings = {**last[0].settings_before, SET_ASIDE: last[0].number}
         with engine.transaction_if_supported():
             drop_built(engine, self._table, record.settings.get("materialized"))
+            if engine.describe(self._table) is not None:
+                raise DayfoldError(f"The days of {self._table} cannot come back while a script's table has that name.")
             record = ledger.commit(record, Change(KIND, settings, dropped(record)))
             engine.create(self._table, schema_from_json(settings["columns"]), self._day)
             ledger.commit(record, Undo.of(record, None).change(engine, lambda _: None))
@@ -163,7 +167,7 @@ class DailyTable:
         """The table's columns are those of the days that it holds, so a column leaves with the last day that has it."""
         new = {each.entry.day: each.entry for each in staged}
         held = sorted({**(self._record.standing if old else {}), **new}.items())
-        data = tuple(c for c in widen_schemas(entry.columns for _, entry in held) if name_key(c.name) != DAY)
+        data = _without_day(widen_schemas(entry.columns for _, entry in held))
         schema, days = (*data, Column(self._day, DATE)), ReplacePartitions(self._day, _days(staged))
         dialect, rows = self._engine.dialect, self._selects(staged, data)
         if old and dialect.column_list(old) == dialect.column_list(schema):
@@ -191,6 +195,10 @@ def drop_built(engine: Engine, table: TableName, materialized: str | None) -> No
     if materialized in OWNING:
         what = "VIEW" if materialized == Materialized.VIEW else "TABLE"
         engine.execute(f"DROP {what} IF EXISTS {engine.dialect.table(table)}")
+
+
+def _without_day(columns: Schema) -> Schema:
+    return tuple(column for column in columns if name_key(column.name) != DAY)
 
 
 def _days(staged: Sequence[StagedDay]) -> tuple[date, ...]:

@@ -223,7 +223,7 @@ class RecordedInput(PartitionedInput):
             return Contents()
         query = "select :day, count(*) from :table where :near group by 1"
         near = self._day.near(days_span(days[0], days[-1]))
-        counts = dict(self._engine.fetch(sql(query, day=self._day.value, table=self.table, near=near)))
+        counts: dict[date, int] = dict(self._engine.fetch(sql(query, day=self._day.value, table=self.table, near=near)))
         entries = {moment.date(): entry for moment, entry in record.standing.items()}
         listed = [day for day in days if day in entries]
         return Contents(

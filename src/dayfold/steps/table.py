@@ -180,10 +180,10 @@ class TableBuilder:
 
     def _cleared(self) -> Record:
         """Drop what is there, having set aside the days of a daily table. Gives the record as it then is."""
-        has_days = self._was == Materialized.DAILY and self._record.standing
-        record = self._daily.set_aside(self._ledger) if has_days else self._record
+        if self._was == Materialized.DAILY and self._record.standing:
+            return self._daily.set_aside(self._ledger)
         drop_built(self._engine, self._table, self._was)
-        return record
+        return self._record
 
 
 def _held(entry: Entry, lost: int) -> Entry:

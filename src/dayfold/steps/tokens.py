@@ -22,7 +22,8 @@ def sql_tokens(text: str, dialect: Dialect) -> list[str]:
 
 def template_tokens(text: str, dialect: Dialect) -> list[str]:
     """The Jinja tags, and then the SQL with a word in the place of each tag. The call of `config` is left out."""
-    tags, pieces, code = [], [], []
+    tags, pieces = [], []
+    code: list[str] = []
     for _, kind, value in jinja2.Environment().lex(text):
         if kind == "data":
             pieces.append(value)
