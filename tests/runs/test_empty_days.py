@@ -27,7 +27,30 @@ def sizes(shop):
 
 
 @pytest.mark.parametrize("empty", ["id,plan\n", ""])
-def test_it_is_a_bad_dump_until_it_is_accepted(shop, empty):
+@pytest.mark.parametrize("way", ["filled", "accepted", "allowed"])
+def test_it_is_waited_for(shop, empty, way):
+    shop.drop("members", 3, empty)
+    shop.due = 3
+    for _ in range(2):
+        result = shop.run()
+        assert (result.exit_status, set(shop.grid().values())) == (75, {"ddw"})
+        assert (
+            "no rows" in (reason := result.node("raw.members").problems[0].reason) and "--accept 2024-01-03" in reason
+        )
+    shop.drop("members", 4, FULL)
+    shop.due = 4
+    assert states(shop.run()) == {"raw.members": "done", "members_history": "done", "size": "waiting"}
+
+    if way == "filled":
+        shop.drop("members", 3, FULL)
+    shop.write("feeds/members.yml", f"allow_empty: {way == 'allowed'}")
+    assert shop.ran("+size", accept=[day(3)] * (way == "accepted")) == {"raw.members": [day(3)], "size": [day(3)]}
+    assert shop.rows("size", "_day", "n")[day(3), 2 if way == "filled" else 0] == 1
+
+
+@pytest.mark.parametrize("empty", ["id,plan\n", ""])
+def test_one_that_the_feed_allows_is_a_bad_dump_until_it_is_accepted(shop, empty):
+    shop.write("feeds/members.yml", "allow_empty: true")
     shop.write("drift/members.yml", "source: raw.members\non_drift: stop_on_any")
     shop.ran()
     shop.drop("members", 3, empty)
@@ -53,16 +76,15 @@ def test_it_is_a_bad_dump_until_it_is_accepted(shop, empty):
 def test_a_day_that_was_emptied_reaches_the_history(shop):
     shop.drop("members", 2, "id,plan\n")
     dayfold.load(project=shop.root, accept=day(2))
-    assert states(shop.run())["members_history"] == "failed"
-    assert (sizes(shop), shop.rows("size", "_day", "n")) == ([2, 2], Counter([(day(1), 2), (day(2), 0)]))
-    shop.ran(accept=day(2))
-    assert sizes(shop) == [2, 0]
+    shop.ran()
+    assert (sizes(shop), shop.rows("size", "_day", "n")) == ([2, 0], Counter([(day(1), 2), (day(2), 0)]))
     shop.drop("members", 2, FULL)
     shop.ran()
     assert sizes(shop) == [2, 2]
 
 
 def test_a_held_one_fails_the_run_while_it_is_the_newest(shop):
+    shop.write("feeds/members.yml", "allow_empty: true")
     shop.write("histories/members.yml", "source: raw.members\nunique_key: id\nskip_bad: true")
     shop.drop("members", 3, "id,plan\n")
     shop.due = 3
@@ -74,6 +96,7 @@ def test_a_held_one_fails_the_run_while_it_is_the_newest(shop):
 
 
 def test_fold_tells_it_from_a_day_that_was_cleared_out_of_the_table(shop):
+    shop.write("feeds/members.yml", "allow_empty: true")
     shop.drop("members", 3, "id,plan\n")
     dayfold.load(project=shop.root)
     shop.execute("delete from raw.members where _day = '2024-01-01'")

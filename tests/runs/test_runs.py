@@ -121,7 +121,11 @@ def test_selection_and_days_of_one_node(shop):
     [preview] = shop.run(to=day(3), dry_run=True).node("rolling").sql
     assert "2024-01-01" in preview and not (shop.root / "shop.duckdb").exists()
     assert shop.ran("raw.members", days={"raw.members": [20240102, "2024-01-04"]}) == {"raw.members": [day(2), day(4)]}
-    assert shop.ran("raw.members", day=day(2), force=True) == {"raw.members": [day(2)]}
+    forced = shop.run("raw.members", day=day(2), force=True).node("raw.members")
+    assert ([(each.day.date(), each.status) for each in forced.attempts], forced.unchanged) == (
+        [(day(2), "unchanged")],
+        1,
+    )
 
 
 def test_an_interrupted_backfill_goes_on_where_it_stopped(shop):
@@ -292,17 +296,18 @@ def test_the_days_between_weekly_dumps_are_not_waited_for(shop, numbers, cells):
 
 def test_a_feed_records_a_day_that_has_lost_files_as_held(shop):
     shop.write("feeds/orders.yml", "{}")
-    shop.due = 1
+    shop.due = 2
     shop.drop("orders", 1, "id\n1\n")
+    shop.drop("orders", 2, "id\n3\n")
     shop.write("data/orders/20240101/more.csv", "id\n2\n")
     shop.ran()
     (shop.root / "data/orders/20240101/more.csv").unlink()
     for _ in range(2):
         assert [moment.date() for moment in dayfold.load(project=shop.root).feeds[0].incomplete] == [day(1)]
-        assert (shop.grid(), shop.ran()) == ({"raw.orders": "h"}, {})
-    assert [attempt.status for attempt in dayfold.attempts(project=shop.root)] == ["done", "held"]
+        assert (shop.grid(), shop.ran()) == ({"raw.orders": "hd"}, {})
+    assert [attempt.status for attempt in dayfold.attempts(day=day(1), project=shop.root)] == ["done", "held"]
     assert shop.ran(accept=day(1)) == {"raw.orders": [day(1)]}
-    assert shop.rows("raw.orders", "id") == Counter([(1,)])
+    assert shop.rows("raw.orders", "id") == Counter([(1,), (3,)])
 
 
 def test_a_failure_is_kept_for_a_dump_that_has_a_time(shop):
@@ -366,3 +371,14 @@ def test_the_rest_of_a_purged_day_of_batches_is_held_and_not_stale(shop):
     shop.execute("delete from copies where copied_at < '2024-01-01 00:20'")
     assert (shop.ran(), shop.grid(), shop.ran()) == ({}, {"m_history": "hd"}, {})
     assert dayfold.asof("m_history", day(1), db=shop.db).num_rows == 50
+
+
+def test_a_run_renames_a_feeds_column_when_no_file_is_left(shop):
+    shop.due = 1
+    shop.write("feeds/m.yml", "{}")
+    shop.drop("m", 1, "id,old\n1,a\n")
+    shop.ran()
+    (shop.root / "data/m/20240101/part.csv").unlink()
+    shop.write("feeds/m.yml", "rename: {old: new}")
+    shop.ran()
+    assert shop.rows("raw.m", "id", "new") == Counter([(1, "a")])

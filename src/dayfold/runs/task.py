@@ -220,9 +220,10 @@ def reason_for(excluded: Entry) -> str:
     if excluded.status is Status.RETRACTED:
         return "It was retracted."
     reason = message_of(excluded.reason)
-    if not excluded.needs_accept or reason.options or "remedy" not in excluded.detail:
+    is_sound = excluded.needs_accept or "empty" in excluded.detail
+    if not is_sound or reason.options or "remedy" not in excluded.detail:
         return reason
-    return Message(reason, " To go on, ", Message.from_json(excluded.detail["remedy"]), ".")
+    return Message(reason, " If it is right, ", Message.from_json(excluded.detail["remedy"]), ".")
 
 
 def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:

@@ -175,7 +175,9 @@ class DumpTask(Task):
             return State.FAILED, recorded.failed[day].reason
         if verdict is not DayState.HELD:
             return STATES[verdict], "It was retracted." if verdict is DayState.RETRACTED else ""
-        if held := recorded.excluded.get(day):
+        if (held := recorded.excluded.get(day)) and held.detail.get("empty"):
+            return State.WAITING, reason_for(held)
+        if held:
             is_failure = (is_newest and "undone" not in held.detail) or (self.retries_held and not held.needs_accept)
             return State.FAILED if is_failure else State.HELD, reason_for(held)
         if is_newest and self._upstream:
@@ -227,6 +229,24 @@ class FeedTask(DumpTask):
     def recorded(self, planning: PlanContext) -> RecordedDays:
         days = super().recorded(planning)
         return replace(days, excluded={**days.excluded, **incomplete_by_notes(days)})
+
+    def has_new_options(self, planning: PlanContext) -> bool:
+        """A renamed column is carried out even if no day has its files any more."""
+        from dayfold.feeds.table import is_behind
+
+        return is_behind(planning.known.summary(self.node.table).settings, self.node.spec)
+
+    def plan(self, planning: PlanContext, request: RunRequest) -> NodePlan:
+        """A delivery without rows is waited for like one that has not come, and is not read again meanwhile."""
+        plan = super().plan(planning, request)
+        empty = {day for day in plan.todo if plan.states[day] is State.WAITING}
+        if not empty or self.node.spec.allow_empty:
+            return replace(plan, states={**plan.states, **dict.fromkeys(empty, State.MISSING)}) if empty else plan
+        todo = {
+            day: it for day, it in plan.todo.items() if day not in empty or request.selection.accepts(midnight(day))
+        }
+        newest = max(plan.listing).date()
+        return replace(plan, todo=todo, gaps={*plan.gaps, *(day for day in empty if day < newest)})
 
     def list_files(self) -> Fingerprints:
         return {dump.moment: self.node.spec.fingerprint(dump) for dump in list_feed(self.node.spec).ready}
