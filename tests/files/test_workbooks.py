@@ -45,8 +45,9 @@ def test_a_name_comes_before_a_position_and_one_sheet_must_fit(folder, sheet, sa
     assert folder.values(sheet="1") == ["in 1"]
 
 
-def test_an_ods_sheet_keeps_long_numbers(folder):
-    folder.days(ods(a=[["id", "v"], [1, 2**53 + 1]]), suffix="ods")
+def test_an_ods_file_keeps_long_numbers_and_its_copies_of_linked_sheets_are_no_sheets(folder):
+    linked = {"'file:///prices.ods'#b": [["id", "v"], [1, 2]]}
+    folder.days(ods(a=[["id", "v"], [1, 2**53 + 1]], **linked), suffix="ods")
     assert folder.values() == [2**53 + 1]
 
 

@@ -27,6 +27,7 @@ Place = tuple[int, int]
 _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
+_LINKED = re.compile("'.+'#")  # an ods file keeps copies of other files' sheets under such names
 _LONG_NUMBER = re.compile("-?[0-9]{16,}")  # the library rounds it
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError, ElementTree.ParseError)
 _ADVICE = Message("Choose one with ", Option("sheet"), ": its name, a pattern such as stock_*, or its position from 1.")
@@ -48,6 +49,7 @@ class _Sheet:
     extent: Place = (0, 0)  # the last row and column with a value, counting from 1
     exact: dict[Place, str] = field(default_factory=dict)  # the values that the library would change
     xml: bytes = b""  # of an xlsx sheet
+    unsolved: str | None = None  # where a formula has no result, and so would pass for an empty cell
 
 
 class _Book:
@@ -63,7 +65,8 @@ class _Book:
         self._ods = self._ods_sheets() if self._zip and "xl/workbook.xml" not in self._files else None
         file.seek(0)
         self._book = CalamineWorkbook.from_filelike(file)
-        sheets = [sheet for sheet in self._book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        every = self._book.sheets_metadata
+        sheets = [sheet for sheet in every if sheet.typ == SheetTypeEnum.WorkSheet and not _LINKED.match(sheet.name)]
         self.names = [sheet.name for sheet in sheets]
         self.visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
 
@@ -127,7 +130,10 @@ def as_csv(path: Path, temp: Path, wanted: str | None) -> Path:
     with _opened(path) as book:
         name, sheet = _chosen(book, wanted)
         _check_cells(prod(sheet.extent))
-        rows, exact = book.rows(name), sheet.exact | _lost_values(sheet.xml)
+        _inspect_xlsx(sheet)
+        if sheet.unsolved:
+            raise UnreadableError(f"the formula in {sheet.unsolved} has no result. Open the workbook and save it.")
+        rows, exact = book.rows(name), sheet.exact
     with temp.open("w", encoding="utf-8", newline="") as out:
         csv.writer(out).writerows(
             [exact.get((r, c)) or _spelled(value) for c, value in enumerate(row)] for r, row in enumerate(rows)
@@ -177,13 +183,13 @@ def _ods_sheets(xml: IO[bytes]) -> Iterator[tuple[str, _Sheet]]:
                 if f"{_ODS_OFFICE}value-type" in cell.attrib or f"{_ODS_TABLE}formula" in cell.attrib or len(cell):
                     sheet.extent = row, max(sheet.extent[1], column)
                     _check_cells(prod(sheet.extent))
-                    _keep_exact(sheet, cell, rows, columns)
+                    _inspect_ods(sheet, cell, rows, columns)
             element.clear()
 
 
-def _keep_exact(sheet: _Sheet, cell: ElementTree.Element, rows: range, columns: range) -> None:
+def _inspect_ods(sheet: _Sheet, cell: ElementTree.Element, rows: range, columns: range) -> None:
     if f"{_ODS_OFFICE}value-type" not in cell.attrib and f"{_ODS_TABLE}formula" in cell.attrib and not len(cell):
-        raise UnreadableError(f"a formula in row {rows.stop} has no result. Open the workbook and save it.")
+        sheet.unsolved = sheet.unsolved or f"row {rows.stop}"
     if _LONG_NUMBER.fullmatch(value := cell.get(f"{_ODS_OFFICE}value", "")):
         sheet.exact |= {(row, column): value for row in rows for column in columns}
 
@@ -201,18 +207,16 @@ def _column(letters: str) -> int:
     return int(sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(letters)))) - 1
 
 
-def _lost_values(xml: bytes) -> dict[Place, str]:
-    """The long whole numbers of an xlsx sheet. A formula without a result would pass for an empty cell."""
-    lost = {}
-    if re.search(rb"v>-?[0-9]{16,}<|f>(</|<v ?/>|<v></)", xml):
-        for cell in ElementTree.fromstring(xml).iterfind(".//{*}c"):
-            value, kind = cell.findtext("{*}v") or "", cell.get("t", "n")
-            if kind == "n" and not value and cell.find("{*}f") is not None:
-                raise UnreadableError(f"the formula in {cell.get('r')} has no result. Open the workbook and save it.")
+def _inspect_xlsx(sheet: _Sheet) -> None:
+    """Find the long numbers and the formulas without a result. The XML is parsed only if there may be any."""
+    if re.search(rb"v>-?[0-9]{16,}<|f>(</|<v ?/>|<v></)", sheet.xml):
+        for cell in ElementTree.fromstring(sheet.xml).iterfind(".//{*}c"):
+            value, is_number = cell.findtext("{*}v") or "", cell.get("t", "n") == "n"
+            if is_number and not value and cell.find("{*}f") is not None:
+                sheet.unsolved = sheet.unsolved or cell.get("r", "a cell")
             place = re.fullmatch("([A-Z]+)([0-9]+)", cell.get("r", ""))
-            if place and kind == "n" and _LONG_NUMBER.fullmatch(value):
-                lost[int(place[2]) - 1, _column(place[1])] = value
-    return lost
+            if place and is_number and _LONG_NUMBER.fullmatch(value):
+                sheet.exact[int(place[2]) - 1, _column(place[1])] = value
 
 
 def _spelled(value: object) -> str:
