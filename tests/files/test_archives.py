@@ -67,6 +67,14 @@ def test_an_idle_run_opens_no_archive_and_a_replaced_one_repairs_its_day(folder,
     assert folder.values() == ["z", "b"]
 
 
+def test_members_choose_a_table_and_a_control_file_inside_counts_its_rows(folder):
+    folder.write("20240101.zip", zip_of({"orders.csv": FIRST, "orders.ctl": "rows=1", "shops.csv": "shop,city\nx,y\n"}))
+    assert "`members" in folder.refusal()
+    assert folder.values(members="orders*", control_file="*.ctl", row_count="rows={rows}") == ["a"]
+    folder.write("20240102.tgz", tar_of({"orders.csv": FIRST, "orders.ctl": "rows=2"}, "gz"))
+    assert "orders.ctl: it states 2 rows" in folder.refusal()
+
+
 def test_an_archive_that_changes_after_listing_is_a_problem(folder):
     folder.write("20240101.zip", zip_of(HALVES))
     dumps = folder.source().dumps()

@@ -45,6 +45,14 @@ def test_a_name_comes_before_a_position_and_one_sheet_must_fit(folder, sheet, sa
     assert folder.values(sheet="1") == ["in 1"]
 
 
+def test_another_sheet_does_not_stand_in_for_the_usual_one(folder):
+    first = xlsx(active=[["id", "v"], [1, "a"]], closed=[["id", "v"]])
+    second = xlsx(active=[["id", "v"]], closed=[["id", "v"], [1, "gone"]])
+    folder.days(first, second, xlsx(renamed=[["id", "v"], [1, "b"]]), suffix="xlsx")
+    assert "20240102.xlsx: it has the sheets closed, active" in folder.refusal()
+    assert folder.values(skip_bad=True) == ["b"]
+
+
 def test_an_ods_file_keeps_long_numbers_and_its_copies_of_linked_sheets_are_no_sheets(folder):
     linked = {"'file:///prices.ods'#b": [["id", "v"], [1, 2]]}
     folder.days(ods(a=[["id", "v"], [1, 2**53 + 1]], **linked), suffix="ods")

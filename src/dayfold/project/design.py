@@ -14,7 +14,7 @@ from dayfold.model.types import parse_type
 from dayfold.readers import csv as delimited
 from dayfold.readers.base import UnreadableError
 from dayfold.readers.encoding import as_utf8, head_of, in_utf8, is_utf8
-from dayfold.readers.xlsx import Workbook, as_csv, sheet_names
+from dayfold.readers.xlsx import Workbook, sheet_names, write_csv
 
 MOST_BYTES = 64 * 2**20
 _TITLE_ROWS = 50
@@ -94,7 +94,8 @@ def _tables(path: Path, sheet: str | None, encoding: str | None) -> Iterator[tup
             yield path.stem, f"{path}, line", max(readings, key=lambda lines: len(_heading(lines)[1]))
             return
         for name in sheet_names(path, sheet):
-            rows = [row for _, row in delimited.rows_in(as_csv(path, temp, name), ",")]
+            write_csv(path, temp, name)
+            rows = [row for _, row in delimited.rows_in(temp, ",")]
             title = path.stem if re.fullmatch("(?i)(sheet|シート) ?[0-9]*", name) else name
             yield title, f"{path}, sheet {name}, row", list(enumerate(rows, 1))
 

@@ -40,8 +40,10 @@ class Workbook(Delimited):
 
     @classmethod
     def open(cls, name: str, path: Path, temp: Path, spec: SourceSpec) -> tuple[Path, Delimited] | None:
-        text = as_csv(path, temp.with_suffix(".sheet"), spec.sheet)
-        return Delimited.open(name, text, temp, replace(spec, separator=",", quote='"', escape=None, widths=None))
+        text = temp.with_suffix(".sheet")
+        sheet = write_csv(path, text, spec.sheet, usual=spec.settled.get("sheet"))
+        opened = Delimited.open(name, text, temp, replace(spec, separator=",", quote='"', escape=None, widths=None))
+        return (opened[0], replace(opened[1], sheet=sheet)) if opened and not spec.sheet else opened
 
 
 @dataclass
@@ -126,9 +128,10 @@ def sheet_names(path: Path, wanted: str | None) -> list[str]:
         return _candidates(book, wanted)
 
 
-def as_csv(path: Path, temp: Path, wanted: str | None) -> Path:
+def write_csv(path: Path, temp: Path, wanted: str | None, usual: str | None = None) -> str:
+    """Gives the name of the sheet that it wrote. `usual` is the sheet that the series has had so far."""
     with _opened(path) as book:
-        name, sheet = _chosen(book, wanted)
+        name, sheet = _chosen(book, wanted, None if wanted else usual)
         _check_cells(prod(sheet.extent))
         _inspect_xlsx(sheet)
         if sheet.unsolved:
@@ -138,15 +141,17 @@ def as_csv(path: Path, temp: Path, wanted: str | None) -> Path:
         csv.writer(out).writerows(
             [exact.get((r, c)) or _spelled(value) for c, value in enumerate(row)] for r, row in enumerate(rows)
         )
-    return temp
+    return name
 
 
-def _chosen(book: _Book, wanted: str | None) -> tuple[str, _Sheet]:
+def _chosen(book: _Book, wanted: str | None, usual: str | None) -> tuple[str, _Sheet]:
     """The wanted sheet, or else the only visible one that holds a table."""
     sheets = {name: book.sheet(name) for name in _candidates(book, wanted)}
     # A single row or column beside a table is a note.
     tables = [name for name, sheet in sheets.items() if min(sheet.extent) > 1]
     filled = tables or [name for name, sheet in sheets.items() if min(sheet.extent)] or list(sheets)[:1]
+    if usual in sheets and usual not in filled:  # on a day when it is empty, another sheet must not stand in for it
+        filled.append(usual)
     if len(filled) > 1:
         raise UnreadableError(f"it has the sheets {some_of(filled)}. ", _ADVICE)
     return filled[0], sheets[filled[0]]
