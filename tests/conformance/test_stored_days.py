@@ -45,6 +45,17 @@ def test_replacements_are_held_kept_and_undone(lake, subtests):
             fold()
 
 
+def test_a_history_dated_by_its_source_is_undone(lake):
+    columns, source = {"id": "integer", "changed": "timestamp"}, f"table:{lake['m_*']}"
+    make_shards(lake, columns, {1: [(1, day(-5)), (2, day(-4))]})
+    dayfold.fold(source, "id", db=lake.db, into=lake["h"], updated_at="changed")
+    before = lake.history("h")
+    make_shards(lake, columns, {2: [(1, day(-1)), (3, day(-9))]})
+    assert dayfold.fold(source, db=lake.db, into=lake["h"]).versions == 4
+    dayfold.undo(lake["h"], db=lake.db)
+    assert lake.history("h") == before
+
+
 def test_the_commit_notices_another_writer(lake):
     def write_meanwhile(event):
         if isinstance(event, Progress) and event.doing == "writing versions":

@@ -186,7 +186,7 @@ def test_a_new_day_may_spread_its_rows_over_fewer_files(series):
 EDITS = {
     "emptied": "delete from members_history",
     "restored": "delete from members_history; insert into members_history from older",
-    "closed by hand": "update members_history set dbt_valid_to = now()::timestamp where id = 1 and dbt_valid_to is null",
+    "closed by hand": "update members_history set dbt_valid_to = '2024-01-02 12:00' where id = 1 and v = 'b'",
     "a value edited": "update members_history set v = 'z' where id = 1 and dbt_valid_to is not null",
     "ledger lost": "drop schema dayfold_meta cascade",
 }

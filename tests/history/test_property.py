@@ -268,7 +268,8 @@ class HistoryMachine(RuleBasedStateMachine):
             self.series.fold(self.key, skip_bad=skip_bad, accept=accept, rename=rename, **self.options)
         except dayfold.BadDumpsError as error:
             assert not skip_bad and bad - self.held
-            assert {day(n) for n in bad} <= {dump.day for dump in error.bad} <= {day(n) for n in bad | self.held}
+            named = {n for n in bad if n not in self.folded or self.on_disk[n].delivery.fault != "empty"}
+            assert {day(n) for n in named} <= {dump.day for dump in error.bad} <= {day(n) for n in bad | self.held}
         except dayfold.NewestHeldError:
             self.commit(good, bad, skip_bad)
             assert self.is_behind()
@@ -285,7 +286,8 @@ class HistoryMachine(RuleBasedStateMachine):
         self.check_table()
 
     def commit(self, good, bad, skip_bad):
-        assert skip_bad or bad <= self.held
+        emptied = {n for n in bad & self.folded.keys() if self.on_disk[n].delivery.fault == "empty"}
+        assert skip_bad or bad <= self.held | emptied
         replaces = bool(good.keys() & self.folded.keys())
         self.folded |= good
         self.rereadable |= good.keys()

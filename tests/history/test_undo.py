@@ -75,6 +75,17 @@ def test_every_earlier_state_is_known_and_comes_back_exactly(series, seed, optio
     assert copy_of(series)[1] == []
 
 
+def test_a_new_day_keeps_no_rows_where_the_source_dates_the_versions(series):
+    first, second = "2023-01-01 09:00", "2023-01-02 09:00"
+    series.write_all(f"id,at / 1,{first} / 2,{first}", f"id,at / 1,{second} / 3,{first}")
+    series.fold(updated_at="at", to="2024-01-01")
+    before = series.stored()
+    series.fold()
+    assert not [name for name in series.tables() if "kept" in name]
+    series.call(dayfold.undo)
+    assert series.stored() == before
+
+
 def test_a_new_day_keeps_nothing_and_its_undone_dump_stays_out(series):
     series.write_all("id,v / 1,a", "id,v / 1,b", "id,v / 1,c")
     series.fold(to="2024-01-01")

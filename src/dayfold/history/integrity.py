@@ -10,7 +10,7 @@ from dayfold.history.dbt.ownership import marks_of
 from dayfold.history.spec import HistorySpec
 from dayfold.history.table import KIND, History, Layout, settings_of
 from dayfold.ledger import Change, Entry, Ledger, Record, Status, TableChange, WriteRequest
-from dayfold.ledger.kept import checksum_of, is_same_checksum
+from dayfold.ledger.checksum import checksum_of, is_same_checksum
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName

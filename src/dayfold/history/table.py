@@ -12,7 +12,7 @@ from typing import Any
 from dayfold.engines import Engine
 from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.ledger import Ledger, Record
-from dayfold.ledger.kept import checksum_of
+from dayfold.ledger.checksum import checksum_of
 from dayfold.model.errors import DayfoldError, Message, Option
 from dayfold.model.names import TableName, did_you_mean, name_key, repeated
 from dayfold.model.types import (

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from dayfold.engines import Engine, Publication
 from dayfold.history.dbt.detect import as_found, inspect_snapshot, lacking_metas
 from dayfold.history.dbt.options import options_of, table_of
-from dayfold.history.dbt.ownership import with_marks
+from dayfold.history.dbt.ownership import companion, marks_of, with_marks
 from dayfold.history.dbt.shared_table import SharedTable
 from dayfold.history.integrity import check_table, check_values, is_as_left, take_over, unknown_table_error
 from dayfold.history.merge import Merge
@@ -27,8 +27,8 @@ from dayfold.history.read import (
 from dayfold.history.schema import Baseline, as_folded
 from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import KIND, History, Layout, settings_of
-from dayfold.ledger import Entry, Ledger, NewVersions, Record, Status, TableChange, WriteRequest
-from dayfold.ledger.kept import checksum_of
+from dayfold.ledger import Entry, Ledger, NewIds, NewVersions, Record, Status, TableChange, WriteRequest
+from dayfold.ledger.checksum import checksum_of
 from dayfold.model.days import Span, label
 from dayfold.model.errors import DayfoldError, Message, NotYetError, Option, some_of
 from dayfold.model.names import DAY, TableName, name_key
@@ -166,19 +166,23 @@ class FoldContext:
 
 
 def write_request(engine: Engine, action: str, table: TableName, history: History | None, merge: Merge) -> WriteRequest:
-    """For a table that is all ours. Versions after every dump that it ever had can be taken back by their dates."""
-    layout, addition = merge.layout, None
-    starts, ends = layout.meta_name("dbt_valid_from"), layout.meta_name("dbt_valid_to")
-    if history and not layout.spec.updated_at:
-        newest = max(entry.day for entry in history.record.entries if entry.status is Status.DONE)
-        addition = NewVersions(starts, ends, newest, layout.spec.valid_to_current)
-    before, only_adds = (
-        history.layout.stored_schema if history else (),
-        bool(addition and merge.only_adds_after(addition.after)),
-    )
-    checksum = history.checksum if history else ()
-    change = TableChange(table, addition=addition)
-    return WriteRequest(action, change, before, layout.stored_schema, only_adds, watched=ends, expected=checksum)
+    """For a table that is all ours. Versions after every dump that it ever had can be taken back without kept rows."""
+    layout, ends = merge.layout, merge.layout.meta_name("dbt_valid_to")
+    request = WriteRequest(action, TableChange(table), (), layout.stored_schema, watched=ends)
+    if not history:
+        return request
+    request = replace(request, before=history.layout.stored_schema, expected=history.checksum)
+    newest = max(entry.day for entry in history.record.entries if entry.status is Status.DONE)
+    only_adds, open_end = merge.only_adds_after(newest), layout.spec.valid_to_current
+    if not layout.spec.updated_at:
+        addition = NewVersions(layout.meta_name("dbt_valid_from"), ends, newest, open_end)
+        return replace(request, change=TableChange(table, addition=addition), only_adds=only_adds)
+    if not only_adds:
+        return request
+    ids = NewIds(layout.meta_name("dbt_scd_id"), ends, companion(engine, table, "added"), open_end)
+    marks = NewIds(engine.dialect.column_name("scd_id"), engine.dialect.column_name("valid_to"), ids.listed_in)
+    beside = [TableChange(marks_of(engine, table), addition=marks)]
+    return replace(request, change=TableChange(table, addition=ids), beside=beside)
 
 
 def expected_checksum(engine: Engine, history: History | None, target: TargetTable) -> Sequence[str]:

@@ -3,7 +3,7 @@
 from dayfold.ledger.record import INTERNAL, Entry, Record, RecordedDays, Status
 from dayfold.ledger.store import Change, Ledger, LogUpdate
 from dayfold.ledger.summary import Summary
-from dayfold.ledger.writes import NewDays, NewVersions, TableChange, WriteRequest
+from dayfold.ledger.writes import NewDays, NewIds, NewVersions, TableChange, WriteRequest
 
 __all__ = [
     "INTERNAL",
@@ -12,6 +12,7 @@ __all__ = [
     "Ledger",
     "LogUpdate",
     "NewDays",
+    "NewIds",
     "NewVersions",
     "Record",
     "RecordedDays",

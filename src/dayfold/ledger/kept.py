@@ -11,10 +11,10 @@ from datetime import datetime
 from itertools import count
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
-from dayfold.ledger.writes import Addition, NewDays, TableChange, Write, WriteRequest
+from dayfold.ledger.writes import Addition, NewDays, NewIds, NewVersions, TableChange, Write, WriteRequest
 from dayfold.model.errors import DayfoldError, counted
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import INTEGER, TIMESTAMP, Column, Schema, position, widen
+from dayfold.model.types import INTEGER, TEXT, TIMESTAMP, Column, Schema, Type, position, widen
 from dayfold.sql import (
     Dialect,
     Sql,
@@ -23,9 +23,7 @@ from dayfold.sql import (
     case,
     convert,
     cte,
-    func,
     internal,
-    literal,
     name,
     sql,
     union_all,
@@ -45,36 +43,81 @@ class Difference:
     change: TableChange
     rows: TableName | None = None  # the rows to keep, if there are any
     schema: Schema = ()  # of those rows, without the sign
+    new_ids: TableName | None = None
 
 
 def differences_of(engine: Engine, request: WriteRequest, publications: Sequence[Publication]) -> list[Difference]:
     """For the node's own table first, and then for the tables that dayfold keeps beside it."""
-    own, differences = request.change.table, []
+    own, differences, new_ids = request.change.table, [], None
+    changes = {change.table: change for change in (request.change, *request.beside)}
     for table in dict.fromkeys([own, *(publication.target for publication in publications)]):
-        its = [publication for publication in publications if publication.target == table]
-        change = request.change if table == own else TableChange(table)
-        before, after = (
-            (request.before, request.after) if table == own else (engine.describe(table) or (), its[0].schema)
-        )
-        if engine.dialect.column_list(before) != engine.dialect.column_list(after):
+        its, change = [each for each in publications if each.target == table], changes.get(table, TableChange(table))
+        before = request.before if table == own else engine.describe(table) or ()
+        if engine.dialect.column_list(before) != engine.dialect.column_list(
+            request.after if table == own else its[0].schema
+        ):
             change = replace(change, before=before)
+        if table == own and isinstance(change.addition, NewIds):
+            new_ids = _new_ids(engine, change.addition, before, its[0])
         is_plain = not (before and its) or (table == own and request.only_adds)
-        differences.append(Difference(change) if is_plain else _difference(engine, change, before, its))
+        difference = Difference(change) if is_plain else _difference(engine, change, before, its, new_ids)
+        differences.append(replace(difference, new_ids=new_ids if table == own else None))
     return differences
 
 
-def _difference(engine: Engine, change: TableChange, before: Schema, publications: Sequence[Publication]) -> Difference:
+def _replaced_rows(publications: Sequence[Publication]) -> Sql:
+    slice_ = publications[0].replaces
+    replaced = slice_.condition() if len(publications) == 1 and not isinstance(slice_, ReplaceTable) else True
+    return cte(
+        "replaced_rows", sql("select * from :table where :replaced", table=publications[0].target, replaced=replaced)
+    )
+
+
+def _new_ids(engine: Engine, addition: NewIds, before: Schema, publication: Publication) -> TableName:
+    def is_open(schema: Schema, of: str) -> Sql:
+        open_end = _open_end(engine.dialect, addition, schema)
+        return sql(":ends is not distinct from :open", ends=name(addition.ends, of), open=open_end)
+
+    query = sql(
+        """select :new_id as dayfold_id, cast(case when :old_id is null then 1 else 0 end as bigint) as dayfold_is_new
+           from :new as n left join :old as o on :new_id = :old_id
+           where :old_id is null or (:was_open and not :is_open)""",
+        new_id=name(addition.id, "n"),
+        old_id=name(addition.id, "o"),
+        new=publication.rows,
+        old=_replaced_rows([publication]),
+        was_open=is_open(before, "o"),
+        is_open=is_open(publication.schema, "n"),
+    )
+    return engine.scratch(query, "new_ids", "List the versions that start or end, so that this can be undone.")
+
+
+def listing(engine: Engine, difference: Difference, number: int) -> Publication:
+    """The publication that records a difference's new ids."""
+    addition = difference.change.addition
+    assert isinstance(addition, NewIds)
+    schema = engine.dialect.stored(
+        (Column("dayfold_id", TEXT), Column("dayfold_is_new", INTEGER), Column(_WRITE, INTEGER))
+    )
+    engine.create(addition.listed_in, schema)
+    rows = sql(
+        "select i.*, cast(:number as bigint) as dayfold_write from :ids as i", number=number, ids=difference.new_ids
+    )
+    return Publication(
+        addition.listed_in, schema, rows, ReplacePartitions(schema[-1].name, (number,)), comment="Record those ids."
+    )
+
+
+def _difference(
+    engine: Engine, change: TableChange, before: Schema, publications: Sequence[Publication], new_ids: TableName | None
+) -> Difference:
     """Compare the rows that the publications replace with those that they bring, new days aside."""
     if change.before is None:
         before = common = tuple(Column(column.name, column.type) for column in engine.describe(change.table) or before)
     else:
         common = _common(engine.dialect, before, publications[-1].schema)
-    slices = [each.replaces for each in publications]
-    conditions = [each.condition() for each in slices if not isinstance(each, ReplaceTable)]
-    replaced = conditions[0] if len(conditions) == len(slices) == 1 else literal(True)
-    old = sql("select * from :table where :replaced", table=change.table, replaced=replaced)
-    new = [_without(engine.dialect, change.addition, each.rows, each.schema) for each in publications]
-    sides = [_signed(cte("replaced_rows", old), before, common, 1)]
+    new = [_without(engine.dialect, change.addition, each.rows, each.schema, new_ids) for each in publications]
+    sides = [_signed(_replaced_rows(publications), before, common, 1)]
     sides += [_signed(rows, each.schema, common, -1) for rows, each in zip(new, publications, strict=True)]
     why = f"Find the rows of {change.table} that this write replaces, to keep them."
     rows = engine.scratch(_net(engine.dialect, union_all(sides), common, change.load_time), "kept_rows", why)
@@ -135,16 +178,20 @@ def rows_before(
     dialect, schema = engine.dialect, engine.describe(table) or ()
     rows: Rows = cte("stored_rows", sql("select * from :table where :only", table=table, only=only or True))
     changes = [(write, change) for write in reversed(writes) for change in write.tables if change.table == table]
-    parts, addition = [_signed(rows, schema, schema, 1)], None
+    parts, addition, adding = [_signed(rows, schema, schema, 1)], None, []
     for place, (write, change) in enumerate(changes, 1):
         addition = change.addition or addition
-        if not (change.is_boundary or place == len(changes)):
+        adding += [write.number] if change.addition else []
+        # An id may have been in the table before a repair took it out, so lists of ids do not reach past one.
+        is_boundary = change.is_boundary or (isinstance(addition, NewIds) and not change.addition)
+        if not (is_boundary or place == len(changes)):
             parts += _kept_rows(engine, write, change, schema)
             continue
         # The days that were added later are taken out while their columns are still known.
         before = schema if only or change.before is None else change.before
         common = _common(dialect, before, schema)
-        later = _without(dialect, addition, cte("later_rows", union_all(parts)), (*schema, _sign_column(dialect)))
+        ids = _listed_ids(addition, adding) if isinstance(addition, NewIds) else None
+        later = _without(dialect, addition, cte("later_rows", union_all(parts)), (*schema, _sign_column(dialect)), ids)
         parts = [
             _signed(later, schema, common, name(_sign_column(dialect).name)),
             *_kept_rows(engine, write, change, common),
@@ -153,7 +200,7 @@ def rows_before(
         rows = engine.scratch(net, "earlier_rows", f"Work out the rows of {table} before write {write.number}.")
         _check_whole(engine, table, rows, write)
         rows, schema = _as_before(engine, rows, common, before or schema, change), before or schema
-        parts, addition = [_signed(rows, schema, schema, 1)], None
+        parts, addition, adding = [_signed(rows, schema, schema, 1)], None, []
     return rows if isinstance(rows, TableName) else engine.scratch(rows, "rows", f"Copy {table}."), schema
 
 
@@ -199,25 +246,41 @@ def _net(dialect: Dialect, signed: Sql, schema: Schema, ignored: str | None) -> 
     return sql(query, columns=[name(column.name) for column in schema], balances=cte("balances", balances))
 
 
-def _without(dialect: Dialect, addition: Addition | None, rows: Rows, schema: Schema) -> Rows:
+def _without(dialect: Dialect, addition: Addition | None, rows: Rows, schema: Schema, new_ids: Rows | None) -> Rows:
     """The rows as they would be if some new days had not been added."""
     if addition is None:
         return rows
     if isinstance(addition, NewDays):
         query = sql("select * from :rows where not :is_new", rows=rows, is_new=addition.slice.condition())
         return cte("without_new_days", query)
-    ends = schema[position(schema, addition.ends) or 0]
-    open_end = verbatim(f"CAST({addition.open_end or 'NULL'} AS {dialect.type_name(ends.type)})")
+    if isinstance(addition, NewIds):
+        template = "select :columns from :rows as r left join :ids as i on :id = i.dayfold_id where not :is_new"
+        is_new, is_ended = sql("coalesce(i.dayfold_is_new, 0) = 1"), sql("i.dayfold_is_new = 0")
+    else:
+        template, type_ = "select :columns from :rows as r where not :is_new", _type_of(addition.ends, schema)
+        times = (convert(name(column, "r"), type_, TIMESTAMP) for column in (addition.starts, addition.ends))
+        is_new, is_ended = (sql(":time > :after", time=time, after=addition.after) for time in times)
+    reopened = case([(is_ended, _open_end(dialect, addition, schema))], name(addition.ends, "r"))
+    columns = [
+        as_(reopened, name(c.name)) if name_key(c.name) == name_key(addition.ends) else name(c.name, "r")
+        for c in schema
+    ]
+    row_id = name(addition.id, "r") if isinstance(addition, NewIds) else None
+    return cte("without_new_days", sql(template, columns=columns, rows=rows, is_new=is_new, ids=new_ids, id=row_id))
 
-    def is_later(column: str) -> Sql:
-        return sql(":time > :after", time=convert(name(column), ends.type, TIMESTAMP), after=addition.after)
 
-    reopened = as_(case([(is_later(ends.name), open_end)], name(ends.name)), name(ends.name))
-    columns = [reopened if column is ends else name(column.name) for column in schema]
-    query = sql(
-        "select :columns from :rows where not :is_new", columns=columns, rows=rows, is_new=is_later(addition.starts)
-    )
-    return cte("without_new_days", query)
+def _type_of(column: str, schema: Schema) -> Type:
+    return next(each.type for each in schema if name_key(each.name) == name_key(column))
+
+
+def _open_end(dialect: Dialect, addition: NewVersions | NewIds, schema: Schema) -> Sql:
+    return verbatim(f"CAST({addition.open_end or 'NULL'} AS {dialect.type_name(_type_of(addition.ends, schema))})")
+
+
+def _listed_ids(addition: NewIds, writes: Sequence[int]) -> Sql:
+    query = """select dayfold_id, max(dayfold_is_new) as dayfold_is_new from :listed
+               where dayfold_write in (:writes) group by dayfold_id"""
+    return cte("new_ids", sql(query, listed=addition.listed_in, writes=list(writes)))
 
 
 def _kept_rows(engine: Engine, write: Write, change: TableChange, wanted: Schema) -> list[Sql]:
@@ -268,26 +331,3 @@ def _load_times(engine: Engine, change: TableChange) -> Mapping[str, str]:
         replaced=ReplacePartitions(change.day_column, change.days).condition(),
     )
     return {str(day): str(time) for day, time in engine.fetch(query) if time}
-
-
-def checksum_of(engine: Engine, table: TableName, watched: str, *, is_quick: bool = False) -> list[str]:
-    """The number of rows, a sum over the watched column and, unless `is_quick`, a sum over all columns.
-
-    This only has to notice a table that somebody else changed, and it runs every day, so it uses the engine's own hash.
-    That may change with the engine's version, so a hash of a constant is noted beside it.
-    """
-    columns = sorted(() if is_quick else engine.describe(table) or (), key=lambda column: name_key(column.name))
-    sums = [func("quick_checksum", name(watched))]
-    sums += [func("quick_checksum", *(name(column.name) for column in columns))] if columns else []
-    constant = cte("constant", sql("select 'dayfold' as a, 1 as b"))
-    probe = sql(
-        "select :sum from :constant", sum=func("quick_checksum", internal("a"), internal("b")), constant=constant
-    )
-    [row] = engine.fetch(sql("select count(*), (:probe), :sums from :table", probe=probe, sums=sums, table=table))
-    return [str(value) for value in row]
-
-
-def is_same_checksum(first: Sequence[str], second: Sequence[str]) -> bool:
-    """A quick checksum is compared as far as it goes. After a change of the engine's hash, only the counts are."""
-    compared = min(len(first), len(second)) if first[1:2] == second[1:2] else 1
-    return list(first[:compared]) == list(second[:compared])

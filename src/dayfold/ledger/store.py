@@ -11,8 +11,9 @@ from typing import Any
 
 from dayfold.engines import Access, Engine, Publication, Transactional
 from dayfold.engines.base import OWN_SCHEMA
+from dayfold.ledger.checksum import checksum_of, is_same_checksum
 from dayfold.ledger.intent import Intent
-from dayfold.ledger.kept import Difference, checksum_of, differences_of, forgetting, is_same_checksum, keeping
+from dayfold.ledger.kept import Difference, differences_of, forgetting, keeping, listing
 from dayfold.ledger.record import COLUMNS, INTERNAL, Entry, LedgerRow, Record, Status, decode, encode, to_json
 from dayfold.ledger.summary import Summary
 from dayfold.ledger.writes import Write, WriteRequest, with_forgotten
@@ -214,6 +215,7 @@ class Ledger:
             kept = keeping(engine, difference, number, record.writes) if difference.rows else None
             tables.append(replace(difference.change, kept=kept.target) if kept else difference.change)
             publications += [kept] if kept else []
+            publications += [listing(engine, difference, number)] if difference.new_ids else []
         expired = _expired(record.writes, request.keep_days)
         places = range(len(record.entries), len(record.entries) + len(change.entries))
         forgets = [write.number for write in expired]

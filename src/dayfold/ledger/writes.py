@@ -32,8 +32,18 @@ class NewVersions:
     open_end: str | None = None  # the SQL for what an open version has as its end, if that is not NULL
 
 
-# What a write adds at the end of a table. It keeps no rows for that, since it can be taken back by the dates alone.
-Addition = NewDays | NewVersions
+@dataclass(frozen=True)
+class NewIds:
+    """The versions that a write started and ended, where their times do not tell. A table lists their ids."""
+
+    id: str
+    ends: str
+    listed_in: TableName
+    open_end: str | None = None
+
+
+# What a write adds at the end of a table. It keeps no rows for that, since dates or ids are enough to take it back.
+Addition = NewDays | NewVersions | NewIds
 
 
 @dataclass(frozen=True)
@@ -75,6 +85,8 @@ class TableChange:
             facts["kept"] = TableName(*stored["kept"])
         if (addition := stored.get("addition")) and "days" in addition:
             facts["addition"] = NewDays(addition["column"], _dates(addition["days"]))
+        elif addition and "listed_in" in addition:
+            facts["addition"] = NewIds(**{**addition, "listed_in": TableName(**addition["listed_in"])})
         elif addition:
             facts["addition"] = NewVersions(**{**addition, "after": datetime.fromisoformat(addition["after"])})
         return cls(**facts)
@@ -89,6 +101,7 @@ class WriteRequest:
     before: Schema  # the table's columns as stored; empty if the write makes it
     after: Schema
     only_adds: bool = False  # whether `change.addition` is all that happens, which spares comparing rows
+    beside: Sequence[TableChange] = ()  # for other tables that are written, if they have an addition
     undoes: int | None = None
     keep_days: int | None = None  # after which earlier writes' kept rows are deleted; None keeps them for good
     watched: str | None = None  # for a table whose checksum is recorded: the column that any other writer changes

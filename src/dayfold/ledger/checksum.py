@@ -1,0 +1,30 @@
+"""The checksum by which dayfold notices that a table is not as it left it."""
+
+from collections.abc import Sequence
+
+from dayfold.engines import Engine
+from dayfold.model.names import TableName, name_key
+from dayfold.sql import cte, func, internal, name, sql
+
+
+def checksum_of(engine: Engine, table: TableName, watched: str, *, is_quick: bool = False) -> list[str]:
+    """The number of rows, a sum over the watched column and, unless `is_quick`, a sum over all columns.
+
+    This only has to notice a table that somebody else changed, and it runs every day, so it uses the engine's own hash.
+    That may change with the engine's version, so a hash of a constant is noted beside it.
+    """
+    columns = sorted(() if is_quick else engine.describe(table) or (), key=lambda column: name_key(column.name))
+    sums = [func("quick_checksum", name(watched))]
+    sums += [func("quick_checksum", *(name(column.name) for column in columns))] if columns else []
+    constant = cte("constant", sql("select 'dayfold' as a, 1 as b"))
+    probe = sql(
+        "select :sum from :constant", sum=func("quick_checksum", internal("a"), internal("b")), constant=constant
+    )
+    [row] = engine.fetch(sql("select count(*), (:probe), :sums from :table", probe=probe, sums=sums, table=table))
+    return [str(value) for value in row]
+
+
+def is_same_checksum(first: Sequence[str], second: Sequence[str]) -> bool:
+    """A quick checksum is compared as far as it goes. After a change of the engine's hash, only the counts are."""
+    compared = min(len(first), len(second)) if first[1:2] == second[1:2] else 1
+    return list(first[:compared]) == list(second[:compared])
