@@ -75,7 +75,7 @@ def has_text_amount(rows):
     return any(row.get("amount") == "n/a" for row in rows)
 
 
-def loses_data(old, new):
+def loses_data(old, new, lossless):
     """Whether a replacement only takes rows away, empties a column, or takes a file away together with rows."""
 
     def contents(dump):
@@ -84,7 +84,8 @@ def loses_data(old, new):
     def filled(dump):
         return {name for row in contents(dump) for name, _ in row}
 
-    lost_file = old.delivery.format != new.delivery.format and len(new.rows) < len(old.rows)
+    # A history that does not hold every value cannot always tell that a smaller dump also corrects a row.
+    lost_file = (old.delivery.format != new.delivery.format or not lossless) and len(new.rows) < len(old.rows)
     return contents(new) < contents(old) or bool(filled(old) - filled(new)) or lost_file
 
 
@@ -262,7 +263,8 @@ class HistoryMachine(RuleBasedStateMachine):
         bad = {number for number in self.pending if self.on_disk[number].delivery.fault}
         good = {number: self.on_disk[number] for number in self.pending - bad}
         skip_bad = bool(bad) if skip_bad is None else skip_bad
-        accept = [day(n).date() for n, dump in good.items() if n in self.folded and loses_data(self.folded[n], dump)]
+        replaced = {n: (self.folded[n], dump) for n, dump in good.items() if n in self.folded}
+        accept = [day(n).date() for n, pair in replaced.items() if loses_data(*pair, self.lossless)]
         rename = {"status": "state"} if any(dump.delivery.renamed for dump in good.values()) else None
         try:
             self.series.fold(self.key, skip_bad=skip_bad, accept=accept, rename=rename, **self.options)

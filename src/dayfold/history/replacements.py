@@ -9,7 +9,6 @@ from dayfold.guards import Comparison, held_replacement, loss, part_details
 from dayfold.history.chunks import Chunk, ReducedDumps, filled_columns, reduce_to
 from dayfold.history.merge import wrong_first_values
 from dayfold.history.schema import Baseline, ResolvedSchema, widest_layout
-from dayfold.history.spec import Strategy
 from dayfold.history.table import Layout
 from dayfold.ledger import Entry, Status
 from dayfold.model.names import name_key
@@ -86,14 +85,8 @@ def _compare(
     engine: Engine, layout: Layout, chunk: Chunk, stored: Sql, dropped: Collection[str]
 ) -> Mapping[datetime, _Differences]:
     spec, bits = layout.spec, sum(chunk.bits.values())
-    compared = (
-        [layout.index(spec.updated_at)] if spec.updated_at and spec.strategy is Strategy.TIMESTAMP else layout.compared
-    )
-    tracked = [
-        internal(f"c{n}")
-        for n in dict.fromkeys((*layout.key, *compared))
-        if name_key(layout.schema[n].name) not in dropped
-    ]
+    indexes = (*layout.key, *layout.compared)
+    tracked = [internal(f"c{n}") for n in indexes if name_key(layout.schema[n].name) not in dropped]
     # Versions that are dated by `updated_at` do not say in which dumps they stood, so any of them may have.
     since, until = (chunk.bits_from(internal(edge)) for edge in ("valid_from", "valid_to"))
     mask = (
