@@ -299,6 +299,7 @@ def test_a_feed_records_a_day_that_has_lost_files_as_held(shop):
     shop.due = 2
     shop.drop("orders", 1, "id\n1\n")
     shop.drop("orders", 2, "id\n3\n")
+    shop.write("data/orders/20240102/more.csv", "id\n4\n")
     shop.write("data/orders/20240101/more.csv", "id\n2\n")
     shop.ran()
     (shop.root / "data/orders/20240101/more.csv").unlink()
@@ -307,7 +308,7 @@ def test_a_feed_records_a_day_that_has_lost_files_as_held(shop):
         assert (shop.grid(), shop.ran()) == ({"raw.orders": "hd"}, {})
     assert [attempt.status for attempt in dayfold.attempts(day=day(1), project=shop.root)] == ["done", "held"]
     assert shop.ran(accept=day(1)) == {"raw.orders": [day(1)]}
-    assert shop.rows("raw.orders", "id") == Counter([(1,), (3,)])
+    assert shop.rows("raw.orders", "id") == Counter([(1,), (3,), (4,)])
 
 
 def test_a_failure_is_kept_for_a_dump_that_has_a_time(shop):

@@ -122,6 +122,16 @@ def test_an_empty_newest_shard_is_waited_for(shop, materialized, way):
     assert set(shop.rows("a", "n")) == {(int(way == "filled"),)}
 
 
+@pytest.mark.parametrize("operation", ["most_recent", "all_partitions"])
+def test_a_built_table_waits_for_the_rows_of_a_new_shard(shop, operation):
+    shop.step("a", f"select max(n) as n from {{{{ get_external_table('ev', '{operation}') }}}}", "table")
+    shop.ran()
+    shop.execute("create table ev_20240106 (n int)")
+    assert (shop.run().exit_status, shop.rows("a")) == (75, Counter([(5,)]))
+    shop.execute("insert into ev_20240106 values (6)")
+    assert (shop.ran(), shop.rows("a")) == ({"a": [day(5)]}, Counter([(6,)]))
+
+
 @pytest.mark.parametrize(("materialized", "cells"), [("daily", "hhhhf"), ("table", "    f")])
 def test_a_result_without_rows_replaces_nothing_until_it_is_accepted(shop, materialized, cells):
     shop.step("a", f"select n from {EV}", materialized)

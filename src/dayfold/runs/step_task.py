@@ -16,6 +16,7 @@ from dayfold.model.nodes import Input, Node, State
 from dayfold.runs.calendar import RunRequest, day_at, midnight
 from dayfold.runs.step_inputs import InputCheck
 from dayfold.runs.step_planner import COMING, AvailableDays, StepInput, StepPlan, StepRecipe, anchors_of, plan_step
+from dayfold.runs.step_text import StepText
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task, reason_for
 from dayfold.steps.build import StepJob, build, preview
 from dayfold.steps.daily import SET_ASIDE, DailyTable, check_kind
@@ -23,9 +24,7 @@ from dayfold.steps.reads import Operation, Read
 from dayfold.steps.render import Step, StepDay
 from dayfold.steps.spec import KIND, Materialized, StepSpec
 
-# Settings in the ledger. The first gives each text's hash a pair: the hash of its meaning, and its definition.
-_TEXTS = "texts"
-_ACCEPTED = "accepted_empty_shards"
+_ACCEPTED = "accepted_empty_shards"  # a setting in the ledger
 
 
 @dataclass(frozen=True)
@@ -103,11 +102,7 @@ class StepTask(Task):
         summary, kept = planning.known.summary(self.node.table), dict[str, Any]()
         if not isinstance(plan, _StepNodePlan) or summary.kind not in ("", KIND) or not (plan.todo or summary.kind):
             return kept
-        if self._text not in (texts := summary.settings.get(_TEXTS, {})):
-            fingerprints = [*summary.days.stored.values(), *(it.fingerprint for it in summary.days.excluded.values())]
-            used = {fingerprint.partition(":")[0].partition("/")[0] for fingerprint in fingerprints}
-            kept[_TEXTS] = {text: facts for text, facts in texts.items() if facts[1] in used}
-            kept[_TEXTS][self._text] = [self._meaning(planning), self._definition(planning)]
+        kept |= self._text(planning).settings()
         if plan.check.accepted_shards.difference(summary.settings.get(_ACCEPTED, ())):
             kept[_ACCEPTED] = sorted(plan.check.accepted_shards)
         return kept
@@ -135,22 +130,8 @@ class StepTask(Task):
         """Those whose text decides its rows."""
         return [self.spec, *(task.spec for task in self._whole_upstream.values() if self.is_per_day)]
 
-    @cached_property
-    def _text(self) -> str:
-        return "".join(spec.definition for spec in self._specs)
-
-    def _meaning(self, planning: PlanContext) -> str:
-        meaning: str = planning.look(
-            f"meaning {self._text}", lambda engine: "".join(spec.meaning(engine.dialect) for spec in self._specs)
-        )
-        return meaning
-
-    def _definition(self, planning: PlanContext) -> str:
-        """What its fingerprints begin with. That stays when only comments and white space are edited."""
-        texts: Mapping[str, Sequence[str]] = planning.known.summary(self.node.table).settings.get(_TEXTS, {})
-        if self._text in texts:
-            return texts[self._text][1]
-        return next((used for meaning, used in texts.values() if meaning == self._meaning(planning)), self._text)
+    def _text(self, planning: PlanContext) -> StepText:
+        return StepText(planning, self._step(planning), self._specs, self._reads)
 
     @cached_property
     def _whole_upstream(self) -> dict[str, "StepTask"]:
@@ -259,6 +240,11 @@ class StepTask(Task):
         if check.unready.keys().isdisjoint(first.todo):
             return first
         second = plan_step(recipe, days, check.recorded, check.selection, check.unready)
+        # A whole table is meant to follow its inputs, so it is not done while newer ones lack their rows.
+        behind = (
+            () if self.is_per_day else [d for d, new in first.todo.items() if new not in check.recorded.stored.values()]
+        )
+        second.states |= {day: State.WAITING for day in behind if second.states[day] is State.DONE}
         held = () if check.selection.force else check.held.keys() & first.todo
         second.states |= {day: State.HELD for day in held if second.states[day] is State.DONE}
         return second
@@ -292,7 +278,7 @@ class StepTask(Task):
             is_open = any(read.is_open_ended for read in reads)
             anchors = {at for day in its if is_open for at in anchors_of(recorded.stored.get(midnight(day), ""))}
             inputs = [self._input(planning, read, its, anchors if read.is_open_ended else ()) for read in reads]
-            definition = self._definition(planning) + self._day_suffix(planning, its[0], reads)
+            definition = self._text(planning).definition + self._day_suffix(planning, its[0], reads)
             is_chain = self.spec.trace.reads_itself and self.spec.materialized is Materialized.DAILY
             yield StepRecipe(definition, inputs, is_chain, self.is_per_day), its
 
