@@ -18,7 +18,6 @@ from dayfold.reduce.distinct_rows import cells, keep_distinct, numbered
 from dayfold.sources.base import Dump, Part, digest_of, dump_bits_of
 from dayfold.sources.declared import Declaration
 from dayfold.sources.stamps import Totals, TotalsQueries
-from dayfold.sources.stamps import stamp as stamp
 from dayfold.sources.zones import wall_time
 from dayfold.sql import Sql, convert, cte, matched, name, printed_once, sql, union_all, verbatim
 
