@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from dayfold import feeds
 from dayfold.api.arguments import located
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.history.results import FoldResult
@@ -130,7 +131,7 @@ def _known(ledger: Ledger, record: Record) -> Record:
 
 def _digest(engine: Engine, record: Record) -> Digest:
     """A step has no files that could be touched."""
-    return lambda _: None
+    return feeds.digest_of(engine, record) if record.kind == "feed" else lambda _: None
 
 
 def _committed(engine: Engine, ledger: Ledger, record: Record, change: Change, table: TableName) -> WriteResult:

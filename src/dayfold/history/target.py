@@ -34,6 +34,7 @@ from dayfold.model.errors import DayfoldError, Message, NotYetError, Option, som
 from dayfold.model.names import DAY, TableName, name_key
 from dayfold.sources import Dump, SourceSpec, open_source
 from dayfold.sources.partitions import recorded
+from dayfold.sources.tables import same_address
 
 _ANOTHER_TABLE = Message("Name another table with ", Option("into"), ".")
 
@@ -319,7 +320,7 @@ def _check_same_source(job: FoldJob, history: History) -> None:
     is_same_snapshot = job.snapshot and history.layout.spec.snapshot == job.snapshot.name
     if is_same_snapshot and (job.is_own_select or not history.layout.spec.select):
         return
-    if history.source.address != job.source.address and not job.moved:
+    if not same_address(history.source.address, job.source.address) and not job.moved:
         raise DayfoldError(
             f"{history.table} is the history of {history.source.address}, not of {job.source.address}. ",
             Message("Nothing was written. Name another table with ", Option("into")),
