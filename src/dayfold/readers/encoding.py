@@ -21,9 +21,12 @@ _USUAL = ("cp932", "cp1252", "cp950", "gbk", "euc_jp", "cp949", "utf-8", "utf-16
 # The likeliest reading must have so many times the confidence of any other. Western text always has close rivals.
 _LEAD = 2
 _WESTERN_LEAD = 1.2
+_CONTROL = re.compile(r"[\x80-\x9f]")  # ISO 8859 has these where Windows has quotes and the euro, and no text uses them
 _WORD_BEYOND_ASCII = re.compile(rb"(?<![@-\xff])[@-\x7f]*+[\x80-\xff][@-\xff]*")
-# GB18030 reads nearly any bytes, so a wrong guess of it would never be noticed.
-_READ_AS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk", "euc_jis_2004": "euc_jp", "ascii": "utf-8"}
+# The library names variants that differ from a usual encoding in a few signs. GB18030 reads nearly any bytes, so a
+# wrong guess of it would never be noticed.
+_READ_AS = {"big5": "cp950", "big5hkscs": "cp950", "gb18030": "gbk", "ascii": "utf-8"}
+_READ_AS |= {"shift_jis_2004": "cp932", "euc_jis_2004": "euc_jp", "euc_kr": "cp949"}
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -142,9 +145,9 @@ def _encoding_of(path: Path) -> str:
         why = "it is neither text in a usual encoding, Parquet nor a workbook."
         raise UnreadableError(f"{why} For text, give ", Option("encoding"), ".")
     likeliest, confidence = scores[0]
-    text = sample.decode(likeliest, "replace")
-    alike = [name for name, _ in scores if sample.decode(name, "replace") == text]
-    rival = max((score for name, score in scores if name not in alike), default=0)
+    texts = {name: sample.decode(name, "replace") for name, _ in scores}
+    alike = [name for name, text in texts.items() if text == texts[likeliest]]
+    rival = max((score for name, score in scores if name not in alike and not _CONTROL.search(texts[name])), default=0)
     usual = next((name for name in alike if name in _USUAL), None)
     if not usual or confidence <= rival * (_WESTERN_LEAD if usual == "cp1252" else _LEAD):
         raise UnreadableError(
