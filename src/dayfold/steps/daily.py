@@ -129,8 +129,8 @@ class DailyTable:
             day_column=self._day,
             days=replaced,
         )
-        keep_days = self._step.spec.keep_replaced_days
-        return publication, WriteRequest("build", change, columns, publication.schema, not replaced, None, keep_days)
+        request = WriteRequest("build", change, columns, publication.schema, only_adds=not replaced)
+        return publication, replace(request, keep_days=self._step.spec.keep_replaced_days)
 
     def set_aside(self, ledger: Ledger) -> Record:
         """Drop the table, after a write that keeps all its rows. Few engines can change a table's partitioning."""
