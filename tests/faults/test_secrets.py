@@ -133,6 +133,23 @@ def test_a_query_gets_the_value_that_the_ledger_lacks(tmp_path, monkeypatch, sou
     ).retracted
 
 
+def test_a_secret_in_a_path_comes_out_nowhere(tmp_path, monkeypatch):
+    monkeypatch.setenv("SALT", MARK)
+    folder, shop = tmp_path / MARK, Shop(tmp_path / "shop")
+    folder.mkdir()
+    for day, text in enumerate(("id\n1", "id\n1,2,3", "id\n2"), 1):
+        (folder / f"2024010{day}.csv").write_text(text)
+    (folder / "20231231.parquet").write_text("no Parquet file")
+    shop.write("dayfold.yml", "end: 2024-01-03\ntargets: {dev: {db: shop.duckdb}}")
+    shop.write("histories/m.yml", "{source: '../${SALT}', unique_key: id, skip_bad: true}")
+    shop.write("drift/m.yml", "source: '../${SALT}'")
+    monkeypatch.chdir(shop.root)
+    texts = [said("run", "--dry-run"), said("run"), said("status"), saved_page(), *stored(shop)]
+    texts += [said("export", what) for what in ("backstage", "dbt-sources", "manifest", "openlineage")]
+    assert not leaks(texts)
+    assert dayfold.verify("m_history", db=shop.db).dumps_checked == 2
+
+
 def test_a_traceback_of_a_query_has_no_value(tmp_path, monkeypatch):
     monkeypatch.setenv("SALT", MARK)
     with pytest.raises(dayfold.EngineError) as failure:
@@ -163,9 +180,9 @@ def test_no_cell_or_key_leaves_by_webhook_export_or_saved_page(tmp_path, monkeyp
     told = {
         event["node"]: (event["day"], event["fault"], event["file"]) for event in json.loads(hook.posts[0])["events"]
     }
-    assert told.pop("strict_history")[:2] == ("2024-01-01", "duplicate_key")
     assert told == {
         "lenient_history": ("2024-01-01", "duplicate_key", "20240101/part.csv"),
+        "strict_history": ("2024-01-01", "duplicate_key", "data/members/20240101/part.csv"),
         "miscast": ("2024-01-02", "database", None),
         "raw.typed": ("2024-01-01", "wrong_type", "data/typed/20240101/part.csv"),
     }

@@ -92,7 +92,8 @@ def test_a_run_tells_the_backend_of_each_node_that_it_builds(shop, backend):
     }
     ends = {job.removeprefix("shop.dev."): events[-1] for (job, _), events in runs.items()}
     feed, sales = ends["raw.orders"], ends["sales"]
-    assert "five" in feed["run"]["facets"]["errorMessage"]["message"]
+    message = feed["run"]["facets"]["errorMessage"]["message"]
+    assert "does not fit its column's type" in message and "five" not in message
     assert (feed["inputs"][0]["namespace"], feed["inputs"][0]["name"]) == ("file", str(shop.root / "data/orders"))
     assert feed["outputs"][0]["name"] == sales["inputs"][0]["name"] == ends["orders_history"]["inputs"][0]["name"]
     good = {str(day(number)) for number in range(1, 5)}

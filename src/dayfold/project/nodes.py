@@ -9,6 +9,7 @@ from typing import Any
 from dayfold.model.errors import UsageError
 from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.nodes import Node
+from dayfold.model.secrets import Secrets
 from dayfold.project.document import Document, read_document
 from dayfold.project.options import Format, NodeOptions
 from dayfold.project.settings import Settings
@@ -87,7 +88,9 @@ class Context:
         address = self.settings.files + address.removeprefix("{files}") if is_rooted else self.settings.located(address)
         with self.document.blaming("source"):
             settled(address)
-        return self.files(address, format_), []
+        secrets = Secrets()
+        secrets.expanded(given)
+        return self.files(secrets.unexpanded(address), format_), []
 
 
 @dataclass(frozen=True)

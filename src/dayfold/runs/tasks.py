@@ -286,7 +286,11 @@ class HistoryTask(DumpTask):
         skip = Message("or leave it out with ", Option("skip_bad"), f" in {self.node.path.name}.")
         return {
             bad.day.date(): Message(
-                bad.reason, "\nNothing was written. Correct it, ", bad.remedy + ", " if bad.remedy else "", skip
+                bad.reason,
+                "" if bad.place in bad.reason else f"\n  in {bad.place}",
+                "\nNothing was written. Correct it, ",
+                bad.remedy + ", " if bad.remedy else "",
+                skip,
             )
             for bad in error.bad
         }

@@ -101,6 +101,7 @@ class FileSource:
         self._spec = spec
         self._engine = engine
         self._listing = Listing.of(spec.address)
+        engine.session.secrets.values |= self._listing.secrets.values
         self.address, self.name = self._listing.address, _name_in(self._listing.address)
 
     def settled(self) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from os.path import commonprefix
@@ -14,6 +14,7 @@ from typing import Any, cast
 
 from dayfold.model.addresses import has_scheme, is_url
 from dayfold.model.errors import DayfoldError, UsageError, some_of
+from dayfold.model.secrets import Secrets
 from dayfold.readers.base import UnreadableError
 from dayfold.sources.base import Dump, Part
 from dayfold.sources.dates import WILD, Dated, Pattern, UnclearError, dates_in, moment_of, patterns_for
@@ -96,10 +97,17 @@ class Listing:
     store: Store
     pattern: Pattern | None
     archives: Pattern | None = None  # those that the pattern leads into, which are listed like folders
+    secrets: Secrets = field(default_factory=Secrets, compare=False)  # the variables in the address
 
     @classmethod
     def of(cls, given: str) -> "Listing":
-        address = settled(given)
+        secrets = Secrets()
+        with secrets.masking():
+            listing = cls._at(settled(secrets.expanded(given)))
+        return replace(listing, address=secrets.unexpanded(listing.address), secrets=secrets)
+
+    @classmethod
+    def _at(cls, address: str) -> "Listing":
         root, rest = _split(address)
         if rest:
             inside = _INTO_ARCHIVE.search(rest)
@@ -114,7 +122,7 @@ class Listing:
 
     @cached_property
     def _shown(self) -> str:
-        return f"{self.store.root}/".removeprefix(f"{Path.cwd()}/")
+        return self.secrets.unexpanded(f"{self.store.root}/").removeprefix(f"{Path.cwd()}/")
 
     def walk(self) -> Iterator[Part]:
         """Data or not."""
@@ -130,7 +138,8 @@ class Listing:
             raise DayfoldError(error.at(self.place(file.name)), " Nothing was written.") from None
 
     def dumps(self, found: Iterable[Part] | None = None) -> list[Dump]:
-        parts = {part.name: part for part in (self.walk() if found is None else found) if self.wants(part.name)}
+        with self.secrets.masking():
+            parts = {part.name: part for part in (self.walk() if found is None else found) if self.wants(part.name)}
         try:
             moments = self._by_pattern(list(parts)) if self.pattern and self.pattern.has_date else self._found(parts)
         except UnclearError as error:

@@ -1,5 +1,7 @@
 """From what users give as SOURCE to a dated source."""
 
+from datetime import tzinfo
+
 from dayfold.engines import Engine
 from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.names import TableName
@@ -12,25 +14,27 @@ from dayfold.sources.tables import Live, TableSource
 __all__ = ["SourceSpec", "check_options", "open_source"]
 
 
-def open_source(spec: SourceSpec, engine: Engine, reading: ReadOptions = ReadOptions()) -> DatedSource:
+def open_source(
+    spec: SourceSpec, engine: Engine, reading: ReadOptions = ReadOptions(), zone: tzinfo | None = None
+) -> DatedSource:
     """The key in `reading` tells several copies within a day from one load that took a while."""
     if spec.kind == "files":
         from dayfold.sources.files import FileSource
 
         return FileSource(spec, engine)
-    source = _open_tables(spec, engine, reading)
+    source = _open_tables(spec, engine, reading, zone)
     source.decimal_mark = spec.decimal or "."
     return source
 
 
-def _open_tables(spec: SourceSpec, engine: Engine, reading: ReadOptions) -> TableSource:
+def _open_tables(spec: SourceSpec, engine: Engine, reading: ReadOptions, zone: tzinfo | None) -> TableSource:
     """The address is table:NAME, table:PREFIX* or query:SELECT."""
     what, day_column = spec.address.partition(":")[2].strip(), spec.day_column
     if spec.kind == "query":
         if day_column:
             advice = Message("To use ", Option("day_column"), ", make it a view and give table:VIEW.")
             raise UsageError("A query is one dump, dated now. ", advice)
-        return Live(engine, what.rstrip("; \t\r\n"))
+        return Live(engine, what.rstrip("; \t\r\n"), zone)
     table = TableName.parse(what)
     if "*" in what.rstrip('*"`'):
         example = "as in table:lake.members_*"
@@ -38,4 +42,4 @@ def _open_tables(spec: SourceSpec, engine: Engine, reading: ReadOptions) -> Tabl
     if table.name.endswith("*"):
         return Shards(engine, table, day_column)
     resolved = engine.resolve(table)
-    return Partitions(engine, resolved, day_column, reading) if day_column else Live(engine, resolved)
+    return Partitions(engine, resolved, day_column, reading, zone) if day_column else Live(engine, resolved, zone)

@@ -1,11 +1,10 @@
 """A step's text as a Jinja template, the words that it may use, and the secrets that those give it."""
 
 import os
-import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
@@ -18,53 +17,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.names import did_you_mean
 from dayfold.model.nodes import Node
+from dayfold.model.secrets import Secrets
 from dayfold.steps.reads import Operation, Read
-
-_TELLING_NAME = re.compile("secret|pass|pwd|token|key|credential|salt|auth|private|dsn", re.IGNORECASE)
-_SHORTEST = 4  # a shorter value would match all over a query, and is no secret unless its name says so
-_EXCERPT = re.compile(r"^LINE \d+:.*(\n\s*\^+)?", re.MULTILINE)
-_CITED = re.compile(r'(?:near|column|with name) "?[^"\n]+')
-_WORD = re.compile(rf"(?<![{{\w])\w{{{_SHORTEST},}}")
-
-
-@dataclass
-class Secrets:
-    """The environment's values that a step has been given so far, by name."""
-
-    values: dict[str, str] = field(default_factory=dict)
-
-    def masked(self, text: str) -> str:
-        hidden = {name: v for name, v in dict(self.values).items() if len(v) >= _SHORTEST or _TELLING_NAME.search(name)}
-        # An engine's excerpt of a query can cut a value in two.
-        if not hidden:
-            return text
-        # So can its parser, which then cites the piece that it stumbled on.
-        pieces = {
-            word.lower(): f"${{{name}}}"
-            for name, value in hidden.items()
-            if _TELLING_NAME.search(name)
-            for word in _WORD.findall(value)
-        }
-        text = _replaced(_EXCERPT.sub("", text), hidden)
-        return _CITED.sub(lambda cited: _WORD.sub(lambda word: pieces.get(word[0].lower(), word[0]), cited[0]), text)
-
-    def without_credentials(self, text: str) -> str:
-        """A step's fingerprint uses this, so a changed threshold makes days stale and a changed password does not."""
-        return _replaced(text, {name: value for name, value in self.values.items() if _TELLING_NAME.search(name)})
-
-
-def _replaced(text: str, values: dict[str, str]) -> str:
-    spellings = {
-        spelling.lower(): f"${{{name}}}"
-        for name, value in values.items()
-        for spelling in (value, value.strip(), value.replace("'", "''"), value.replace("'", "\\'"), repr(value)[1:-1])
-        if spelling
-    }
-    if not spellings:
-        return text
-    pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    return re.sub(pattern, lambda found: spellings.get(found[0].lower(), "${...}"), text, flags=re.IGNORECASE)
-
 
 _NO_DEFAULT: Any = object()
 
