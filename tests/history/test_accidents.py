@@ -251,3 +251,29 @@ def test_the_same_fault_in_many_dumps_is_one_message(series):
         series.fold()
     assert (len(refusal.value.bad), str(refusal.value).count("more than one row")) == (40, 1)
     assert "the same in 39 more dumps: 2024-01-02 to 2024-02-09" in str(refusal.value)
+
+
+def test_days_are_those_of_the_time_zone_that_a_history_began_with(series):
+    copies = "(values (timestamptz '2024-01-31 03:00+09', 1, 'a'), ('2024-02-01 03:00+09', 1, 'b'))"
+    series.query(f"create table m as from {copies} v(dt, id, v)")
+    fold_table(series, timezone="Asia/Tokyo")
+    assert series.call(dayfold.asof, "2024-01-31")["v"].to_pylist() == ["a"]
+    assert (fold_table(series).folded, series.call(dayfold.verify).dumps_checked) == ([], 2)
+    with pytest.raises(dayfold.DayfoldError, match="begun in the time zone Asia/Tokyo"):
+        fold_table(series, timezone="UTC")
+
+
+def test_a_series_reading_is_shown_once_and_remembered_with_its_dumps_gone(series):
+    series.write(1, "id\tv / 1\t1.250 / 2\t2,5")
+    said = command(series, "fold", series.folder, "--key", "id").stdout
+    assert "id integer, v decimal(5,1)" in said and "decimal comma" in said
+    series.delete(1)
+    series.write(2, "id\tv / 1\t1.250 / 2\t3")
+    assert "decimal comma" not in command(series, "fold", series.folder).stdout
+    assert series.query("select v from members_history where id = 1") == [(1250,)]
+
+
+def test_a_row_without_a_key_is_named_by_its_file_and_line(series):
+    series.write(1, "id,mass / ,kg / 1,5")
+    with pytest.raises(dayfold.BadDumpsError, match=r"part\.csv, line 2"):
+        series.fold()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dayfold.engines import DEFAULT_DB
 from dayfold.model.addresses import Place, enclosing
@@ -11,17 +11,24 @@ from dayfold.model.names import split_names
 from dayfold.model.options import SOURCE, OptionSpec, ValueKind
 from dayfold.sources import SourceSpec
 
+if TYPE_CHECKING:
+    from dayfold.project.settings import Settings
+
+
+def settings_for(db: Place | None, project: Place | None, target: str | None) -> "Settings | None":
+    """The project's settings, if the function is to work in the database of one of its targets."""
+    if db or not (project or target or (not os.environ.get("DAYFOLD_DB") and enclosing())):
+        return None
+    from dayfold.project.settings import Settings
+
+    return Settings.read(project, target)
+
 
 def located(db: Place | None, project: Place | None, target: str | None, table: str = "") -> tuple[Place, str]:
     """The database, and a table's name there: in a target's database, a bare name is in the target's schema."""
-    if not (db or project or target):
-        db = os.environ.get("DAYFOLD_DB") or (None if enclosing() else DEFAULT_DB)
-    if db:
-        return db, table
-    from dayfold.project.settings import Settings
-
-    settings = Settings.read(project, target)
-    return settings.db, table and str(settings.placed(table))
+    if settings := settings_for(db, project, target):
+        return settings.db, table and str(settings.placed(table))
+    return db or os.environ.get("DAYFOLD_DB") or DEFAULT_DB, table
 
 
 def options_given(options: Iterable[OptionSpec], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.api.arguments import located, options_given, source_spec
+from dayfold.api.arguments import located, options_given, settings_for, source_spec
 from dayfold.dbt import DbtProject, Snapshot, read_snapshot
 from dayfold.engines import Access, Engine, Session, connect
 from dayfold.history import fold as folding
@@ -22,7 +23,7 @@ from dayfold.history.table import History
 from dayfold.history.target import open_history
 from dayfold.history.verify import VerifyResult
 from dayfold.model.addresses import Place
-from dayfold.model.days import DayLike, Days, DaySelection, span_of
+from dayfold.model.days import DayLike, Days, DaySelection, parse_zone, span_of
 from dayfold.model.errors import Option, UsageError
 from dayfold.model.events import Listener, Notice, unheard
 from dayfold.model.names import TableName
@@ -73,6 +74,7 @@ def fold(
     rebuild: bool = False,
     moved: bool = False,
     take_over: bool = False,
+    timezone: str | None = None,
     dbt_keeps: bool = False,
     dbt_project: Place | None = None,
     snapshot: str | None = None,
@@ -101,7 +103,10 @@ def fold(
         raise UsageError("Give a SOURCE, or ", other, " to fold a dbt snapshot's select as it is now.")
     days = DaySelection.parse(day, from_, to, accept=accept)
     found = _snapshot(locals(), given)
+    session = _writing(dry_run, listener)
     if not found:
+        if settings := settings_for(db, project, target):
+            session = replace(session, target=settings.target, zone=settings.timezone)
         db, into = located(db, project, target, into or "")
     job = FoldJob(
         source_spec(f"query:{found.select}" if found and not source else source or "", source_options),
@@ -112,6 +117,7 @@ def fold(
         rebuild=rebuild,
         moved=moved,
         take_over=take_over,
+        timezone=parse_zone(timezone) if timezone else None,
         dbt_keeps=dbt_keeps,
         snapshot=found,
         is_own_select=not source,
@@ -119,7 +125,7 @@ def fold(
     )
     hook = Webhook.at(webhook, webhook_format) if webhook and not dry_run else None
     with _database(db, found) as place:
-        work = partial(_fold, place, job, _writing(dry_run, listener))
+        work = partial(_fold, place, job, session)
         return _reported(work, hook, place, f"fold {source} {into or snapshot}") if hook else work()
 
 

@@ -78,6 +78,9 @@ def _gathered(spec: OptionSpec, given: tuple[str, ...]) -> object:
 @click.option(
     "--take-over", is_flag=True, help="Go on from the table as it is, after it was changed or its ledger lost."
 )
+@click.option(
+    "--timezone", metavar="ZONE", help="The zone whose days a new history follows (default: the project's, or UTC)."
+)
 @click.option("--dbt-keeps", is_flag=True, help="Say that dbt snapshot writes to the table. This is remembered.")
 @click.option("--dbt-since", metavar="DAY", help="When dbt first wrote the table, if --updated-at hides that.")
 @options.combine(options.webhook, options.dry_run, _db_or_snapshot, options.output_format)
@@ -279,6 +282,9 @@ def _fold_summary(result: dayfold.FoldResult) -> str:
     if not result.live:
         lines.append(("gaps", f"{missing:,} missing: {some_of(reversed(result.gaps), 3)}" if missing else "none"))
     lines += _about_dbt(result)
+    if result.is_new and result.dumps:
+        lines.append(("columns", some_of((f"{name} {type_}" for name, type_ in result.columns.items()), 30)))
+        lines += [("read as", ", ".join(result.reading))] if result.reading else []
     lines += _about_held(result)
     if keys := result.keys:
         lines.append(("keys", f"{keys.added:,} added, {keys.changed:,} changed, {keys.removed:,} removed"))

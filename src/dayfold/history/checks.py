@@ -89,7 +89,10 @@ def _key_fault(reduced: ReducedDumps, moment: datetime) -> tuple[str, str] | Non
         columns = ", ".join(column.name for column in schema[:12])
         return f"it has no column {key}, only {columns}.", Message("name its key with ", Option("rename", "OLD=NEW"))
     if stats.lacks_key:
-        return f"a row has no value for {key}.", ""
+        files, dump = reduced.dumps.reader.files, reduced.dumps.listed[moment]
+        return (
+            files and files.first_without(dump, spec.key, spec.dump_reading)
+        ) or f"a row has no value for {key}.", ""
     if spec.keep_latest_by:
         return f"{stats.repeated_keys} They tie on {spec.keep_latest_by}.", longer_key
     return stats.repeated_keys, Message(longer_key, ", settle it with ", Option("keep_latest_by", "COL"))

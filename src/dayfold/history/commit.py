@@ -17,11 +17,12 @@ from dayfold.model.days import gaps
 from dayfold.model.errors import Message, some_of
 from dayfold.model.events import Progress
 from dayfold.planning import DayState, state_of
+from dayfold.readers.series import in_words
 from dayfold.schemas import DriftWatch
 from dayfold.sources import Dump
 from dayfold.sources.base import same_fingerprint
 from dayfold.sources.derived import Selected
-from dayfold.sources.tables import Live, TableSource
+from dayfold.sources.tables import Live
 
 
 def entries_for(checked: CheckedDumps) -> list[Entry]:
@@ -34,7 +35,7 @@ def entries_for(checked: CheckedDumps) -> list[Entry]:
             detail = {"remedy": Message(bad.remedy).to_json(), "parts": dump.stamps}
             return Entry(dump.moment, Status.HELD, dump.fingerprint, size=dump.size, reason=bad.reason, detail=detail)
         facts = {**part_details(dump), **empty.get(dump.moment, {}), **({"live": True} if _is_live(reader) else {})}
-        if reader.spec.updated_at and not isinstance(reader.layers[-1], TableSource):
+        if reader.spec.updated_at and reader.files:
             # Such versions cannot be compared with one dump, so only its bytes can tell that it was merely touched.
             facts["digest"] = reader.source.digest(dump)
         rows, columns = stats[dump.moment].keys if dump.moment in stats else 0, dumps.schemas[dump.moment]
@@ -105,6 +106,9 @@ def _result(context: FoldContext, checked: CheckedDumps, merge: Merge, record: R
         left_to_dbt=context.left_to_dbt,
         ahead_of_dbt=context.ahead_of_dbt,
         notes=_notes_on(reader),
+        columns={column.name: str(column.type) for column in layout.stored_data},
+        reading=in_words(record.settings.get("reading", {})),
+        is_new=not context.history,
     )
 
 

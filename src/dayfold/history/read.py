@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import cached_property
 from itertools import combinations
+from typing import TYPE_CHECKING, cast
 
 from dayfold.engines import Engine
 from dayfold.history.results import BadDump
@@ -21,17 +22,22 @@ from dayfold.reduce.two_pass import TwoPass
 from dayfold.sources import CHUNK, Batch, DatedSource, Dump, SourceSpec, open_source
 from dayfold.sources.base import dump_bits_of
 from dayfold.sources.derived import Computed, Derived, Selected
-from dayfold.sources.tables import Live
+from dayfold.sources.tables import Live, TableSource
 from dayfold.sql import cte, sql, union_all
 from dayfold.sql.user_sql import SqlSyntaxError, UserSql
+
+if TYPE_CHECKING:
+    from dayfold.sources.files import FileSource
 
 _DUMPS_TRIED_FOR_KEYS = 3
 _COLUMNS_PAIRED_FOR_KEYS = 8
 
 
-def source_of(engine: Engine, where: SourceSpec, spec: HistorySpec, now: datetime | None = None) -> DatedSource:
+def source_of(
+    engine: Engine, where: SourceSpec, spec: HistorySpec, zone: tzinfo, now: datetime | None = None
+) -> DatedSource:
     """A history's source, with what its options do to each dump. `now` dates a live table in place of our clock."""
-    source = open_source(where, engine, spec.dump_reading)
+    source = open_source(where, engine, spec.dump_reading, zone)
     if now and isinstance(source, Live):
         source.moment = now
     if spec.select:
@@ -85,6 +91,10 @@ class DumpReader:
     @property
     def layers(self) -> list[object]:
         return layers(self.source)
+
+    @property
+    def files(self) -> "FileSource | None":
+        return None if isinstance(source := self.layers[-1], TableSource) else cast("FileSource", source)
 
 
 @dataclass(frozen=True)

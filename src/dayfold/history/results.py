@@ -1,8 +1,8 @@
 """What folding and retracting give back, and how they refuse."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from dayfold.model.days import Gap, label, unbroken
@@ -62,6 +62,9 @@ class FoldResult:
     left_to_dbt: Sequence[datetime] = ()  # the dumps from then on, which are not folded
     ahead_of_dbt: Sequence[datetime] = ()  # dumps dated later than dbt's clock, which wait
     notes: Sequence[str] = ()
+    is_new: bool = False  # whether this run began the history
+    columns: Mapping[str, str] = field(default_factory=dict)  # with their types
+    reading: Sequence[str] = ()  # what the series' files settled, such as the JSON list or the decimal mark
     keys: KeyChanges | None = None  # summed over the folded dumps; None where versions are not dated by them
     unusual: Sequence[UnusualDump] = ()
     confirmed: Sequence[datetime] = ()  # the dumps that came again with the same rows

@@ -40,10 +40,12 @@ def _context(engine: Engine, ledger: Ledger, history: History) -> FoldContext:
     if not writes:
         check_values(engine, history)
     target: TargetTable = SharedTable.of(writes, spec) if writes else OwnTable(history.table)
-    reader = DumpReader(engine, source_of(engine, history.source, spec), spec, history.table.name)
+    reader = DumpReader(engine, source_of(engine, history.source, spec, history.zone), spec, history.table.name)
     job, dumps, checksum = (
         FoldJob(history.source, spec),
         reader.source.dumps(),
         expected_checksum(engine, history, target),
     )
-    return FoldContext("retract", job, ledger, history.record, target, history, history.source, reader, dumps, checksum)
+    return FoldContext(
+        "retract", job, ledger, history.record, target, history, history.source, reader, history.zone, dumps, checksum
+    )

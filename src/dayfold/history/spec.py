@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -174,6 +174,7 @@ class FoldJob:
     rebuild: bool = False
     moved: bool = False
     take_over: bool = False  # go on from the table as it is, whoever changed it
+    timezone: tzinfo | None = None  # for a new history; by default the session's
     dbt_keeps: bool = False  # the user says that `dbt snapshot` writes to the table
     snapshot: Snapshot | None = None  # gives the table and most options
     is_own_select: bool = False  # the source is the snapshot's select, as it is now

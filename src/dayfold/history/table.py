@@ -3,9 +3,9 @@
 Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestamps, with NULL for open.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from dayfold.engines import Engine
 from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
 from dayfold.ledger import Ledger, Record
 from dayfold.ledger.checksum import checksum_of
+from dayfold.model.days import parse_zone
 from dayfold.model.errors import DayfoldError, Message, Option
 from dayfold.model.names import TableName, did_you_mean, name_key, repeated
 from dayfold.model.types import (
@@ -215,7 +216,12 @@ class History:
     @classmethod
     def of(cls, engine: Engine, table: TableName, record: Record) -> "History":
         spec, schema = HistorySpec.from_json(record.settings["spec"]), schema_from_json(record.settings["columns"])
-        return cls(table, SourceSpec(**record.settings["source"]), Layout(spec, schema, engine.dialect), record)
+        return cls(
+            table,
+            SourceSpec(**record.settings["source"], settled=record.settings.get("reading", {})),
+            Layout(spec, schema, engine.dialect),
+            record,
+        )
 
     @classmethod
     def open(cls, engine: Engine, table: TableName, record: Record | None = None) -> "History":
@@ -234,6 +240,10 @@ class History:
         """When dbt first wrote to the table, if the two of us are known to share it."""
         since = self.record.settings.get("dbt_since")
         return datetime.fromisoformat(since) if since else None
+
+    @property
+    def zone(self) -> tzinfo:
+        return zone_in(self.record.settings)
 
     @property
     def dbt_may_write(self) -> bool:
@@ -267,6 +277,11 @@ class History:
                 f"({', '.join(sorted(others))}). Nothing was written. ",
                 UNDO_OR_REBUILD,
             )
+
+
+def zone_in(settings: Mapping[str, Any], default: tzinfo = UTC) -> tzinfo:
+    """A history keeps the zone that it began with, since its versions are dated in it. `default` is for a new one."""
+    return parse_zone(settings.get("timezone", "UTC")) if "spec" in settings else default
 
 
 def settings_of(source: SourceSpec, layout: Layout, dbt_since: datetime | None = None) -> dict[str, Any]:

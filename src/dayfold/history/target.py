@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -88,6 +88,7 @@ class FoldContext:
     history: History | None  # None if there is none to go on with
     source: SourceSpec  # to be remembered
     reader: DumpReader
+    zone: tzinfo
     dumps: Sequence[Dump]  # those listed that may be folded
     checksum: Sequence[str]  # what the table must still have at the commit
     left_to_dbt: Sequence[datetime] = ()
@@ -122,9 +123,12 @@ class FoldContext:
         history, job = self.history, self.job
         since = self.target.shared_since if is_written or (history and history.dbt_since) else None
         said = job.dbt_keeps or bool(job.snapshot or job.dbt_since) or bool(history and history.dbt_may_write)
-        return settings_of(self.source, layout, since) | (
-            {"dbt_keeps": said} if since or job.dbt_keeps or "dbt_keeps" in self.record.settings else {}
-        )
+        settings = settings_of(self.source, layout, since)
+        if since or job.dbt_keeps or "dbt_keeps" in self.record.settings:
+            settings["dbt_keeps"] = said
+        reading = self.reader.files.settled() if self.reader.files else None
+        facts = {"timezone": str(self.zone) != "UTC" and str(self.zone), "reading": reading}
+        return settings | {fact: value for fact, value in facts.items() if value}
 
     def write_request(self, merge: Merge, publication: Publication) -> WriteRequest:
         engine, table = self.reader.engine, self.target.table
@@ -242,9 +246,10 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
     if writes and not writes.has_meta_columns(spec):
         record.check_owner(KIND, "It lacks the columns of a dbt snapshot. " + _ANOTHER_TABLE, is_foreign=True)
 
+    zone = _zone(engine, job, history, is_dbts=bool(writes or job.snapshot))
     reads = (job.source, replace(spec, select=None)) if job.is_own_select else (where, spec)
     folded = record.standing if history else {}
-    reader = DumpReader(engine, source_of(engine, *reads, job.dbt_clock), spec, table.name, folded)
+    reader = DumpReader(engine, source_of(engine, *reads, zone, job.dbt_clock), spec, table.name, folded)
     listed = reader.source.dumps(job.days.reach)
     _check_arrived(job, table, [*(dump.moment for dump in listed), *folded])
     if not spec.key:
@@ -265,8 +270,20 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
     dropped = [] if history else [Entry(day, Status.DROPPED, reason="the table was gone") for day in record.standing]
     checksum = () if job.rebuild and not writes else expected_checksum(engine, history, target)
     return FoldContext(
-        "fold", job, ledger, record, target, history, where, reader, dumps, checksum, left, ahead, dropped
+        "fold", job, ledger, record, target, history, where, reader, zone, dumps, checksum, left, ahead, dropped
     )
+
+
+def _zone(engine: Engine, job: FoldJob, history: History | None, *, is_dbts: bool) -> tzinfo:
+    """A table that dbt keeps is dated in UTC, as dbt dates it."""
+    if not history:
+        return job.timezone or (UTC if is_dbts else engine.session.zone)
+    if job.timezone and str(job.timezone) != str(history.zone):
+        began = f"{history.table} was begun in the time zone {history.zone}, and its versions are dated in it. "
+        raise DayfoldError(
+            began, "Nothing was written. Leave out ", Option("timezone"), ", or fold into another table."
+        )
+    return history.zone
 
 
 def _check_nothing_lost(table: TableName, record: Record, dumps: Sequence[Dump]) -> None:
@@ -295,6 +312,7 @@ def _options(engine: Engine, job: FoldJob, history: History | None, is_shared: b
         spec = remembered.amended(options)
     if history and job.is_own_select and remembered.select:
         source = history.source
+    source = replace(source, settled=builds_on.source.settled if builds_on else {})
     if not spec.snapshot:
         spec = replace(spec, computed=_expressions(engine, source, spec, remembered))
     if builds_on:

@@ -55,7 +55,7 @@ def undoing(engine: Engine, history: History, undo: Undo) -> Change:
 
 
 def digest_of(engine: Engine, history: History) -> Digest:
-    source = source_of(engine, history.source, history.layout.spec)
+    source = source_of(engine, history.source, history.layout.spec, history.zone)
     listed = cache(source.dumps)
 
     def digest(entry: Entry) -> str | None:

@@ -122,7 +122,7 @@ def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> V
     if not layout.spec.updated_at:
         problems += _against_ledger(engine, history)
 
-    source = source_of(engine, history.source, layout.spec)
+    source = source_of(engine, history.source, layout.spec, history.zone)
     listed = source.dumps()
     planned = plan_dumps(listed, history.record, DaySelection(), digest=source.digest)
     comparable = {*planned.unchanged, *(dump.moment for dump in planned.todo)} & standing.keys()

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import groupby, pairwise
 
 from dayfold.model.errors import Option, UsageError
@@ -147,6 +147,15 @@ def unbroken(days: Sequence[date]) -> list[tuple[date, date]]:
 
 def label(moment: datetime) -> str:
     return moment.date().isoformat() if moment.time() == time.min else moment.isoformat(sep=" ")
+
+
+def parse_zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise UsageError(f"There is no time zone {name}. Write one such as Asia/Tokyo.") from None
 
 
 def utc_now() -> datetime:

@@ -15,6 +15,7 @@ from dayfold.feeds.listing import incomplete_by_notes, list_feed
 from dayfold.history.fold import fold
 from dayfold.history.read import source_of
 from dayfold.history.results import BadDumpsError, NewestHeldError
+from dayfold.history.table import zone_in
 from dayfold.ledger import Change, Entry, Ledger, RecordedDays, Status
 from dayfold.ledger.record import to_json
 from dayfold.model.days import DaySelection
@@ -259,7 +260,10 @@ class FeedTask(DumpTask):
 
 class HistoryTask(DumpTask):
     def list_table(self, engine: Engine) -> Fingerprints:
-        return _fingerprints(source_of(engine, self.source, self.node.spec.options).dumps())
+        ledger = Ledger(engine)
+        node = ledger.node_of(self.node.table)
+        zone = zone_in(ledger.summaries([node])[node].settings, engine.session.zone)
+        return _fingerprints(source_of(engine, self.source, self.node.spec.options, zone).dumps())
 
     def has_new_options(self, planning: PlanContext) -> bool:
         stored = planning.known.summary(self.node.table).settings.get("spec")
