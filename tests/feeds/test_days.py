@@ -159,7 +159,7 @@ def test_drift_can_stop_a_day_until_it_is_accepted(shop):
 
 def test_a_day_with_none_of_the_tables_columns_fails_until_accepted(shop):
     shop.feed()
-    shop.days("id,v\n1,a\n", "<html>\n<h1>Bad Gateway</h1>\n", "id,w\n3,c\n")
+    shop.days("id,v\n1,a\n", "Bad Gateway\nTry again later\n", "id,w\n3,c\n")
     assert "20240102/a.csv: it has none of the table's columns" in shop.failure()
     assert list(shop.types()) == ["id", "v", "w"]
     assert shop.loaded(accept=["2024-01-02"]) == {"t": [2]}

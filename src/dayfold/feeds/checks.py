@@ -149,8 +149,8 @@ class DayChecks:
             return []
         has_lost_folder = _partitions(dump.stamps) < _partitions(names)
         gone = earlier[-1].rows - (0 if has_lost_folder else rows)
-        # The drops that a day has yet to get are not lacking.
-        if gone <= 0 or self.deliveries.timed_drops(names):
+        # One day alone does not show which files are usual, and drops that have yet to come are not lacking.
+        if gone <= 0 or (len(earlier) < 2 and not has_lost_folder) or self.deliveries.timed_drops(names):
             return []
         return guards.lacking_parts(dump, earlier, lambda: gone)
 
