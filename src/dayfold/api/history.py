@@ -58,6 +58,8 @@ def fold(
     strategy: str | None = None,
     check_cols: Columns | None = None,
     ignore_cols: Columns | None = None,
+    exclude_cols: Columns | None = None,
+    current_cols: Columns | None = None,
     updated_at: str | None = None,
     hard_deletes: str | None = None,
     valid_to_current: str | None = None,
