@@ -170,8 +170,15 @@ def _widened(schemas: Iterable[Schema]) -> Schema:
     for schema in dict.fromkeys(schemas):
         for column in schema:
             known = columns.setdefault(name_key(column.name), column)
-            columns[name_key(column.name)] = Column(known.name, widen(known.type, column.type))
+            type_, spelled_as = widen(known.type, column.type), known.spelled_as or column.spelled_as
+            columns[name_key(column.name)] = Column(known.name, type_, spelled_as=spelled_as)
     return tuple(columns.values())
+
+
+def once_of(text: Column, type_: Type) -> Column:
+    """A text column that holds the values of another type, and none of their own spellings."""
+    has_spellings = type_.kind in (*NUMBERS, *INSTANTS, Kind.BOOLEAN, Kind.TIME)
+    return replace(text, spelled_as=type_.kind) if text.type.kind is Kind.TEXT and has_spellings else text
 
 
 def position(schema: Schema, name: str) -> int | None:

@@ -86,8 +86,7 @@ def open_file(dump: int, name: str, place: str, path: Path, temp: Path, spec: So
 
 def _opened(name: str, path: Path, temp: Path, spec: SourceSpec) -> tuple[Path, FileFormat] | None:
     if format_ := _format_of(name, head := head_of(path, 4096), is_text=False):
-        # A sheet is written out as ordinary CSV, whatever the series' text files are like.
-        opened = format_.open(name, path, temp, replace(spec, quote=None, escape=None))
+        opened = format_.open(name, path, temp, spec)
         return (opened[0], replace(opened[1], is_sheet=True)) if opened and isinstance(opened[1], Delimited) else opened
     refuse_unread(head)
     if spec.widths:
