@@ -1,9 +1,10 @@
 """Checks on the files of one dump together: that they hold one table, and as many rows as they say."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 
 from dayfold.engines import Engine
@@ -32,8 +33,12 @@ def mixed_tables(files: Files, reading: ReadOptions, place: Callable[[str], str]
         file.name: [reading.renamed(name) for name in file.layout.columns_in(file.path) if name.strip()]
         for file in kinds.values()
     }
-    tables = {(glob, frozenset(map(name_key, columns[file.name]))): file for (glob, _), file in kinds.items()}
-    for ((glob, ours), one), ((other_glob, theirs), other) in combinations(reversed(tables.items()), 2):
+    tables: dict[frozenset[str], dict[str, DumpFile]] = defaultdict(dict)
+    for (glob, _), file in reversed(kinds.items()):
+        tables[frozenset(map(name_key, columns[file.name]))].setdefault(glob, file)
+    # Of the files with the same columns, two names are enough to differ from any other name.
+    examples = [(names, *pair) for names, by_glob in tables.items() for pair in islice(by_glob.items(), 2)]
+    for (ours, glob, one), (theirs, other_glob, other) in combinations(examples, 2):
         if ours and theirs and _differ(one, other, ours, theirs, is_one_name=_stem(glob) == _stem(other_glob)):
             if other.path.stat().st_size > one.path.stat().st_size:
                 one, other, glob = other, one, other_glob

@@ -5,9 +5,11 @@ Widths count bytes, as in files from mainframes, so a record is cut before it is
 
 import codecs
 import struct
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 from dayfold.model.errors import Message, Option
@@ -56,14 +58,19 @@ def _records(path: Path, size: int) -> Iterator[bytes]:
             yield from line.splitlines()
 
 
+def _lines_with_rows(records: Iterator[bytes], space: bytes, spec: SourceSpec) -> tuple[int, int]:
+    """The first and the last line that are neither blank nor left out."""
+    blank, top, bottom = space + b"\r\n\x1a", spec.skip_top or 0, spec.skip_bottom or 0
+    numbers = (number for number, record in enumerate(records, 1) if number > top and record.strip(blank))
+    first = list(islice(numbers, 1))
+    last = deque(chain(first, numbers), maxlen=bottom + 1)
+    return (first[0], last[0]) if len(last) > bottom else (1, 0)
+
+
 def _lines(path: Path, sizes: list[int], spec: SourceSpec) -> Iterator[str]:
     encoding, size = spec.encoding or "utf-8", sum(sizes)
     space, cut = " ".encode(encoding)[-1:], struct.Struct("".join(f"{each}s" for each in sizes)).unpack
-    numbers = [number for number, record in enumerate(_records(path, size), 1) if record.strip(space + b"\r\n\x1a")]
-    rows = [
-        number for number in numbers[: max(len(numbers) - (spec.skip_bottom or 0), 0)] if number > (spec.skip_top or 0)
-    ]
-    first, last = (rows[0], rows[-1]) if rows else (1, 0)
+    first, last = _lines_with_rows(_records(path, size), space, spec)
     # Many writers drop the spaces at the end of a line, but a short line at either end may be a record of another kind.
     unsure = {first: "skip_top"} if spec.skip_top is None else {}
     unsure |= {last: "skip_bottom"} if spec.skip_bottom is None else {}
