@@ -17,13 +17,14 @@ def misstated(columns, true, stated):
 
 
 @pytest.mark.parametrize("values", [[1_000, 70_000, 1_001], [1_000, 1_256, 1_001]])
-def test_values_beyond_the_stated_greatest_are_read(folder, values):
-    folder.days(misstated({"id": [1, 2, 3], "v": values}, max(values), 1_001), suffix="parquet")
+@pytest.mark.parametrize("dumps", [1, 2])
+def test_values_beyond_the_stated_greatest_are_read(folder, values, dumps):
+    folder.days(*[misstated({"id": [1, 2, 3], "v": values}, max(values), 1_001)] * dumps, suffix="parquet")
     assert folder.values() == values
 
 
 def test_a_join_on_the_key_skips_no_rows(folder):
     """With a column that changes daily and is ignored, the files are read a second time, by key."""
-    days = ({"id": [70_000, 70_001], "v": [5, 6], "seen": [day, day]} for day in range(9))
-    folder.days(*(misstated(columns, 70_001, 70_000) for columns in days), suffix="parquet")
-    assert folder.values(ignore_cols="seen") == [5, 6]
+    days = ({"id": [70_000], "v": [5], "seen": [day]} for day in range(9))
+    folder.days(*(misstated(columns, 70_000, 3) for columns in days), suffix="parquet")
+    assert folder.values(ignore_cols="seen") == [5]

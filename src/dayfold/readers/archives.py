@@ -118,6 +118,8 @@ def _within_limits(entries: Iterator[Member], path: Path) -> Iterator[Member]:
 def opened_zip(file: IO[bytes]) -> zipfile.ZipFile:
     capped = _Capped(file, _MOST_DIRECTORY_BYTES)
     archive = zipfile.ZipFile(cast(IO[bytes], capped))
+    if any(info.header_offset < 0 for info in archive.infolist()):
+        raise damaged("its directory points outside it")
     capped.allowed = math.inf
     return archive
 
@@ -130,8 +132,6 @@ def _zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Member:
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             method = zipfile.compressor_names.get(info.compress_type, "an unknown method")  # type: ignore[attr-defined]
             raise UnreadableError(f"it is packed with {method}, and in a zip only deflate is read. Unpack it first.")
-        if info.header_offset < 0:
-            raise damaged("its place in the zip is wrong")
         return archive.open(info)
 
     # Some programs put backslashes between folders. After a byte beyond ASCII, one may be half of a Japanese letter.

@@ -104,10 +104,10 @@ class Parquet(FileFormat):
 
     def relation(self, paths: Sequence[Path], *, quick: bool = False) -> str:
         cells = ", ".join(f"c{index}" for index in range(self.width))
+        files = f"read_parquet({listed(paths)}, hive_partitioning = false) as file({cells})"
         # A file's statistics may be wrong. Behind `try`, DuckDB neither plans with them nor skips rows by them.
         hidden = select_list(f"try(c{index})" for index in range(self.width))
-        file = f"read_parquet({listed(paths)}, hive_partitioning = false) as file({cells})"
-        return f"(select {hidden}, file_index, file_row_number from {file})"
+        return f"(select {hidden}, file_index, file_row_number from {files})"
 
     def weight(self, local: Engine, paths: Sequence[Path]) -> float:
         """Packing hides it, so the largest file's rows are counted."""

@@ -29,7 +29,7 @@ _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _LINKED = re.compile("'.+'#")  # an ods file keeps copies of other files' sheets under such names
 _LONG_NUMBER = re.compile("-?[0-9]{16,}")  # the library rounds it
-_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError, ElementTree.ParseError)
+_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, ElementTree.ParseError)
 _ADVICE = Message("Choose one with ", Option("sheet"), ": its name, a pattern such as stock_*, or its position from 1.")
 
 
