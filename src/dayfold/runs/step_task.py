@@ -1,10 +1,10 @@
 """A SQL step or dbt step in a run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from dayfold.runs.step_planner import COMING, AvailableDays, StepInput, StepPlan
 from dayfold.runs.step_text import StepText
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task, reason_for
 from dayfold.steps.build import StepJob, build, preview
-from dayfold.steps.daily import SET_ASIDE, DailyTable, check_kind
+from dayfold.steps.daily import SET_ASIDE, DailyTable, bring_back, check_kind
 from dayfold.steps.reads import Operation, Read
 from dayfold.steps.render import Step, StepDay
 from dayfold.steps.spec import KIND, Materialized, StepSpec
@@ -84,18 +84,21 @@ class StepTask(Task):
         """A daily table gets back the days that it gave up, is taken over as it is, or gives way to a script."""
         summary = planning.known.summary(self.node.table)
         was, is_daily = summary.settings.get("materialized"), self.spec.materialized is Materialized.DAILY
-        if is_daily and SET_ASIDE in summary.settings:
-            work: Callable[[DailyTable, Ledger], object] = DailyTable.bring_back
-        elif is_daily and request.take_over and summary.kind in ("", KIND) and was in (None, Materialized.DAILY):
-            work = partial(DailyTable.checked, take_over=True)
-        elif request.rebuild and not self.has_table and was == Materialized.DAILY and self._days_stored(planning):
-            work = DailyTable.set_aside
-        else:
+        is_back = is_daily and SET_ASIDE in summary.settings
+        is_taken = is_daily and request.take_over and summary.kind in ("", KIND) and was in (None, Materialized.DAILY)
+        is_ended = request.rebuild and not self.has_table and was == Materialized.DAILY and self._days_stored(planning)
+        if not (is_back or is_taken or is_ended):
             return False
         with planning.database() as engine:
             ledger = Ledger(engine)
             with ledger.writing(ledger.node_of(self.node.table), take_over=request.take_over) as record:
-                work(DailyTable(engine, self._step(planning), record), ledger)
+                table = DailyTable(engine, self._step(planning), record)
+                if is_back:
+                    bring_back(engine, ledger, record)
+                elif is_taken:
+                    table.checked(ledger, take_over=True)
+                else:
+                    table.set_aside(ledger)
         return True
 
     def settings_to_keep(self, planning: PlanContext, plan: NodePlan) -> Mapping[str, Any]:

@@ -14,10 +14,10 @@ from dayfold.engines import Engine
 from dayfold.ledger import Entry, Ledger, Summary
 from dayfold.model.errors import DayfoldError
 from dayfold.runs.task import PlanContext
+from dayfold.sql.tokens import sql_tokens
 from dayfold.steps.reads import Read
 from dayfold.steps.render import Step, StepDay, StepRenderer
 from dayfold.steps.spec import StepSpec
-from dayfold.steps.tokens import sql_tokens
 
 _TEXTS = "texts"  # the setting in the ledger
 

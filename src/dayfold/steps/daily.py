@@ -147,22 +147,6 @@ class DailyTable:
             drop_built(self._engine, self._table, Materialized.DAILY)
         return record
 
-    def bring_back(self, ledger: Ledger) -> None:
-        """Undo `set_aside`, for a step that is daily again. Whatever it has built since is dropped."""
-        engine, record = self._engine, self._record
-        last = in_effect(record.writes)[-1:]
-        if not last or last[0].number != record.settings.get(SET_ASIDE):
-            ledger.commit(record, Change(record.kind, {k: v for k, v in record.settings.items() if k != SET_ASIDE}))
-            return
-        settings = {**last[0].settings_before, SET_ASIDE: last[0].number}
-        with engine.transaction_if_supported():
-            drop_built(engine, self._table, record.settings.get("materialized"))
-            if engine.describe(self._table) is not None:
-                raise DayfoldError(f"The days of {self._table} cannot come back while a script's table has that name.")
-            record = ledger.commit(record, Change(KIND, settings, dropped(record)))
-            engine.create(self._table, schema_from_json(settings["columns"]), self._day)
-            ledger.commit(record, Undo.of(record, None).change(engine, lambda _: None))
-
     def _publication(self, staged: Sequence[StagedDay], old: Schema) -> Publication:
         """The table's columns are those of the days that it holds, so a column leaves with the last day that has it."""
         new = {each.entry.day: each.entry for each in staged}
@@ -188,6 +172,22 @@ class DailyTable:
             for entry, rows in ((each.entry, each.rows) for each in staged)
             if rows
         ]
+
+
+def bring_back(engine: Engine, ledger: Ledger, record: Record) -> Record:
+    """Undo `DailyTable.set_aside`. Whatever the step has built since is dropped."""
+    last = in_effect(record.writes)[-1:]
+    if not last or last[0].number != record.settings.get(SET_ASIDE):
+        return ledger.commit(record, Change(record.kind, {k: v for k, v in record.settings.items() if k != SET_ASIDE}))
+    table = last[0].tables[0].table
+    settings = {**last[0].settings_before, SET_ASIDE: last[0].number}
+    with engine.transaction_if_supported():
+        drop_built(engine, table, record.settings.get("materialized"))
+        if engine.describe(table) is not None:
+            raise DayfoldError(f"The days of {table} cannot come back while a script's table has that name.")
+        record = ledger.commit(record, Change(KIND, settings, dropped(record)))
+        engine.create(table, schema_from_json(settings["columns"]), engine.dialect.column_name(DAY))
+        return ledger.commit(record, Undo.of(record, None).change(engine, lambda _: None))
 
 
 def drop_built(engine: Engine, table: TableName, materialized: str | None) -> None:

@@ -14,9 +14,9 @@ import jinja2
 
 from dayfold.model.errors import UsageError
 from dayfold.sql import Dialect
+from dayfold.sql.tokens import sql_tokens
 from dayfold.steps.reads import Read
-from dayfold.steps.template import ANY_DAY_MARK, DayNeededError, Library, Scope, TemplateError
-from dayfold.steps.tokens import sql_tokens, template_tokens
+from dayfold.steps.template import ANY_DAY_MARK, DayNeededError, Library, Scope, TemplateError, template_tokens
 
 KIND = "step"
 

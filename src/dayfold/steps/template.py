@@ -1,5 +1,6 @@
 """A step's text as a Jinja template, the words that it may use, and the secrets that those give it."""
 
+import hashlib
 import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +19,8 @@ from dayfold.model.errors import DayfoldError, UsageError
 from dayfold.model.names import did_you_mean
 from dayfold.model.nodes import Node
 from dayfold.model.secrets import Secrets
+from dayfold.sql import Dialect
+from dayfold.sql.tokens import sql_tokens
 from dayfold.steps.reads import Operation, Read
 
 _NO_DEFAULT: Any = object()
@@ -181,6 +184,23 @@ def configured(path: Path, text: str) -> Iterator[tuple[str, Any, int]]:
                 except nodes.Impossible:
                     why = f"{option.key} must be a plain value, such as 'text', 3 or ['a', 'b']."
                     raise TemplateError(path, option.lineno, why) from None
+
+
+def template_tokens(text: str, dialect: Dialect) -> list[str]:
+    """The Jinja tags, and then the SQL with a word in the place of each tag. The call of `config` is left out."""
+    tags, pieces = [], []
+    code: list[str] = []
+    for _, kind, value in _sandbox().lex(text):
+        if kind == "data":
+            pieces.append(value)
+        elif kind in ("variable_end", "block_end"):
+            if code[:2] != ["config", "("]:
+                tags.append(" ".join(code))
+                pieces.append("tag" + hashlib.sha256(tags[-1].encode()).hexdigest())
+            code = []
+        elif kind != "whitespace" and not kind.startswith(("comment", "raw")) and not kind.endswith("_begin"):
+            code.append(value)
+    return [*tags, *sql_tokens("".join(pieces), dialect)]
 
 
 @contextmanager
