@@ -17,6 +17,7 @@ from dayfold.history import fold as folding
 from dayfold.history import queries
 from dayfold.history import verify as verifying
 from dayfold.history.dbt.options import options_of
+from dayfold.history.lookup import open_any
 from dayfold.history.results import BadDumpsError, FoldResult, NewestHeldError
 from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import History
@@ -200,16 +201,31 @@ def verify(
 
     Any dbt snapshot table can be checked too, given its `key` or its `snapshot`.
     """
-    given = {name: value for name, value in options_given(HISTORY, locals()).items() if value}
-    if not (table or snapshot):
+    with named_table(locals(), Session(Access.READ, listener)) as (engine, name, spec):
+        return verifying.verify_table(engine, name, spec)
+
+
+@contextmanager
+def named_table(arguments: Mapping[str, Any], session: Session) -> Iterator[tuple[Engine, TableName, HistorySpec]]:
+    """The database, the table and the options that a function's arguments name. They are those of `verify`."""
+    given = {name: value for name, value in options_given(HISTORY, arguments).items() if value}
+    db, table = arguments["db"], arguments["table"]
+    if not (table or arguments["snapshot"]):
         raise UsageError("Give a TABLE, or ", Option("snapshot", "NAME"), ".")
-    found = _snapshot(locals(), given)
+    found = _snapshot(arguments, given)
     if not found:
-        db, table = located(db, project, target, table or "")
-    with _database(db, found) as place, _connected(place, found, Session(Access.READ, listener)) as engine:
-        name = found.table if found and not table else TableName.parse(table or "")
+        db, table = located(db, arguments["project"], arguments["target"], table)
+    name = found.table if found and not table else TableName.parse(table)
+    with _database(db, found) as place, _connected(place, found, session) as engine:
         given = options_of(engine, found, for_dumps=False) if found else given
-        return verifying.verify_table(engine, engine.resolve(name), HistorySpec.from_json(given))
+        yield engine, engine.resolve(name), HistorySpec.from_json(given)
+
+
+@contextmanager
+def named_history(arguments: Mapping[str, Any], session: Session) -> Iterator[tuple[Engine, History]]:
+    """The history, or any dbt snapshot, that a function's arguments name. They are those of `verify`."""
+    with named_table(arguments, session) as (engine, table, spec):
+        yield engine, open_any(engine, table, spec)
 
 
 def _fold(db: Place, job: FoldJob, session: Session) -> FoldResult:
@@ -230,7 +246,7 @@ def _reported(work: Callable[[], FoldResult], webhook: Webhook, db: Place, subje
 
 def _snapshot(arguments: Mapping[str, Any], options: Collection[str]) -> Snapshot | None:
     names = ("snapshot", "dbt_project", "dbt_profiles_dir", "dbt_target", "dbt_vars")
-    return find_snapshot(arguments, options) if any(arguments[name] for name in names) else None
+    return find_snapshot(arguments, options) if any(arguments.get(name) for name in names) else None
 
 
 def _database(db: Place | None, snapshot: Snapshot | None) -> AbstractContextManager[Place]:

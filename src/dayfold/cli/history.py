@@ -68,6 +68,12 @@ def _gathered(spec: OptionSpec, given: tuple[str, ...]) -> object:
     return [name for text in given for name in split_names(text)] if spec.kind is ValueKind.COLUMNS else given
 
 
+# For a command that takes a history or any dbt snapshot: its key or its name in dbt, and the database.
+any_snapshot = options.combine(
+    _flags(OPTIONS["key"], OPTIONS["valid_to_current"], OPTIONS["meta_names"]), _db_or_snapshot
+)
+
+
 @main.command()
 @click.argument("source", required=False)
 @_flags(*FOLD)
@@ -193,8 +199,7 @@ def trace(table: str, key: tuple[str, ...], format_: str, **given: Any) -> None:
 
 @main.command()
 @click.argument("table", required=False)
-@_flags(OPTIONS["key"], OPTIONS["valid_to_current"], OPTIONS["meta_names"])
-@options.combine(_db_or_snapshot, options.output_format)
+@options.combine(any_snapshot, options.output_format)
 def verify(format_: str, **given: Any) -> None:
     """Check a history's invariants, and the dumps against it; or any dbt snapshot table, given its key."""
     with progress_bar() as listener:
