@@ -9,6 +9,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, islice, takewhile
 from pathlib import Path
 
@@ -38,13 +39,13 @@ class Line:
     row: Row
     stands_apart: bool  # the line above it is blank
 
-    @property
+    @cached_property
     def label(self) -> int | None:
         """Which of its cells has a word for totals."""
-        labels = (
-            at for word in (_TOTAL_LABEL.fullmatch, _LONGER_LABEL.search) for at, c in enumerate(self.row) if word(c)
-        )
-        return next(labels, None)
+        if not _TOTAL_WORD.search(" ".join(self.row).lower()):
+            return None
+        words = _TOTAL_LABEL.fullmatch, _LONGER_LABEL.search
+        return next((at for word in words for at, cell in enumerate(self.row) if word(cell)), None)
 
 
 def without_footer(path: Path, header: Header, temp: Path, spec: SourceSpec) -> Path:
@@ -93,18 +94,20 @@ def last_lines(path: Path, header: Header, count: int) -> list[Line]:
     blank = b" \t\r\n\x1a" + header.punctuation.separator.encode()
     while True:
         with path.open("rb") as file:
-            place = file.seek(max(size - span, 0))
-            texts = file.read().splitlines(keepends=True)
-        found: list[tuple[int, bytes, bool]] = []
-        for index, text in enumerate(texts):
-            if text.strip(blank) and (index or span >= size):
-                found.append((place, text.rstrip(b"\r\n\x1a"), index > 1 and not texts[index - 1].strip(blank)))
-            place += len(text)
-        if len(found) >= count or span >= size:
-            break
+            file.seek(max(size - span, 0))
+            texts, place = file.read().splitlines(keepends=True), file.tell()
+        found: list[Line] = []
+        # The first line of a part of the file may lack its start.
+        for index in reversed(range(span < size, len(texts))):
+            place -= len(text := texts[index])
+            if text.strip(blank):
+                text, stands_apart = text.rstrip(b"\r\n\x1a"), index > 1 and not texts[index - 1].strip(blank)
+                found.append(Line(place, text, (header.punctuation.parsed(text) or [[""]])[0], stands_apart))
+            if len(found) == count:
+                break
+        if len(found) == count or span >= size:
+            return found[::-1]
         span *= 8
-    parsed = header.punctuation.parsed
-    return [Line(start, text, (parsed(text) or [[""]])[0], apart) for start, text, apart in found[-count:]]
 
 
 def _rows_among(lines: Sequence[Line], header: Header) -> list[Line]:
