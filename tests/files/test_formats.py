@@ -96,10 +96,8 @@ def in_lines(words):
     [
         ("big5", ["有效", "無效"]),
         ("cp932", ["鈴木 一郎", "渡辺", "高橋"]),
-        ("cp932", ["男", "女"] * 50),
         ("gbk", ["北京", "上海", "广州"]),
         ("cp1252", ["Müller"]),
-        ("cp1252", ["MENDONÇA", "LEÃO", "CÂMARA"]),
         ("utf-16", ["林"]),
         ("utf-8", ["José Müller\0", "Köln"]),
         ("utf-8", ["plain text\0", "more plain text"]),
@@ -115,6 +113,8 @@ def test_a_few_short_words_are_enough_to_tell_the_encoding(folder, encoding, wor
     [
         *(("cp932", [word]) for word in ["林", "ﾔﾏﾀﾞ", "円"]),
         ("cp932", ["ﾔﾏﾀﾞ ﾀﾛｳ", "ｽｽﾞｷ ｲﾁﾛｳ", "ｻﾄｳ ﾊﾅｺ"]),
+        ("cp932", ["男", "女"] * 50),
+        ("cp1252", ["MENDONÇA", "LEÃO", "CÂMARA"]),
         ("euc_jp", ["東京"]),
         ("cp1252", ["ÄÖ"]),
         ("cp1252", ["£5", "£6"]),
