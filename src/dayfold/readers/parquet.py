@@ -105,7 +105,9 @@ class Parquet(FileFormat):
     def relation(self, paths: Sequence[Path], *, quick: bool = False) -> str:
         cells = ", ".join(f"c{index}" for index in range(self.width))
         files = f"read_parquet({listed(paths)}, hive_partitioning = false) as file({cells})"
-        # A file's statistics may be wrong. Behind `try`, DuckDB neither plans with them nor skips rows by them.
+        if len(paths) > 1:
+            return files
+        # DuckDB plans with the statistics of a single file, which may be wrong. It cannot see them behind `try`.
         hidden = select_list(f"try(c{index})" for index in range(self.width))
         return f"(select {hidden}, file_index, file_row_number from {files})"
 

@@ -212,7 +212,9 @@ class Scanner:
             return None
 
         def rows_of(dump_bits: Sequence[int]) -> Sql:
-            return verbatim(raw_rows([file for file in files if 1 << file.dump in dump_bits]))
+            # Behind `try`, the join on the key cannot skip rows by a file's statistics, which may be wrong.
+            chosen = [file for file in files if 1 << file.dump in dump_bits]
+            return verbatim(f"select try(columns(*)) from ({raw_rows(chosen)})")
 
         names = [self.reading.renamed(name) for name in layout.names]
         if not (rows := two_pass.rows(self.local, names, sorted({1 << file.dump for file in files}), rows_of)):
