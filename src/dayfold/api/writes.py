@@ -15,6 +15,7 @@ from dayfold.history.results import FoldResult
 from dayfold.history.retract import retract as retract_dumps
 from dayfold.history.table import KIND, History
 from dayfold.history.undo import undoing
+from dayfold.history.views import following
 from dayfold.ledger import Change, Ledger, Record, Status
 from dayfold.ledger.undo import Digest, Undo, days_of, retraction
 from dayfold.ledger.writes import in_effect
@@ -24,6 +25,7 @@ from dayfold.model.errors import DayfoldError, Message, Option
 from dayfold.model.events import Listener, unheard
 from dayfold.model.names import TableName, did_you_mean
 from dayfold.sources.partitions import keeps_days
+from dayfold.steps.daily import SET_ASIDE, bring_back
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -81,6 +83,8 @@ def undo(
     """Take back a table's last write, or the one with this number. Its input is then held until it changes."""
     with _writing(*located(db, project, target, table), dry_run, listener) as (engine, ledger, name, record):
         chosen = Undo.of(_known(ledger, record), write)
+        if SET_ASIDE in record.settings:
+            return _brought_back(engine, ledger, chosen, name)
         if record.kind == KIND:
             change = undoing(engine, History.open(engine, name, record), chosen)
         else:
@@ -134,11 +138,21 @@ def _digest(engine: Engine, record: Record) -> Digest:
     return feeds.digest_of(engine, record) if record.kind == "feed" else lambda _: None
 
 
+def _brought_back(engine: Engine, ledger: Ledger, chosen: Undo, table: TableName) -> WriteResult:
+    """A step that is no longer daily has another table in the place of its days."""
+    number = chosen.record.settings[SET_ASIDE]
+    if chosen.write.number != number:
+        raise chosen.refusal(f"write {number} set the step's days aside")
+    record, is_dry = bring_back(engine, ledger, chosen.record), engine.session.access is Access.DRY_RUN
+    return WriteResult(str(table), len(record.writes), number, list(record.standing), (), (), is_dry, engine.script)
+
+
 def _committed(engine: Engine, ledger: Ledger, record: Record, change: Change, table: TableName) -> WriteResult:
     def days(*statuses: Status) -> list[datetime]:
         return [entry.day for entry in change.entries if entry.status in statuses]
 
-    write = ledger.commit(record, change).writes[-1]
+    with following(engine, record, change):
+        write = ledger.commit(record, change).writes[-1]
     outcomes = days(Status.DONE), days(Status.DROPPED, Status.RETRACTED), days(Status.HELD, Status.RETRACTED)
     return WriteResult(
         str(table), write.number, write.undoes, *outcomes, engine.session.access is Access.DRY_RUN, engine.script

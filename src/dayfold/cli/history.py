@@ -322,6 +322,8 @@ def _verify_summary(result: dayfold.VerifyResult) -> str:
     checked = f"{counted(result.versions, 'version')}, {counted(result.dumps_checked, 'dump')} compared"
     verdict = "sound" if result.ok else counted(len(result.problems), "problem")
     lines = [problem.spelled(Spelling.FLAGS) for problem in result.problems]
+    if any(stretch.against != "dumps" for stretch in result.compared):
+        lines += [f"{label(its.first)} to {label(its.last)}: compared with {its.against}" for its in result.compared]
     lines += [f"not proven: {what}" for what in result.unproven]
     return "\n  ".join([f"{result.table}: {verdict} ({checked})", *lines])
 

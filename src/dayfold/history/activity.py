@@ -8,9 +8,9 @@ from dayfold.engines import Engine
 from dayfold.history.checks import CheckedDumps
 from dayfold.history.chunks import filled_columns
 from dayfold.history.results import KeyChanges, UnusualDump
-from dayfold.history.table import Layout
+from dayfold.history.table import Layout, same
 from dayfold.ledger import Entry
-from dayfold.model.errors import some_of
+from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Kind
 from dayfold.sql import cte, internal, sql
@@ -100,3 +100,37 @@ def unusual_dumps(
             if shares[day] > 2 * usual:
                 found.append(UnusualDump(day, f"{changes[day].changed:,} of its {rows:,} rows changed"))
     return found
+
+
+def volatile_column(
+    engine: Engine,
+    layout: Layout,
+    table: TableName,
+    stored: Mapping[datetime, Entry],
+    changes: Mapping[datetime, KeyChanges],
+) -> str | None:
+    """Looked for only where over a fifth of the rows change with most of the newest dumps."""
+    days = list(changes)[1:][-_DUMPS_COMPARED:]
+    is_busy = [changes[day].changed > max(stored[day].rows / 5, _FEWEST_ROWS) for day in days]
+    if len(layout.compared) < 2 or len(days) < 2 or sum(is_busy) * 2 <= len(days):
+        return None
+    pairs = ((internal(f"c{n}", "b"), internal(f"c{n}", "a")) for n in layout.compared)
+    query = sql(
+        """select count(*), :differing from :rows as b join :rows as a on :same_key and b.valid_to = a.valid_from
+           where a.valid_from between :first and :last and b.valid_to between :first and :last""",
+        differing=[sql("count(case when not :same then 1 end)", same=same(*pair)) for pair in pairs],
+        rows=layout.live_rows(table),
+        same_key=layout.same_key("b", "a"),
+        first=days[-2],
+        last=days[-1],
+    )
+    [(total, *counts)] = engine.fetch(query)
+    alone = 2 * max(counts) - sum(counts)  # at least so many versions differ in that column only
+    if alone * 2 <= total:
+        return None
+    column = layout.schema[layout.compared[counts.index(max(counts))]].name
+    return Message(
+        f"{column} alone starts at least {100 * alone // total}% of the newest versions. To prevent that, add ",
+        Message(Option("ignore_cols", column), ", ", Option("current_cols", column), " or "),
+        Message(Option("exclude_cols", column), ", once with ", Option("rebuild"), "."),
+    )

@@ -123,6 +123,9 @@ def reduce_to(schema: ResolvedSchema, dumps: ReadDumps, earlier: ReducedDumps | 
         elif bits:
             engine.session.listener(Progress(dumps.reader.node, "checking dumps", done, len(dumps.scans)))
             rows = scan.batch.distinct_rows(layout.schema, list(bits))
+            if erased := dumps.reader.erased:
+                query = sql("select * from :rows where not :is_erased", rows=rows, is_erased=erased.has(layout))
+                rows = engine.scratch(query, "distinct_rows", "Leave out the keys that were erased.")
             chunk = Chunk(rows, bits, is_two_pass=bool(scan.two_pass and scan.two_pass.bits))
             chunks[key] = _with_stats(engine, layout, chunk) if engine.fills_scratch else chunk
             stats |= chunks[key].stats

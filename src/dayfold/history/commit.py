@@ -5,13 +5,14 @@ from dataclasses import astuple, replace
 
 from dayfold.engines import Access
 from dayfold.guards import part_details
-from dayfold.history.activity import empty_columns, key_changes, unusual_dumps
+from dayfold.history.activity import empty_columns, key_changes, unusual_dumps, volatile_column
 from dayfold.history.checks import CheckedDumps
 from dayfold.history.merge import Merge
 from dayfold.history.read import DumpReader
 from dayfold.history.results import BadDump, FoldResult, KeyChanges, NewestHeldError
 from dayfold.history.table import KIND, count_versions
 from dayfold.history.target import FoldContext
+from dayfold.history.views import following
 from dayfold.ledger import Change, Entry, Record, Status
 from dayfold.model.days import gaps
 from dayfold.model.errors import Message, some_of
@@ -35,7 +36,7 @@ def entries_for(checked: CheckedDumps) -> list[Entry]:
             detail = {"remedy": Message(bad.remedy).to_json(), "parts": dump.stamps}
             return Entry(dump.moment, Status.HELD, dump.fingerprint, size=dump.size, reason=bad.reason, detail=detail)
         facts = {**part_details(dump), **empty.get(dump.moment, {}), **({"live": True} if _is_live(reader) else {})}
-        if reader.spec.updated_at and reader.files:
+        if (reader.spec.updated_at or reader.spec.current_cols) and reader.files:
             # Such versions cannot be compared with one dump, so only its bytes can tell that it was merely touched.
             facts["digest"] = reader.source.digest(dump)
         rows, columns = stats[dump.moment].keys if dump.moment in stats else 0, dumps.schemas[dump.moment]
@@ -58,7 +59,8 @@ def commit(context: FoldContext, checked: CheckedDumps, merge: Merge, entries: S
     change = Change(KIND, context.settings(layout, bool(publications)), [*context.dropped, *entries], publications)
     if publications:
         change = replace(change, write=context.write_request(merge, publications[0]))
-    record = context.ledger.commit(context.stored_record, replace(change, log=review.log_update()))
+    with following(engine, context.record, change):
+        record = context.ledger.commit(context.stored_record, replace(change, log=review.log_update()))
     return replace(_result(context, checked, merge, record), schema_changes=review.changes)
 
 
@@ -99,7 +101,7 @@ def _result(context: FoldContext, checked: CheckedDumps, merge: Merge, record: R
         rows_in_dumps=sum(entry.rows for entry in stored.values()),
         versions=counts[0],
         open_versions=counts[1],
-        lossless=layout.is_lossless and not layout.spec.select,
+        lossless=layout.is_lossless and not (layout.spec.select or layout.spec.exclude_cols),
         sql=engine.script,
         live=_is_live(reader),
         dbt_since=target.shared_since,
@@ -109,6 +111,7 @@ def _result(context: FoldContext, checked: CheckedDumps, merge: Merge, record: R
         columns={column.name: str(column.type) for column in layout.stored_data},
         reading=in_words(record.settings.get("reading", {})),
         is_new=not context.history,
+        volatile=volatile_column(engine, layout, target.table, stored, changes) if changes else None,
     )
 
 

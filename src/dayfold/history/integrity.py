@@ -8,7 +8,7 @@ from dayfold.engines import Engine
 from dayfold.history.dbt.detect import DbtWrites, detect_dbt_writes, layout_of
 from dayfold.history.dbt.ownership import marks_of
 from dayfold.history.spec import HistorySpec
-from dayfold.history.table import KIND, History, Layout, settings_of
+from dayfold.history.table import KIND, History, Layout, lasting, settings_of
 from dayfold.ledger import Change, Entry, Ledger, Record, Status, TableChange, WriteRequest
 from dayfold.ledger.checksum import checksum_of, is_same_checksum
 from dayfold.model.days import label
@@ -104,12 +104,13 @@ def take_over(
         known = record.standing.get(day) or Entry(day, Status.DONE, columns=tuple(found.schema[n] for n in found.data))
         rows = rows if found.records_deletes else known.rows
         entries.append(replace(known, status=Status.DONE, fingerprint="", rows=rows, seconds=0))
+        entries += [record.sealed[day]] if day in record.sealed else []  # `verify` goes on checking it
     layout = history.layout if history else Layout(found.spec, found.schema, engine.dialect)
     columns, change = layout.stored_schema, TableChange(table, is_rebuild=True)
     write = WriteRequest(
         "take over", change, columns, columns, only_adds=True, watched=layout.meta_name("dbt_valid_to")
     )
-    settings = record.settings if history else settings_of(source, layout)
+    settings = record.settings if history else settings_of(source, layout) | lasting(record)
     return ledger.commit(record, Change(KIND, settings, entries, write=write))
 
 

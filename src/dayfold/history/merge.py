@@ -127,7 +127,7 @@ class Merge:
             # Its times say nothing of dumps, but what is open stood in the last one.
             query = "select :cells, :last as valid_from, valid_to from :stored where valid_to is null"
             stored = cte("open_versions", sql(query, cells=layout.cells(), last=self.before[-1], stored=stored))
-        keys = cte("disagreements", union_all(disagreements(layout, chunk, stored) for chunk in self.chunks))
+        keys = cte("disagreements", union_all(disagreements(layout, c, stored, layout.current) for c in self.chunks))
         return sql("select distinct :key from :keys", key=layout.key_cells(), keys=keys)
 
     def _rows_that_may_change(self) -> Sql:
@@ -165,13 +165,16 @@ def _changed_by_one_dump(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
         open_versions=cte("open_versions", sql("select * from :stored where valid_to is null", stored=stored)),
         same_key=layout.same_key("d", "s"),
         records_deletes=layout.records_deletes,
-        same=all_of(same(internal(f"c{index}", "d"), internal(f"c{index}", "s")) for index in layout.compared),
+        same=all_of(
+            same(internal(f"c{index}", "d"), internal(f"c{index}", "s"))
+            for index in (*layout.compared, *layout.current)
+        ),
     )
 
 
-def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
+def disagreements(layout: Layout, chunk: Chunk, stored: Sql, also: Sequence[int] = ()) -> Sql:
     """The keys on which a chunk and the stored versions disagree, with the dumps concerned in `dump_mask`."""
-    moments, tracked = list(chunk.bits), layout.tracked_cells()
+    moments, tracked = list(chunk.bits), [*layout.tracked_cells(), *(internal(f"c{n}") for n in also)]
     both = sql(
         """select :tracked, dump_mask, 0 as stored_mask from :rows
            union all
@@ -199,17 +202,18 @@ def disagreements(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
 
 
 def wrong_first_values(layout: Layout, chunk: Chunk, stored: Sql) -> Sql:
-    """A version's untracked values are those of the dump that started it."""
+    """A version's untracked values are those of the dump that started it, apart from the current columns."""
+    cells = [cell for n, cell in enumerate(layout.cells()) if n not in layout.current]
     both = sql(
         """select :cells, dump_mask, 0 as start_bit from :rows
            union all
            select :cells, 0 as dump_mask, d.dump_bit as start_bit
            from :stored as s join :dump_times as d on s.valid_from = d.valid_from""",
-        cells=layout.cells(),
+        cells=cells,
         rows=chunk.table,
         stored=stored,
         dump_times=chunk.dump_times({}),
     )
     query = "select :key, bit_or(b.start_bit) & ~bit_or(b.dump_mask) as dump_mask from :both as b group by :cells"
-    wrong = sql(query, key=layout.key_cells(), both=cte("first_values", both), cells=layout.cells())
+    wrong = sql(query, key=layout.key_cells(), both=cte("first_values", both), cells=cells)
     return sql("select * from :wrong where dump_mask <> 0", wrong=cte("wrong_first_values", wrong))

@@ -9,9 +9,11 @@ from itertools import combinations
 from typing import TYPE_CHECKING, cast
 
 from dayfold.engines import Engine
+from dayfold.history.erased import ErasedKeys
 from dayfold.history.results import BadDump
 from dayfold.history.schema import columns_for
 from dayfold.history.spec import HistorySpec
+from dayfold.history.table import History
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, Option, UsageError, some_of
 from dayfold.model.events import Progress
@@ -79,12 +81,19 @@ class DumpReader:
     spec: HistorySpec
     node: str  # for messages
     folded: Collection[datetime] | None = None  # the history's dumps; without them there is no two-pass reduction
+    erased: ErasedKeys | None = None
+
+    @classmethod
+    def of(cls, engine: Engine, history: History) -> "DumpReader":
+        spec, record = history.layout.spec, history.record
+        source = source_of(engine, history.source, spec, history.zone)
+        return cls(engine, source, spec, history.table.name, record.standing, ErasedKeys.of(record))
 
     def scan(self, dumps: Sequence[Dump], others: Collection[datetime]) -> ScannedDumps:
         """Two passes need dumps that follow each other in the history, with none of the `others` between them."""
         between = {*(self.folded or ()), *others} - {dump.moment for dump in dumps}
         is_unbroken = self.folded is not None and not any(dumps[0].moment < at < dumps[-1].moment for at in between)
-        two_pass = TwoPass(self.spec.key, self.spec.tracks) if is_unbroken else None
+        two_pass = TwoPass(self.spec.key, self.spec.tracks) if is_unbroken and not self.spec.current_cols else None
         batch = self.source.read(dumps, replace(self.spec.reading, two_pass=two_pass))
         return ScannedDumps(dump_bits_of(dumps), batch, two_pass)
 
@@ -178,7 +187,8 @@ def check_columns_before_select(reader: DumpReader, remembered: HistorySpec) -> 
 def _unknown_columns(
     spec: HistorySpec, remembered: HistorySpec, schemas: Collection[Schema]
 ) -> list[tuple[Option, str, Schema]]:
-    as_written, renamed = widen_schemas(schemas), widen_schemas(map(spec.reading.applied, schemas))
+    as_written = widen_schemas(schemas)
+    renamed = widen_schemas(map(replace(spec.reading, excluded=frozenset()).applied, schemas))
     renames = () if spec.select else [old for old in spec.rename if old not in remembered.rename]
     named = [(Option("rename"), old, as_written) for old in renames]
     named += [(*use, renamed) for use in spec.named_columns() if use not in remembered.named_columns()]

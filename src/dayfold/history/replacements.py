@@ -13,6 +13,7 @@ from dayfold.history.table import Layout
 from dayfold.ledger import Entry, Status
 from dayfold.model.names import name_key
 from dayfold.model.types import Kind, Schema
+from dayfold.sources import Dump
 from dayfold.sources.partitions import Partitions
 from dayfold.sql import Sql, cte, internal, sql, union_all
 
@@ -57,11 +58,11 @@ def _verdict(
     is_same = rows == stored.rows and not (found.added or found.gone or found.other) and _names(has) <= _names(had)
     if is_same and dropped & _names(had):
         return Entry(moment, Status.CHECKED, dump.fingerprint)  # the past keeps a column that the source has dropped
-    if is_same and not (emptied or layout.spec.updated_at):
+    if is_same and not (emptied or layout.spec.updated_at or (layout.current and moment not in baseline.sealed)):
         detail = {**stored.detail, **part_details(dump)}
         return replace(stored, status=Status.CONFIRMED, fingerprint=dump.fingerprint, detail=detail, seconds=None)
     reason = loss(stored, dump, Comparison(rows, found.added, max(found.gone, stored.rows - rows), emptied))
-    return held_replacement(dump, dump.fingerprint, reason) if reason and not baseline.accepts(moment) else None
+    return _held(baseline, dump, reason)
 
 
 def _verdict_by_counts(reduced: ReducedDumps, baseline: Baseline, moment: datetime) -> Entry | None:
@@ -70,7 +71,13 @@ def _verdict_by_counts(reduced: ReducedDumps, baseline: Baseline, moment: dateti
     rows = reduced.stats[moment].keys
     # A day that now starts earlier has gained rows. One that starts later may only have been purged.
     reason = loss(stored, dump, Comparison(rows, added=int(moment < stored.day), gone=stored.rows - rows))
-    return held_replacement(dump, dump.fingerprint, reason) if reason and not baseline.accepts(moment) else None
+    return _held(baseline, dump, reason)
+
+
+def _held(baseline: Baseline, dump: Dump, reason: str | None) -> Entry | None:
+    if not reason and baseline.moved.get(dump.moment, dump.moment) in baseline.sealed:
+        reason = "its day was retired, and this is not the dump that was proven then."
+    return held_replacement(dump, dump.fingerprint, reason) if reason and not baseline.accepts(dump.moment) else None
 
 
 def _dropped_from_source(reduced: ReducedDumps, baseline: Baseline, moments: Sequence[datetime]) -> set[str]:

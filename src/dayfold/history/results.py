@@ -69,6 +69,7 @@ class FoldResult:
     unusual: Sequence[UnusualDump] = ()
     confirmed: Sequence[datetime] = ()  # the dumps that came again with the same rows
     rows_replaced: int = 0  # the stored rows that were replaced, and are kept
+    volatile: str | None = None  # a sentence, if one column alone starts most versions
 
 
 class BadDumpsError(DayfoldError):

@@ -1,5 +1,7 @@
 """Taking a wrong dump out of a history again. This is a fold in which a day leaves and none arrives."""
 
+from dataclasses import replace
+
 from dayfold.engines import Engine
 from dayfold.history.checks import check
 from dayfold.history.chunks import reduce
@@ -7,7 +9,7 @@ from dayfold.history.commit import commit
 from dayfold.history.dbt.shared_table import SharedTable
 from dayfold.history.integrity import check_table, check_values
 from dayfold.history.merge import merge
-from dayfold.history.read import DumpReader, read, source_of
+from dayfold.history.read import DumpReader, read
 from dayfold.history.results import FoldResult
 from dayfold.history.schema import Baseline
 from dayfold.history.spec import FoldJob
@@ -40,7 +42,7 @@ def _context(engine: Engine, ledger: Ledger, history: History) -> FoldContext:
     if not writes:
         check_values(engine, history)
     target: TargetTable = SharedTable.of(writes, spec) if writes else OwnTable(history.table)
-    reader = DumpReader(engine, source_of(engine, history.source, spec, history.zone), spec, history.table.name)
+    reader = replace(DumpReader.of(engine, history), folded=None)
     job, dumps, checksum = (
         FoldJob(history.source, spec),
         reader.source.dumps(),

@@ -38,6 +38,7 @@ class Baseline:
     removed: Collection[datetime] = ()
     accepts: Callable[[datetime], bool] = lambda _: False  # whether the user takes a dump at its word
     moved: Mapping[datetime, datetime] = field(default_factory=dict)  # arrivals that are a folded day at a new instant
+    sealed: Collection[datetime] = ()
 
     def replaces(self, moment: datetime) -> bool:
         return moment in self.arrivals and (moment in self.folded or moment in self.moved)
@@ -187,11 +188,13 @@ def _needed_for_repair(layout: Layout, touched: Collection[datetime], others: Se
         return list(others)  # its versions do not say which dump they came from
     earliest = min(touched)
     later = [moment for moment in others if moment > earliest]
+    # The dump before a change may now end a version, which has the last values of the current columns.
+    preceding = (max((moment for moment in others if moment < change), default=None) for change in touched)
     if not layout.records_deletes:
-        return later  # any later dump may be the next one that has a key
+        return list(others) if layout.current else later  # any of them may be the next one that has a key
     # The dump after a change may now start a version, with untracked values that were never stored.
     following = (next((moment for moment in later if moment > change), None) for change in touched)
-    return sorted({moment for moment in following if moment})
+    return sorted({moment for moment in (*following, *(preceding if layout.current else ())) if moment})
 
 
 def _changed_to(old: Layout, new: Layout, kinds: Collection[Kind]) -> dict[str, Type]:

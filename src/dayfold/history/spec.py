@@ -33,6 +33,12 @@ STORED_FIELDS = (
     *("key", "strategy", "check_cols", "ignore_cols", "updated_at", "hard_deletes", "keep_latest_by", "rename"),
     *("types", "valid_to_current", "meta_names", "on_drift", "computed", "snapshot", "select", "select_from"),
 )
+_CLASHES = {  # the options that cannot name the same column
+    "ignore_cols": ("key", "check_cols"),
+    "current_cols": ("key", "check_cols", "ignore_cols"),
+    "exclude_cols": ("key", "check_cols", "ignore_cols", "current_cols", "updated_at", "keep_latest_by"),
+}
+_STORED_IF_SET = ("exclude_cols", "current_cols")  # so that a spec which an earlier release stored stays equal
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class HistorySpec:
     strategy: Strategy = Strategy.CHECK
     check_cols: tuple[str, ...] = ()  # none means all
     ignore_cols: tuple[str, ...] = ()
+    exclude_cols: tuple[str, ...] = ()
+    current_cols: tuple[str, ...] = ()
     updated_at: str | None = None
     hard_deletes: HardDeletes = HardDeletes.INVALIDATE
     keep_latest_by: str | None = None
@@ -62,9 +70,12 @@ class HistorySpec:
             raise UsageError("The timestamp strategy compares no columns. Drop them, or give ", instead, ".")
         if len(_keys(self.key)) < len(self.key):
             raise UsageError(Option("key"), f" names a column twice: {', '.join(self.key)}.")
-        if both := _keys(self.ignore_cols) & _keys((*self.key, *self.check_cols)):
-            others = Message(Option("key"), " or ", Option("check_cols"))
-            raise UsageError(Option("ignore_cols"), f" names {', '.join(sorted(both))}, which ", others, " names too.")
+        if self.current_cols and self.updated_at:
+            raise UsageError(Option("current_cols"), " needs versions that are dated by the dumps, not by a column.")
+        for option, clashing in _CLASHES.items():
+            for other, column in self.named_columns():
+                if other.name in clashing and name_key(column) in _keys(getattr(self, option)):
+                    raise UsageError(Option(option), f" names {column}, which ", other, " names too.")
         if unknown := set(self.meta_names) - set(META_COLUMNS):
             raise UsageError(f"{', '.join(sorted(unknown))} is none of the meta columns: {', '.join(META_COLUMNS)}.")
         for declared in self.types.values():
@@ -75,7 +86,8 @@ class HistorySpec:
         return cls().amended(stored)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in STORED_FIELDS}
+        names = (*STORED_FIELDS, *(name for name in _STORED_IF_SET if getattr(self, name)))
+        return {name: getattr(self, name) for name in names}
 
     def amended(self, given: Mapping[str, Any]) -> "HistorySpec":
         """With the given options in place of these. Renames and types add up; OLD=OLD and COL=auto take one back."""
@@ -100,12 +112,14 @@ class HistorySpec:
     def dump_reading(self) -> ReadOptions:
         renames = {name_key(old): new for old, new in self.rename.items()}
         types = {name_key(column): parse_type(declared) for column, declared in self.types.items()}
-        return ReadOptions(renames, types, frozenset(_keys(self.key)))
+        excluded = frozenset(() if self.select else _keys(self.exclude_cols))
+        return ReadOptions(renames, types, frozenset(_keys(self.key)), excluded=excluded)
 
     @cached_property
     def reading(self) -> ReadOptions:
         """Renames and types come before a select, and do not apply to its result."""
-        return ReadOptions(keys=self.dump_reading.keys) if self.select else self.dump_reading
+        after_select = ReadOptions(keys=self.dump_reading.keys, excluded=frozenset(_keys(self.exclude_cols)))
+        return after_select if self.select else self.dump_reading
 
     @property
     def has_exact_names(self) -> bool:
@@ -115,8 +129,9 @@ class HistorySpec:
     def tracks(self, column: str) -> bool:
         """Whether a change in the column can start a version."""
         key = name_key(column)
+        untracked = _keys((*self.ignore_cols, *self.exclude_cols, *self.current_cols))
         return key in self.reading.keys or (
-            key not in _keys(self.ignore_cols) and (not self.check_cols or key in _keys(self.check_cols))
+            key not in untracked and (not self.check_cols or key in _keys(self.check_cols))
         )
 
     def named_columns(self) -> list[tuple[Option, str]]:
@@ -125,6 +140,8 @@ class HistorySpec:
             "key": self.key,
             "check_cols": self.check_cols,
             "ignore_cols": self.ignore_cols,
+            "exclude_cols": self.exclude_cols,
+            "current_cols": self.current_cols,
             "updated_at": [self.updated_at],
             "keep_latest_by": [self.keep_latest_by],
             "types": () if self.select else self.types,
@@ -147,12 +164,17 @@ class HistorySpec:
         return [words.get(name, Message(Option(name))) for name, meaning in ours.items() if meaning != theirs[name]]
 
     def _meaning(self, dumps: Collection[Schema]) -> dict[str, object]:
-        renamed = [self.reading.applied(schema) for schema in dumps]
+        renamed = [replace(self.reading, excluded=frozenset()).applied(schema) for schema in dumps]
         columns = widen_schemas(renamed)
+        excluded, current = (
+            _keys(its) & _keys([c.name for c in columns]) for its in (self.exclude_cols, self.current_cols)
+        )
         return {
             "key": [name_key(column) for column in self.key],
             "strategy": self.strategy,
-            "untracked": {name_key(c.name) for c in columns if not self.tracks(c.name)},
+            "untracked": {name_key(c.name) for c in columns if not self.tracks(c.name)} - excluded - current,
+            "exclude_cols": excluded,
+            "current_cols": current,
             "updated_at": name_key(self.updated_at or ""),
             "hard_deletes": self.hard_deletes,
             "keep_latest_by": name_key(self.keep_latest_by or ""),

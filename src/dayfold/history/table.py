@@ -62,6 +62,11 @@ class Layout:
         """The tracked columns that are no part of the key."""
         return [n for n, column in enumerate(self.schema) if n not in self.key and self.spec.tracks(column.name)]
 
+    @cached_property
+    def current(self) -> list[int]:
+        """The columns of which a version has the last value, not the first."""
+        return [n for column in self.spec.current_cols if (n := position(self.schema, column)) is not None]
+
     @property
     def tracks_all(self) -> bool:
         return len(self.key) + len(self.compared) == len(self.schema)
@@ -287,6 +292,11 @@ def zone_in(settings: Mapping[str, Any], default: tzinfo = UTC) -> tzinfo:
 def settings_of(source: SourceSpec, layout: Layout, dbt_since: datetime | None = None) -> dict[str, Any]:
     settings = {"source": source.stored(), "spec": layout.spec.to_json(), "columns": schema_to_json(layout.schema)}
     return {**settings, "dbt_since": dbt_since.isoformat()} if dbt_since else settings
+
+
+def lasting(record: Record) -> dict[str, Any]:
+    """The settings that no fold, rebuild or undo changes."""
+    return {name: record.settings[name] for name in ("erased", "views") if name in record.settings}
 
 
 def count_versions(engine: Engine, layout: Layout, table: TableName) -> tuple[int, int]:

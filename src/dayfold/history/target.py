@@ -13,6 +13,7 @@ from dayfold.history.dbt.detect import as_found, inspect_snapshot, lacking_metas
 from dayfold.history.dbt.options import options_of, table_of
 from dayfold.history.dbt.ownership import companion, marks_of, with_marks
 from dayfold.history.dbt.shared_table import SharedTable
+from dayfold.history.erased import ErasedKeys
 from dayfold.history.integrity import check_table, check_values, is_as_left, take_over, unknown_table_error
 from dayfold.history.merge import Merge
 from dayfold.history.read import (
@@ -26,7 +27,7 @@ from dayfold.history.read import (
 )
 from dayfold.history.schema import Baseline, as_folded
 from dayfold.history.spec import FoldJob, HistorySpec
-from dayfold.history.table import KIND, History, Layout, settings_of
+from dayfold.history.table import KIND, History, Layout, lasting, settings_of
 from dayfold.ledger import Entry, Ledger, NewIds, NewVersions, Record, Status, TableChange, WriteRequest
 from dayfold.ledger.checksum import checksum_of
 from dayfold.model.days import Span, label
@@ -117,13 +118,14 @@ class FoldContext:
         table = self.target.folded_table(reader.engine, old, bool(dumps.listed)) if old else self.target.table
         # Days outside a range are listed only if a repair needs them.
         list_dumps = (lambda: self.dumps) if job.days.reach == Span() else reader.source.dumps
-        return Baseline(table, old, folded, list_dumps, set(dumps.listed), (), self._accepts, self._moved(dumps))
+        changes = set(dumps.listed), (), self._accepts, self._moved(dumps)
+        return Baseline(table, old, folded, list_dumps, *changes, self.record.sealed)
 
     def settings(self, layout: Layout, is_written: bool) -> dict[str, Any]:
         history, job = self.history, self.job
         since = self.target.shared_since if is_written or (history and history.dbt_since) else None
         said = job.dbt_keeps or bool(job.snapshot or job.dbt_since) or bool(history and history.dbt_may_write)
-        settings = settings_of(self.source, layout, since)
+        settings = settings_of(self.source, layout, since) | lasting(self.record)
         if since or job.dbt_keeps or "dbt_keeps" in self.record.settings:
             settings["dbt_keeps"] = said
         reading = self.reader.files.settled() if self.reader.files else None
@@ -249,7 +251,9 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
     zone = _zone(engine, job, history, is_dbts=bool(writes or job.snapshot))
     reads = (job.source, replace(spec, select=None)) if job.is_own_select else (where, spec)
     folded = record.standing if history else {}
-    reader = DumpReader(engine, source_of(engine, *reads, zone, job.dbt_clock), spec, table.name, folded)
+    reader = DumpReader(
+        engine, source_of(engine, *reads, zone, job.dbt_clock), spec, table.name, folded, ErasedKeys.of(record)
+    )
     listed = reader.source.dumps(job.days.reach)
     _check_arrived(job, table, [*(dump.moment for dump in listed), *folded])
     if not spec.key:

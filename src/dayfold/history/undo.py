@@ -6,11 +6,11 @@ from functools import cache
 
 from dayfold.engines import Engine
 from dayfold.history.chunks import Chunk
-from dayfold.history.integrity import check_table, check_values
+from dayfold.history.integrity import check_table, check_values, rows_at_dumps, rows_by_time
 from dayfold.history.merge import Merge
 from dayfold.history.read import source_of
 from dayfold.history.schema import as_folded, widest_layout
-from dayfold.history.table import KIND, History, Layout
+from dayfold.history.table import KIND, History, Layout, lasting
 from dayfold.history.target import write_request
 from dayfold.ledger import Change, Entry, LogUpdate, Record, Status
 from dayfold.ledger.kept import rows_before
@@ -39,6 +39,19 @@ def known_at(engine: Engine, history: History, time: datetime) -> History:
 
 
 def undoing(engine: Engine, history: History, undo: Undo) -> Change:
+    change, layout = _undoing(engine, history, undo), history.layout
+    change = replace(change, settings={**change.settings, **lasting(history.record)})
+    if not undo.is_before_an_erasure or layout.spec.updated_at or not layout.records_deletes:
+        return change
+    # The days come back without the erased keys, so their rows are counted again.
+    earlier = _before(engine, history, undo.write.number)
+    rows = rows_at_dumps(rows_by_time(engine, earlier.layout, earlier.table), list(undo.days))
+    return replace(
+        change, entries=[replace(e, rows=rows[e.day]) if e.status is Status.DONE else e for e in change.entries]
+    )
+
+
+def _undoing(engine: Engine, history: History, undo: Undo) -> Change:
     if undo.write.action == "take over":
         raise DayfoldError(f"{history.table}: what it held before it was taken over is not known. Nothing was written.")
     if not check_table(engine, history, dbt_may_write=history.dbt_may_write):

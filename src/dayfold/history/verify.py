@@ -3,16 +3,18 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import groupby
 
 from dayfold.engines import Engine
 from dayfold.history.chunks import Chunk, reduce_to
-from dayfold.history.dbt.detect import Stage, detect_dbt_writes, lacking_metas, layout_of
+from dayfold.history.dbt.detect import Stage, as_found, detect_dbt_writes, lacking_metas, layout_of
 from dayfold.history.dbt.shared_table import SharedTable
 from dayfold.history.integrity import is_as_left, rows_at_dumps, rows_by_time
 from dayfold.history.merge import Merge, disagreements, wrong_first_values
-from dayfold.history.read import DumpReader, expressions_among, read, source_of
+from dayfold.history.read import DumpReader, expressions_among, read
 from dayfold.history.results import BadDump
 from dayfold.history.schema import ResolvedSchema, columns_for
+from dayfold.history.seals import broken_seals
 from dayfold.history.spec import HistorySpec, Strategy
 from dayfold.history.table import KIND, History, Layout, count_versions, key_text
 from dayfold.history.versions import same_as_before
@@ -43,6 +45,15 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Compared:
+    """A stretch of folded days, and what the history was compared with for them."""
+
+    first: datetime
+    last: datetime
+    against: str  # "dumps", "checksums", "dumps and checksums", "row counts" or "nothing"
+
+
+@dataclass(frozen=True)
 class VerifyResult:
     table: str
     versions: int
@@ -50,6 +61,7 @@ class VerifyResult:
     dumps_checked: int = 0
     dumps_unchecked: int = 0  # gone, incomplete, or replaced by a dump that is held
     unproven: Sequence[str] = ()  # what the check could not show, each as a phrase
+    compared: Sequence[Compared] = ()
 
     @property
     def ok(self) -> bool:
@@ -74,6 +86,14 @@ def verify_table(engine: Engine, table: TableName, given: HistorySpec) -> Verify
 
 
 def verify(engine: Engine, history: History) -> VerifyResult:
+    result = _verify_history(engine, history)
+    if not (history.record.sealed and (broken := broken_seals(engine, as_found(engine, history)))):
+        return result
+    changed = Problem("retired days that differ from their checksums", len(broken), tuple(map(label, broken[:5])))
+    return replace(result, problems=[changed, *result.problems])
+
+
+def _verify_history(engine: Engine, history: History) -> VerifyResult:
     writes = detect_dbt_writes(engine, history, is_strict=False)
     if not writes:
         problems = _broken_invariants(engine, history.layout, history.table, is_ours=True)
@@ -122,13 +142,12 @@ def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> V
     if not layout.spec.updated_at:
         problems += _against_ledger(engine, history)
 
-    source = source_of(engine, history.source, layout.spec, history.zone)
-    listed = source.dumps()
-    planned = plan_dumps(listed, history.record, DaySelection(), digest=source.digest)
-    comparable = {*planned.unchanged, *(dump.moment for dump in planned.todo)} & standing.keys()
+    reader, sealed = DumpReader.of(engine, history), history.record.sealed
+    listed = reader.source.dumps()
+    planned = plan_dumps(listed, history.record, DaySelection(), digest=reader.source.digest)
+    comparable = {*planned.unchanged, *(d.moment for d in planned.todo if d.moment not in sealed)} & standing.keys()
     if layout.spec.updated_at and len(comparable) < len(standing):
         comparable = set()
-    reader = DumpReader(engine, source, layout.spec, so_far.table, standing)
     dumps = read(reader, [dump for dump in listed if dump.moment in comparable])
     unfit = [at for at, schema in dumps.good.items() if schema != standing[at].columns and not _holds(layout, schema)]
     dumps = dumps.rejecting([BadDump(at, "", "its columns are not those that were folded; run fold") for at in unfit])
@@ -136,8 +155,22 @@ def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> V
     if chunks := reduce_to(ResolvedSchema(layout), dumps).chunks:
         problems += (_against_refold if layout.spec.updated_at else _against_dumps)(engine, history, chunks)
     dated = sum(not entry.detail.get("live") for entry in standing.values())
-    result = replace(so_far, problems=problems, dumps_checked=len(comparable), dumps_unchecked=dated - len(comparable))
+    unchecked = dated - len(comparable | sealed.keys())
+    result = replace(so_far, problems=problems, dumps_checked=len(comparable), dumps_unchecked=unchecked)
+    result = replace(result, compared=list(_compared(history, comparable)))
     return replace(result, unproven=list(_unproven(history, [dump.moment for dump in listed], comparable)))
+
+
+def _compared(history: History, with_dumps: Collection[datetime]) -> Iterator[Compared]:
+    def against(day: datetime) -> str:
+        if day in history.record.sealed:
+            return "dumps and checksums" if day in with_dumps else "checksums"
+        has_counts = history.layout.records_deletes and not history.layout.spec.updated_at
+        return "dumps" if day in with_dumps else "row counts" if has_counts else "nothing"
+
+    for what, stretch in groupby(history.record.standing, against):
+        days = list(stretch)
+        yield Compared(days[0], days[-1], what)
 
 
 def limits_at(history: History, day: Span) -> Iterator[str]:
@@ -161,7 +194,10 @@ def _unproven(history: History, listed: Sequence[datetime], compared: Collection
         "not there to compare": [
             day
             for day, entry in record.standing.items()
-            if day not in compared and day not in record.held and not entry.detail.get("live")
+            if day not in compared
+            and day not in record.held
+            and day not in record.sealed
+            and not entry.detail.get("live")
         ],
     }
     for what, days in groups.items():
@@ -175,6 +211,8 @@ def _left_out(layout: Layout) -> Iterator[str]:
     spec = layout.spec
     if untracked := [column.name for column in layout.schema if not spec.tracks(column.name)]:
         yield f"changes of {some_of(untracked)} within a version"
+    if spec.exclude_cols:
+        yield some_of(spec.exclude_cols)
     if not layout.records_deletes:
         yield "deletions of keys"
     if spec.strategy is Strategy.TIMESTAMP:

@@ -11,7 +11,7 @@ from dayfold.history.chunks import Chunk
 from dayfold.history.table import Layout, same
 from dayfold.model.names import TableName
 from dayfold.model.types import NUMBERS, TIMESTAMP, Column
-from dayfold.sql import Sql, all_of, any_of, convert, cte, func, id_text, internal, sql, union_all, values
+from dayfold.sql import Sql, all_of, any_of, as_, convert, cte, func, id_text, internal, sql, union_all, values
 
 # Consecutive dumps that only the stored history speaks for: the first, the last, and the dump after them.
 Segment = tuple[datetime, datetime, datetime | None]
@@ -64,13 +64,23 @@ def stored_intervals(layout: Layout, old: Layout, stored: Sql, segments: Sequenc
 def versions_of(layout: Layout, intervals: Sql) -> Sql:
     """Join each interval to the one before it where they are the same. A version has its first interval's values."""
     key, cells = layout.key_cells(), layout.cells()
+    carried, kept = list(cells), list(cells)
+    for n in layout.current:  # its last value comes the same way as the version's end
+        previous, final = internal(f"previous{n}"), internal(f"final{n}")
+        before = sql("lag(:cell) over (partition by :key order by valid_from)", cell=cells[n], key=key)
+        last = """last_value(:cell) over (partition by :key order by valid_from
+                                          rows between unbounded preceding and unbounded following)"""
+        carried += [as_(before, previous), as_(sql(last, cell=cells[n], key=key), final)]
+        latest = """case when lead(valid_from) over (partition by :key order by valid_from) is null then :final
+                         else lead(:previous) over (partition by :key order by valid_from) end"""
+        kept[n] = as_(sql(latest, key=key, final=final, previous=previous), cells[n])
     compared = sql(
         """select :cells, valid_from, :unchanged as unchanged,
                   lag(valid_to) over (partition by :key order by valid_from) as previous_end,
                   last_value(valid_to) over (partition by :key order by valid_from
                                              rows between unbounded preceding and unbounded following) as final_end
            from :intervals""",
-        cells=cells,
+        cells=carried,
         key=key,
         unchanged=same_as_before(layout, [internal("valid_from")]),
         intervals=intervals,
@@ -83,7 +93,7 @@ def versions_of(layout: Layout, intervals: Sql) -> Sql:
     else:
         query = """select :cells, valid_from, lead(valid_from) over (partition by :key order by valid_from) as valid_to
                    from :compared where previous_end is null or not unchanged"""
-    return sql(query, cells=cells, key=key, compared=cte("compared", compared))
+    return sql(query, cells=kept, key=key, compared=cte("compared", compared))
 
 
 def same_as_before(layout: Layout, order: list[Sql]) -> Sql:

@@ -6,7 +6,7 @@ whatever a release wrote must open in every later one. docs/ledger.md describes 
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -28,6 +28,11 @@ class Status(StrEnum):
     CHECKED = "checked"  # the input with this fingerprint was looked at, and the day stays as it is
     RETRACTED = "retracted"  # taken out on request, until the input changes
     DROPPED = "dropped"  # no longer in the table, which was made anew
+    SEALED = "sealed"  # the stored day was proven equal to its dump, which may be gone; it has a checksum
+
+
+CHANGING = (Status.DONE, Status.RETRACTED, Status.DROPPED)  # the outcomes that write a day's rows or remove them
+ERASED = "(the message named a key that was erased)"
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,12 @@ class Replay(Generic[Outcome]):
         self.excluded: dict[datetime, Outcome] = {}
         self.failed: dict[datetime, Outcome] = {}
         self.checked: dict[datetime, str] = {}
+        self.sealed: dict[datetime, Outcome] = {}
         for outcome in outcomes:
             if not (day := outcome.day):
+                continue
+            if outcome.status == Status.SEALED:
+                self.sealed[day] = outcome
                 continue
             if outcome.status == Status.FAILED:
                 self.failed[day] = outcome
@@ -92,6 +101,8 @@ class Replay(Generic[Outcome]):
                 continue
             self.checked.pop(day, None)
             self.excluded.pop(day, None)
+            if self.sealed and outcome.status in CHANGING:
+                self.sealed.pop(day, None)
             if outcome.status == Status.DONE:
                 stored[day] = self.written[day] = outcome
             elif outcome.status == Status.CONFIRMED and day in stored:
@@ -113,6 +124,7 @@ class RecordedDays:
     excluded: Mapping[datetime, Entry] = field(default_factory=dict)  # the inputs that are held or retracted
     failed: Mapping[datetime, Entry] = field(default_factory=dict)  # the failures that nothing has followed
     checked: Mapping[datetime, str] = field(default_factory=dict)  # another fingerprint that leaves the day as it is
+    sealed: Collection[datetime] = ()
 
 
 @cache
@@ -156,6 +168,11 @@ class Record:
         return {day: entry for day, entry in self._replay.excluded.items() if entry.status is Status.HELD}
 
     @cached_property
+    def sealed(self) -> dict[datetime, Entry]:
+        """The seals of the retired days, oldest first."""
+        return dict(sorted(self._replay.sealed.items()))
+
+    @cached_property
     def latest(self) -> dict[datetime, Entry]:
         """Each day's last verdict on its input. A failure is none: the day is simply tried again."""
         return dict(sorted((self._replay.stored | self._replay.excluded).items()))
@@ -165,7 +182,7 @@ class Record:
         replay = self._replay
         fingerprints = {day: entry.fingerprint for day, entry in replay.stored.items()}
         versions = {day: version_at(replay.written[day].recorded_at) for day in replay.stored}
-        return RecordedDays(fingerprints, versions, replay.excluded, replay.failed, replay.checked)
+        return RecordedDays(fingerprints, versions, replay.excluded, replay.failed, replay.checked, set(replay.sealed))
 
 
 FORMAT_VERSION = 2

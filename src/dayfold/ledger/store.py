@@ -14,7 +14,19 @@ from dayfold.engines.base import OWN_SCHEMA
 from dayfold.ledger.checksum import checksum_of, is_same_checksum
 from dayfold.ledger.intent import Intent
 from dayfold.ledger.kept import Difference, differences_of, forgetting, keeping, listing
-from dayfold.ledger.record import COLUMNS, INTERNAL, Entry, LedgerRow, Record, Status, decode, encode, to_json
+from dayfold.ledger.record import (
+    CHANGING,
+    COLUMNS,
+    ERASED,
+    INTERNAL,
+    Entry,
+    LedgerRow,
+    Record,
+    Status,
+    decode,
+    encode,
+    to_json,
+)
 from dayfold.ledger.summary import Summary
 from dayfold.ledger.writes import Write, WriteRequest, with_forgotten
 from dayfold.model.days import Span, utc_now
@@ -261,6 +273,21 @@ class Ledger:
                 row = row._replace(detail=to_json({**detail, "checksum": checksum}))
         return row._replace(recorded_at=now)
 
+    def remove_messages(self, node: str, is_unwanted: Callable[[str], bool]) -> None:
+        """The one change that is ever made to written rows, for erasure."""
+        rows = self._rows_of(node)
+        days = [row for row in rows if row.reason and is_unwanted(row.reason)]
+        # A finished intent is never read again, and has a copy of its commit's rows.
+        intents = [row.seq for row in rows[:-1] if row.subject == "intent" and row.detail]
+        query = "update :ledger set reason = :reason, detail = :detail where node = :node and seq in (:seqs)"
+        edits: dict[tuple[str | None, str], list[int]] = {(None, ""): intents} if days and intents else {}
+        for row in days:
+            detail = {fact: value for fact, value in json.loads(row.detail or "{}").items() if fact != "message"}
+            edits.setdefault((ERASED, to_json(detail)), []).append(row.seq)
+        for (reason, text), seqs in edits.items():
+            edit = sql(query, ledger=self.table, reason=literal(reason), detail=text, node=node, seqs=seqs)
+            self._engine.execute(edit, "Remove the messages that name the keys.")
+
     def exists(self) -> bool:
         self._is_there = self._is_there or self._engine.describe(self.table) is not None
         return self._is_there
@@ -284,7 +311,7 @@ def _changes_nothing(
     record: Record, entries: Sequence[Entry], request: WriteRequest, differences: Sequence[Difference]
 ) -> bool:
     """Whether only stored days are written, with the very rows that they have."""
-    changing = [entry for entry in entries if entry.status in (Status.DONE, Status.RETRACTED, Status.DROPPED)]
+    changing = [entry for entry in entries if entry.status in CHANGING]
     stored = {day: entry.rows for day, entry in record.standing.items()}
     is_same = all(entry.status is Status.DONE and stored.get(entry.day) == entry.rows for entry in changing)
     is_plain = bool(changing) and not (request.undoes or request.only_adds)

@@ -33,6 +33,7 @@ class Summary:
             {day: entry_of(row) for day, row in replay.excluded.items()},
             {day: entry_of(row) for day, row in replay.failed.items()},
             replay.checked,
+            set(replay.sealed),
         )
         facts = (node.status or "", json.loads(node.detail or "{}"), rows[-1].seq, str(rows[-1].recorded_at))
         return cls(*facts, days)
@@ -46,6 +47,7 @@ class Summary:
             "excluded": [row_of("", entry) for entry in days.excluded.values()],
             "failed": [row_of("", entry) for entry in days.failed.values()],
             "checked": {str(day): fingerprint for day, fingerprint in days.checked.items()},
+            "sealed": sorted(map(str, days.sealed)),
         }
 
     @classmethod
@@ -61,6 +63,7 @@ class Summary:
             entries(stored["excluded"]),
             entries(stored["failed"]),
             {_moment(day): fingerprint for day, fingerprint in stored["checked"].items()},
+            set(map(_moment, stored.get("sealed", ()))),
         )
         kind, settings, last_seq, written = stored["facts"]
         return cls(kind, settings, last_seq, written, days)

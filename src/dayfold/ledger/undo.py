@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
 from dayfold.ledger.kept import rows_before
-from dayfold.ledger.record import Entry, Record, Replay, Status
+from dayfold.ledger.record import CHANGING, Entry, Record, Replay, Status
 from dayfold.ledger.store import Change, LogUpdate
-from dayfold.ledger.writes import NewDays, TableChange, Write, WriteRequest, in_effect
+from dayfold.ledger.writes import ERASE, NewDays, TableChange, Write, WriteRequest, in_effect
 from dayfold.model.days import Span, label
 from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import DAY, TableName
 from dayfold.sql import sql
-
-_CHANGING = (Status.DONE, Status.RETRACTED, Status.DROPPED)
 
 Digest = Callable[[Entry], str | None]  # of a stored day's input, if that is still there
 
@@ -37,6 +36,14 @@ class Undo:
         if not 0 < number <= len(record.writes):
             raise DayfoldError(f"{record.node} has no write {number}. Nothing was written. `dayfold log` lists them.")
         write = record.writes[number - 1]
+        if write.action == ERASE:
+            raise DayfoldError(f"{record.node}: write {number} erased keys, which is for good. Nothing was written.")
+        seals = (entry.day for entry in record.entries[write.entries.stop :] if entry.status is Status.SEALED)
+        if retired := sorted(days_of(record, write).keys() & record.sealed.keys() & set(seals)):
+            raise DayfoldError(
+                f"{record.node}: write {number} took in {some_of(map(label, retired), 3)}, retired since, so the table "
+                "may be the only copy. Nothing was written. `dayfold retract` takes out a single day."
+            )
         if number == len(record.writes) or (stack and stack[-1] is write):
             return cls(record, write, is_last=True)
         if write not in stack or any(other.undoes == number for other in stack):
@@ -58,9 +65,17 @@ class Undo:
     def days(self) -> dict[datetime, Entry]:
         return days_of(self.record, self.write)
 
+    @cached_property
+    def _before(self) -> Replay[Entry]:
+        return Replay(self.record.entries[: self.write.entries.start])
+
     @property
     def stored_before(self) -> Mapping[datetime, Entry]:
-        return Replay(self.record.entries[: self.write.entries.start]).stored
+        return self._before.stored
+
+    @property
+    def is_before_an_erasure(self) -> bool:
+        return any(other.action == ERASE for other in self.record.writes[self.write.number :])
 
     def entries(self, digest: Digest) -> list[Entry]:
         """Each day as it was before the write, and a hold on the input that changed it."""
@@ -69,6 +84,8 @@ class Undo:
             earlier, stored, held = before.get(day), self.record.standing.get(day), self.record.held.get(day)
             if earlier:
                 entries.append(replace(earlier, status=Status.DONE, seconds=None))
+                if day in self._before.sealed and not self.is_before_an_erasure:
+                    entries.append(self._before.sealed[day])
             else:
                 entries.append(Entry(day, Status.DROPPED, reason=f"write {self.write.number} was undone"))
             if held and "undone" in held.detail:
@@ -143,4 +160,4 @@ def retracted(entry: Entry, digest: str | None) -> Entry:
 def days_of(record: Record, write: Write) -> dict[datetime, Entry]:
     """The days that a write changed, each with its last entry that says so."""
     entries = record.entries[write.entries.start : write.entries.stop]
-    return {entry.day: entry for entry in entries if entry.status in _CHANGING}
+    return {entry.day: entry for entry in entries if entry.status in CHANGING}

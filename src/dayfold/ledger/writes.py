@@ -9,6 +9,8 @@ from dayfold.engines import ReplacePartitions
 from dayfold.model.names import TableName
 from dayfold.model.types import Schema, schema_from_json, schema_to_json
 
+ERASE = "erase"  # the one action that keeps no rows, and cannot be undone
+
 
 @dataclass(frozen=True)
 class NewDays:
@@ -142,7 +144,7 @@ def in_effect(writes: Sequence[Write]) -> list[Write]:
     for write in writes:
         if stack and write.undoes == stack[-1].number:
             stack.pop()
-        else:
+        elif write.action != ERASE:
             stack.append(write)
     return stack
 

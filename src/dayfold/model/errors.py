@@ -28,7 +28,7 @@ DEFAULT_SPELLING = Spelling.PYTHON  # of str(message) and str(error)
 
 OptionValue = str | bool | Sequence[str] | Mapping[str, str] | None
 
-_RUN_SWITCHES = ("rebuild", "moved", "force", "latest", "dry_run", "check")  # they describe a run, and not a node
+_RUN_SWITCHES = ("rebuild", "moved", "force", "latest", "dry_run", "check", "take_over")  # of a run, not a node
 
 
 @dataclass(frozen=True)

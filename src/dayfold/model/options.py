@@ -45,6 +45,13 @@ HISTORY = (
     ),
     OptionSpec("check_cols", "A,B|all", "Only a change in these columns starts a version.", ValueKind.COLUMNS),
     OptionSpec("ignore_cols", "A,B", "A change in these columns starts no version.", ValueKind.COLUMNS),
+    OptionSpec("exclude_cols", "A,B", "These columns are not stored at all.", ValueKind.COLUMNS),
+    OptionSpec(
+        "current_cols",
+        "A,B",
+        "These columns start no version, and a version has their latest value.",
+        ValueKind.COLUMNS,
+    ),
     OptionSpec("updated_at", "COL", "Date versions by this column instead of by the dumps."),
     OptionSpec(
         "strategy",

@@ -144,6 +144,7 @@ class ReadOptions:
     keys: frozenset[str] = frozenset()  # numbers only if they print back as written
     picks: tuple[ColumnMapping, ...] = ()  # none means every column
     two_pass: TwoPass | None = None  # a source may use it in place of the plain aggregate
+    excluded: frozenset[str] = frozenset()
 
     def renamed(self, name: str) -> str:
         return self.renames.get(name_key(name), name.strip())
@@ -151,7 +152,8 @@ class ReadOptions:
     def applied(self, schema: Schema) -> Schema:
         """A dump's data columns under their final names."""
         columns = (replace(column, name=self.renamed(column.name)) for column in schema)
-        return tuple(column for column in columns if name_key(column.name) not in LOAD_COLUMNS)
+        left_out = self.excluded.union(LOAD_COLUMNS)
+        return tuple(column for column in columns if name_key(column.name) not in left_out)
 
 
 @dataclass(frozen=True)

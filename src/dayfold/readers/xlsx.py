@@ -128,6 +128,11 @@ def sheet_names(path: Path, wanted: str | None) -> list[str]:
         return _candidates(book, wanted)
 
 
+def filled_sheets(path: Path) -> list[str]:
+    with _opened(path) as book:
+        return [name for name in book.names if all(book.sheet(name).extent)]
+
+
 def write_csv(path: Path, temp: Path, wanted: str | None, usual: str | None = None) -> str:
     """Gives the name of the sheet that it wrote. `usual` is the sheet that the series has had so far."""
     with _opened(path) as book:

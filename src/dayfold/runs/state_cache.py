@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import secrets
+import shutil
 import socket
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -128,7 +129,7 @@ class StateCache:
     def __init__(self, database: Path | None, project: str, elsewhere: Path) -> None:
         """The folder is beside a database's file. Without one, only what is running is kept, in `elsewhere`."""
         self._database = database
-        beside = database.with_name(database.name + ".state") if database else elsewhere
+        beside = _beside(database) if database else elsewhere
         self._folder = beside / quote(project, safe="").replace(".", "%2E")
         self._own = f"running-{secrets.token_hex(4)}-{os.getpid()}-{_host()}.json"
 
@@ -323,3 +324,13 @@ def _interrupting(engine: Engine) -> Iterator[None]:
     finally:
         is_over.set()
         watcher.join()
+
+
+def remove_caches(address: str) -> None:
+    """Those of every project that uses this database."""
+    if not has_scheme(address):
+        shutil.rmtree(_beside(Path(address)), ignore_errors=True)
+
+
+def _beside(database: Path) -> Path:
+    return database.with_name(database.name + ".state")

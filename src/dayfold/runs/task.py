@@ -251,7 +251,7 @@ def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
             {column.name: str(column.type) for column in entry.columns},
         )
 
-    return [attempt(entry) for entry in entries if entry.status is not Status.CHECKED]
+    return [attempt(entry) for entry in entries if entry.status not in (Status.CHECKED, Status.SEALED)]
 
 
 def _by_date(versions: Mapping[datetime, str]) -> dict[date, str]:

@@ -211,7 +211,7 @@ class Partitions(TableSource):
     ) -> None:
         super().__init__(engine)
         self._zone = zone or engine.session.zone
-        self._table, self._day_column, self._reading = table, day_column, reading
+        self.table, self._day_column, self._reading = table, day_column, reading
         self._listed: dict[datetime, Partition] = {}
         self.name, self.address = table.name, f"table:{table}"
 
@@ -221,7 +221,7 @@ class Partitions(TableSource):
             found |= self._copies(mixed)
         self._listed |= found
         return [
-            Dump(moment, day.parts, f"{self._table}, {self._day.column.name} {label(moment)}", day.last)
+            Dump(moment, day.parts, f"{self.table}, {self._day.column.name} {label(moment)}", day.last)
             for moment, day in sorted(found.items())
             if moment in within
         ]
@@ -238,24 +238,28 @@ class Partitions(TableSource):
     def rows(self, moments: Sequence[datetime]) -> Sql:
         """A query for the rows of listed dumps, with every column."""
         wanted = self._day.among([self._listed[moment].slice for moment in moments])
-        return sql("select * from :table where :wanted", table=self._table, wanted=wanted)
+        return sql("select * from :table where :wanted", table=self.table, wanted=wanted)
+
+    def deletion(self, moments: Sequence[datetime]) -> Sql:
+        wanted = self._day.among([self._listed[moment].slice for moment in moments])
+        return sql("delete from :table where :wanted", table=self.table, wanted=wanted)
 
     def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
         if not dump_bits:
             return []
         bit = self._day.choice([(self._listed[at].slice, bit_value(dump_bits[at])) for at in sorted(dump_bits)])
-        return [TableScan(str(self._table), list(dump_bits), self.rows(list(dump_bits)), self._data, bit)]
+        return [TableScan(str(self.table), list(dump_bits), self.rows(list(dump_bits)), self._data, bit)]
 
     def includes(self, table: TableName) -> bool:
-        return str(table).lower() == str(self._table).lower()
+        return str(table).lower() == str(self.table).lower()
 
     @cached_property
     def _schema(self) -> Schema | None:
-        return self._engine.describe(self._table)
+        return self._engine.describe(self.table)
 
     @cached_property
     def _day(self) -> DayColumn:
-        return DayColumn.find(self._table, self._schema or (), self._day_column, self._zone)
+        return DayColumn.find(self.table, self._schema or (), self._day_column, self._zone)
 
     @cached_property
     def _data(self) -> Schema:
@@ -265,7 +269,7 @@ class Partitions(TableSource):
     def _record(self) -> Record | None:
         """The ledger's record, if the dumps are the days of a feed or a daily step."""
         is_own_day = self._schema is not None and name_key(self._day_column) == DAY
-        record = recorded(self._engine, self._table, Ledger.record) if is_own_day else None
+        record = recorded(self._engine, self.table, Ledger.record) if is_own_day else None
         return record if record and keeps_days(record) else None
 
     def _empty_days(self) -> dict[datetime, Partition]:
@@ -277,7 +281,7 @@ class Partitions(TableSource):
     def _days(self, within: Span, *, stamped: bool) -> dict[datetime, Partition]:
         if self._schema is None:
             return {}
-        day, table = self._day, self._table
+        day, table = self._day, self.table
         known = self._engine.partitions(table, day.column)
         if known is not None and day.column.type.kind is Kind.DATE:
             return {day.moment_of(value): Partition((value,), (_part(value, known[value]),)) for value in known}
@@ -328,7 +332,7 @@ class Partitions(TableSource):
         if not copied:
             return {}
         wanted = column.among([column.stored_span(day, day) for (day,) in copied])
-        listing = self._engine.fetch(self._totals.changes(self._table, self._data, column.value, where=wanted))
+        listing = self._engine.fetch(self._totals.changes(self.table, self._data, column.value, where=wanted))
         found = {}
         for instant, _, _, *figures in sorted(listing):
             moment = column.moment_of(instant)

@@ -78,6 +78,10 @@ class Sftp(Store):
                 temp.unlink(missing_ok=True)
         return temp
 
+    def remove(self, name: str) -> None:
+        with self._session() as system:
+            system.ftp.remove(str(self._top / name))
+
 
 def _part(name: str, facts: Any) -> Part:
     is_file = facts and stat.S_ISREG(facts.st_mode)

@@ -51,6 +51,13 @@ class Shards(TableSource):
             for at, e in entries.items()
         ]
 
+    def listed_again(self, moment: datetime) -> list[Dump]:
+        """One shard as it is now."""
+        again, table = Shards(self._engine, self._prefix, self._day_column), self.entries[moment].table
+        found = next((entry for entry in self._engine.tables(table) if entry.table == table), None)
+        again.entries = {moment: found} if found else {}
+        return again.dumps()
+
     def scans(self, dump_bits: Mapping[datetime, int]) -> list[TableScan]:
         tables = {moment: self.entries[moment].table for moment in dump_bits}
         schemas = self._described(list(tables.values()))

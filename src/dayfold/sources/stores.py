@@ -12,13 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dayfold.model.errors import DayfoldError, MissingExtraError, some_of
 from dayfold.readers.base import UnreadableError
 from dayfold.sources.base import Part
 from dayfold.sources.dates import days_in
 from dayfold.sources.names import ARCHIVE_ENDING, is_archive, member_may_be_data
+
+if TYPE_CHECKING:
+    from dayfold.readers.archives import Member
 
 THREADS = 8
 EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
@@ -50,9 +53,12 @@ class Store(ABC):
     @abstractmethod
     def _fetched(self, name: str, temp: Path) -> Path: ...
 
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
     def stamps(self, names: Sequence[str]) -> list[str]:
         """The files' stamps as they are now. That of a file which is gone is empty, and a member has its archive's."""
-        files = [self._archive_of(name) or name for name in names]
+        files = [self.archive_of(name) or name for name in names]
         distinct = list(dict.fromkeys(files))
         stamps = dict(zip(distinct, self._stamps(distinct), strict=True))
         return [stamps[file] for file in files]
@@ -60,7 +66,7 @@ class Store(ABC):
     def local(self, name: str, temp: Path) -> Path:
         """The file on this machine, downloaded or unpacked into the folder of `temp` if need be. May raise OSError."""
         try:
-            if archive := self._archive_of(name):
+            if archive := self.archive_of(name):
                 return self._unpacked(archive, name.removeprefix(f"{archive}/"), temp.parent)
             if is_archive(name):  # the listing could not open it, and this raises the reason
                 self.members(Part(name, "unread"), of_one_day=True)
@@ -70,13 +76,10 @@ class Store(ABC):
 
     def members(self, archive: Part, *, of_one_day: bool = False) -> list[Part]:
         """The data files in an archive, while any other file stands for itself. May raise UnreadableError."""
-        from dayfold.readers.archives import members_of
-
         if not (archive.stamp and is_archive(archive.name)):
             return [archive]
         try:
-            with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
-                every = members_of(self._fetched(archive.name, Path(folder, "archive")))
+            every = self._members(archive.name)
         except (FileNotFoundError, PermissionError) as error:
             raise UnreadableError(f"it cannot be opened ({error.strerror}).") from None
         members = sorted((member for member in every if member_may_be_data(member.name)), key=lambda each: each.name)
@@ -91,7 +94,16 @@ class Store(ABC):
             )
         return [Part(f"{archive.name}/{each.name}", archive.stamp if each.open else "", each.size) for each in members]
 
-    def _archive_of(self, name: str) -> str | None:
+    def every_member(self, archive: str) -> set[str]:
+        return {f"{archive}/{member.name}" for member in self._members(archive)}
+
+    def _members(self, archive: str) -> "list[Member]":
+        from dayfold.readers.archives import members_of
+
+        with tempfile.TemporaryDirectory(prefix="dayfold-") as folder:
+            return members_of(self._fetched(archive, Path(folder, "archive")))
+
+    def archive_of(self, name: str) -> str | None:
         for archive in (name[: found.end() - 1] for found in re.finditer(f"{ARCHIVE_ENDING}/", name)):
             if archive not in self._is_archive:
                 self._is_archive[archive] = bool(self._stamps([archive])[0])
@@ -138,6 +150,12 @@ class Disk(Store):
 
     def _fetched(self, name: str, temp: Path) -> Path:
         return Path(self.root, name)
+
+    def remove(self, name: str) -> None:
+        try:
+            Path(self.root, name).unlink(missing_ok=True)
+        except OSError as error:
+            raise DayfoldError(f"{error.filename} cannot be removed: {error.strerror}. Its day is sealed.") from None
 
 
 @contextmanager
@@ -225,6 +243,10 @@ class Bucket(Store):
             except FileNotFoundError:
                 temp.unlink(missing_ok=True)
         return temp
+
+    def remove(self, name: str) -> None:
+        with reading_from(self.root):
+            self._system.rm_file(self.url(name))
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"

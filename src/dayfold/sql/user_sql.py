@@ -100,6 +100,13 @@ class UserSql:
             and not self._tree.find(exp.AggFunc, exp.Window, exp.Anonymous, exp.TableSample)
         )
 
+    @property
+    def is_select_star(self) -> bool:
+        """Whether it gives one table whole."""
+        selects = list(self._tree.find_all(exp.Select))
+        is_whole = all([column.sql() for column in select.expressions] == ["*"] for select in selects)
+        return self.is_row_by_row and is_whole and len(self._tables) == 1 and not self._tree.find(exp.Where)
+
     def reading(self, rows: Sql) -> Sql:
         """The query as written, but with `rows` in the place of every table."""
         stand_in = f"({self.dialect.render(rows)})"

@@ -1,7 +1,7 @@
 // One day of one node.
 
 const MOST_FILES = 50;
-const SYMBOL_OF = { retracted: "held", dropped: "missing", checked: "done" };
+const SYMBOL_OF = { retracted: "held", dropped: "missing", checked: "done", unchanged: "done" };
 
 const part = (title, ...content) => h("section", {}, h("h3", {}, title), content);
 const facts = (pairs) => h("dl", {}, pairs.filter(([, value]) => value).map(([name, value]) =>
