@@ -8,7 +8,7 @@ import os
 import random
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -156,7 +156,7 @@ class HistoryMachine(RuleBasedStateMachine):
         self.rereadable = set()  # folded days whose file is still the one that was folded
         self.held = set()
         self.retracted = {}  # the bytes that stay out, by day
-        self.amount_is_text = False
+        self.amount_is_text = self.amount_is_standard = False
 
     @initialize(
         # The filter passes over the simplest sequence, which Hypothesis always tries first.
@@ -303,17 +303,19 @@ class HistoryMachine(RuleBasedStateMachine):
         return newest in self.held and newest >= max(self.folded, default=0)
 
     def settle_amounts(self, replaces):
-        """When `amount` turns to text, numbers that cannot be reread take their shortest spelling.
+        """When `amount` is text, numbers take their shortest spelling if some cannot be reread, or came as Parquet.
 
         It turns back when the text has left and every dump with an amount can be reread.
         """
-        gone = {number: dump for number, dump in self.folded.items() if number not in self.rereadable}
+        filled = {n: dump for n, dump in self.folded.items() if any(row.get("amount") for row in dump.rows)}
+        gone = filled.keys() - self.rereadable
         if any(has_text_amount(dump.rows) for dump in self.folded.values()):
-            if not self.amount_is_text:
-                self.folded |= {number: replace(dump, rows=respelled(dump.rows)) for number, dump in gone.items()}
+            is_written = any(d.delivery.format != "parquet" and "amount" in d.rows[0] for d in self.folded.values())
+            is_typed = any(d.delivery.format == "parquet" and not has_text_amount(d.rows) for d in filled.values())
+            self.amount_is_standard |= not self.amount_is_text if gone else is_written and is_typed
             self.amount_is_text = True
-        elif replaces and not any(row.get("amount") for dump in gone.values() for row in dump.rows):
-            self.amount_is_text = False
+        elif replaces and not gone:
+            self.amount_is_text = self.amount_is_standard = False
 
     def check_refused_repair(self, error):
         if self.lossless or self.folded.keys() <= self.rereadable or "dumps that are gone" not in str(error):
@@ -322,8 +324,9 @@ class HistoryMachine(RuleBasedStateMachine):
     def check_table(self):
         options = self.options
         tracked = ["part", "state", "amount", "note"] if "ignore_cols" in options else options.get("check_cols")
+        spelled = {n: respelled(d.rows) if self.amount_is_standard else d.rows for n, d in self.folded.items()}
         expected = model.expected(
-            {day(number): typed(dump.rows, self.amount_is_text) for number, dump in self.folded.items()},
+            {day(number): typed(rows, self.amount_is_text) for number, rows in spelled.items()},
             self.key,
             tracked=tracked,
             hard_deletes=options.get("hard_deletes", "invalidate"),

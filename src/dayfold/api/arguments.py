@@ -38,7 +38,7 @@ def options_given(options: Iterable[OptionSpec], arguments: Mapping[str, Any]) -
         if (value := arguments.get(option.name)) is None:
             continue
         if option.kind is ValueKind.COLUMNS:
-            names = split_names(value) if isinstance(value, str) else value
+            names = split_names(value) if isinstance(value, str) else list(map(str, value))
             value = tuple(name.strip() for name in names if name.strip())
         elif option.kind is ValueKind.LIST:
             value = (value,) if isinstance(value, str) else tuple(value)

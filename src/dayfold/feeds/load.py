@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 from dayfold.engines import Access, Engine, Transactional
 from dayfold.feeds.checks import DayChecks, DayDifference, compared
@@ -40,6 +41,7 @@ from dayfold.sources.remote_files import MOST_FILES
 from dayfold.stored_days import check_stored_days, is_purged
 
 CHUNK_BYTES = 2**30  # the size of the files that may be open at once
+_READING = "reading"  # the setting that holds the series' reading
 
 
 def load(engine: Engine, spec: FeedSpec, days: DaySelection, *, take_over: bool = False) -> FeedResult:
@@ -84,7 +86,9 @@ class _Loader:
     def __post_init__(self) -> None:
         self.engine = self.table.engine
         self.is_dry = self.engine.session.access is Access.DRY_RUN
-        self.source = FileSource(self.spec.source, self.engine)
+        # What was settled under other options no longer holds.
+        settled = self.record.settings.get(_READING, {}).get(self.spec.digest, {})
+        self.source = FileSource(replace(self.spec.source, settled=settled), self.engine)
         self.checks = DayChecks(self.spec, self.selection, Deliveries(self.spec, self.source))
         self.result = FeedResult(self.spec.name, str(self.table.name))
 
@@ -233,7 +237,10 @@ class _Loader:
             self.checks.check_names(self.table, standing.values(), schemas.values(), dumps[0].place)
             self.checks.check_shared_columns(self.table, schemas, dumps)
             table = self.table.widened(self.spec, schemas, standing)
-            self.table.check_floats(table, dates(days))
+            if standing.keys() - {dump.moment for dump in self.dumps}:
+                table = self.table.with_standard_spellings(table)
+            loaded = {entry.columns for entry in standing.values()}
+            self.table.check_floats(table, dates(days), [*map(self.spec.reading.applied, loaded)])
             rows = incoming.stage(table, days, are_new=self.table.is_scripted or standing.keys().isdisjoint(days))
             entries = [self._entry(day, schema) for day, schema in schemas.items()]
             if isinstance(rows, StagedRows):
@@ -298,10 +305,10 @@ class _Loader:
         old, standing = self.table, self.record.standing
         days = [entry.day for entry in entries if entry.status is Status.DONE]
         if not days and old.has_columns_of(table):
-            return Change(KIND, old.settings(self.spec), entries)
+            return Change(KIND, self._settings(old), entries)
         replaced, added = [day for day in days if day in standing], [day for day in days if day not in standing]
         request = old.request(self.spec, table, replaced, added)
-        change = Change(KIND, table.settings(self.spec), [*outdated, *entries], write=request)
+        change = Change(KIND, self._settings(table), [*outdated, *entries], write=request)
 
         def work() -> Sequence[Entry]:
             old.extend(table)
@@ -317,6 +324,10 @@ class _Loader:
         if isinstance(self.engine, Transactional):
             return replace(change, work=work)
         return replace(change, entries=work())
+
+    def _settings(self, table: RawTable) -> dict[str, Any]:
+        settled = self.source.settled()
+        return table.settings(self.spec) | ({_READING: {self.spec.digest: settled}} if settled else {})
 
     def _entry(self, day: datetime, columns: Schema) -> Entry:
         delivery = self._delivered[day]

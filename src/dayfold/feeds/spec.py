@@ -45,12 +45,13 @@ class FeedSpec:
     allow_empty: bool = False
     keep_replaced_days: int = 30
     stored_address: str = ""  # the source's, with ${VAR} in place of each secret
+    keys: frozenset[str] = frozenset()  # the keys of the histories that read it, by `name_key`
 
     @cached_property
     def reading(self) -> ReadOptions:
         renames = {name_key(old): new.strip() for old, new in self.rename.items()}
         types = {name_key(column): parse_type(declared) for column, declared in self.types.items()}
-        return ReadOptions(renames, types, picks=self.columns)
+        return ReadOptions(renames, types, self.keys, picks=self.columns)
 
     @cached_property
     def digest(self) -> str:

@@ -19,6 +19,7 @@ from dayfold.model.types import (
     Column,
     Kind,
     Schema,
+    once_of,
     position,
     schema_from_json,
     schema_to_json,
@@ -88,6 +89,11 @@ class RawTable:
             raise UnfitError(f"two columns would both be stored as {twice}. Give one another name with `rename`.")
         return table
 
+    def with_standard_spellings(self, new: "RawTable") -> "RawTable":
+        """Days whose files are gone cannot get their own spelling back in a column that turns to text."""
+        was = {name_key(column.name): column.type for column in self.schema}
+        return replace(new, schema=tuple(once_of(c, was.get(name_key(c.name), types.NULL)) for c in new.schema))
+
     def has_columns_of(self, other: "RawTable") -> bool:
         dialect = self.engine.dialect
         return dialect.column_list(self.stored) == dialect.column_list(other.stored)
@@ -120,9 +126,12 @@ class RawTable:
         only_adds = self.is_scripted or not replaced
         return WriteRequest("load", change, self.stored, new.stored, only_adds, keep_days=spec.keep_replaced_days)
 
-    def check_floats(self, new: "RawTable", replaced: Collection[date]) -> None:
-        """Refuse to round the exact numbers of the days that stay."""
+    def check_floats(self, new: "RawTable", replaced: Collection[date], loaded: Collection[Schema]) -> None:
+        """Refuse to round the exact numbers of the days that stay. `loaded` has the columns of the stored days."""
         for old, stored, column in () if self.is_scripted else self._changed(new):
+            own = [c for schema in loaded for c in schema if name_key(c.name) == name_key(old.name)]
+            if own and all(c.fits_float or c.type.fits_float for c in own):
+                continue
             staying = sql("select * from :table where :stays", table=self.name, stays=self._stays(replaced))
             if column.type.kind is Kind.FLOAT and rounds_as_float(self.engine, staying, name(stored.name), old.type):
                 raise UnfitError(f"{old.name} holds floats, which would round other days' values. Declare it text.")

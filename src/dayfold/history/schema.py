@@ -17,7 +17,7 @@ from dayfold.ledger import Entry, Status
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName, name_key
-from dayfold.model.types import INSTANTS, NULL, TEXT, Column, Kind, Schema, Type, position, widen_schemas
+from dayfold.model.types import INSTANTS, NULL, TEXT, Column, Kind, Schema, Type, once_of, position, widen_schemas
 from dayfold.sources import Dump
 from dayfold.sources.base import same_fingerprint
 from dayfold.sources.declared import rounds_as_float
@@ -116,14 +116,40 @@ def resolve_schema(
             fixed[key] = type_
         else:
             narrowed.append(key)
-    return ResolvedSchema(widest.retyped(fixed), narrowed)
+    layout = widest.retyped(fixed)
+    schema = tuple(_with_spelling(column, baseline, bad) for column in layout.schema)
+    return ResolvedSchema(replace(layout, schema=schema), narrowed)
+
+
+def _with_spelling(column: Column, baseline: Baseline, bad: Collection[datetime]) -> Column:
+    """Stored values that turn to text take a standard spelling if their dumps are gone. New ones must then match."""
+    old = baseline.layout
+    if column.type.kind is not Kind.TEXT or not old or (index := position(old.schema, column.name)) is None:
+        return column
+    was = old.schema[index]
+    is_text = was.type.kind is Kind.TEXT
+    if is_text and (was.spelled_as or not column.spelled_as or not baseline.touched(bad)):
+        return replace(column, spelled_as=was.spelled_as)
+    if baseline.gone(baseline.having_values([name_key(column.name)], bad), bad):
+        return once_of(replace(column, spelled_as=None), was.type)
+    return column
+
+
+def _typed_beside_text(spec: HistorySpec, dumps: Mapping[datetime, Schema]) -> dict[str, Type]:
+    """The types that Parquet files give to columns that others have as text. Such values have no spelling to keep."""
+    columns = [column for schema in set(dumps.values()) for column in spec.reading.applied(schema)]
+    written = {name_key(column.name) for column in columns if column.inferred}
+    typed = ((c,) for c in columns if not c.inferred and c.type.kind is not Kind.TEXT and name_key(c.name) in written)
+    return {name_key(column.name): column.type for column in widen_schemas(typed)}
 
 
 def widest_layout(
     spec: HistorySpec, dumps: Mapping[datetime, Schema], dialect: Dialect, also: Sequence[Schema] = ()
 ) -> Layout:
     """`also` are the columns of other layouts that it must hold."""
-    layout = Layout(spec, widen_schemas([*also, columns_for(spec, dumps)]), dialect)
+    schema = widen_schemas([*also, columns_for(spec, dumps)])
+    typed = _typed_beside_text(spec, dumps)
+    layout = Layout(spec, tuple(once_of(column, typed.get(name_key(column.name), NULL)) for column in schema), dialect)
     return layout.retyped({name_key(column.name): dialect.groupable(column.type) for column in layout.schema})
 
 
@@ -172,7 +198,9 @@ def dumps_to_reread(
     if touched and baseline.folded and min(touched) <= max(baseline.folded):
         needed |= required(_needed_for_repair(old, touched, untouched), "This repair")
     # Values in a column that turns to text get their own spelling back, where their dumps are still there.
-    respelled = baseline.having_values(_changed_to(old, layout, _CATCH_ALLS), bad)
+    newly_standard = {name_key(c.name) for c in layout.schema if c.spelled_as}
+    newly_standard -= {name_key(c.name) for c in old.schema if c.spelled_as}
+    respelled = baseline.having_values({*_changed_to(old, layout, _CATCH_ALLS), *newly_standard}, bad)
     if not layout.spec.updated_at:
         return needed | (respelled - set(baseline.gone(respelled, bad)))
     # A history that is dated by `updated_at` can only be added to, or made anew from all its dumps.

@@ -134,6 +134,7 @@ FORMAT = (
     OptionSpec("sheet", "NAME|PATTERN|N", "The sheet of a workbook: its name, a pattern, or its position from 1."),
     OptionSpec("totals", help="What to do with a last row that looks like totals.", choices=("skip", "keep")),
 )
+COUNTS = ("header_rows", "skip_top", "skip_bottom")  # those of them that are numbers
 SOURCE = (OptionSpec("day_column", "COL", "The column that says which dump a table's row belongs to."), *FORMAT)
 FOLD = (
     OptionSpec("into", "TABLE", "The history table (default: the source's name plus _history).", yaml_name="table"),

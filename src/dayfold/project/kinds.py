@@ -1,5 +1,6 @@
 """The kinds of node: the options in each one's files, and their conversion to the feature's own spec."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -35,8 +36,8 @@ from dayfold.sources.listing import settled
 class ColumnOptions(Options):
     name: Word
     from_: Word | None = Field(None, alias="from")
-    """Its name in the files, its position ($1) or a nested path (customer.tags[0]). By default, its name, or in
-    files without a header its place in this list."""
+    """Its name in the files, its position ($1), a nested path (customer.tags[0]) or SQL in DuckDB's dialect, such as
+    upper($2). By default, its name, or in files without a header its place in this list."""
     type: TypeName | None = None
     """Such as integer, decimal(10,2), date or text. By default it is found from the values."""
     date_format: DateFormat | None = None
@@ -96,6 +97,18 @@ def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
     secrets, settings = Secrets(), context.settings
     secrets.expanded(f"{settings.options.targets[settings.target].files if address != path else ''} {options.path}")
     return replace(node, spec=replace(spec, stored_address=secrets.without_credentials(address)))
+
+
+def with_feeds_keys(nodes: Mapping[str, Node]) -> dict[str, Node]:
+    """A feed must know the keys of its histories, or it would load the keys 1.10 and 1.1 as one number."""
+    keyed = dict(nodes)
+    for job, upstream in ((node.spec, name) for node in nodes.values() for name in node.depends_on):
+        feed = keyed[upstream].spec if upstream in keyed else None
+        if isinstance(feed, FeedSpec) and isinstance(job, FoldJob) and isinstance(job.options, HistorySpec):
+            reading = job.options.reading
+            keys = reading.keys | {old for old, new in reading.renames.items() if name_key(new) in reading.keys}
+            keyed[upstream] = replace(keyed[upstream], spec=replace(feed, keys=feed.keys | keys))
+    return keyed
 
 
 def _check_columns(options: FeedOptions, document: Document) -> None:

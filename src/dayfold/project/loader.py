@@ -11,7 +11,7 @@ from dayfold.model.addresses import Place
 from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, SpecError, shown
-from dayfold.project.kinds import KINDS
+from dayfold.project.kinds import KINDS, with_feeds_keys
 from dayfold.project.nodes import Context, NodeKind, Nodes
 from dayfold.project.options import NodeOptions, checked, validated
 from dayfold.project.settings import Settings
@@ -49,6 +49,7 @@ def load_project(project: Place | None = None, target: str | None = None) -> Pro
     named = Nodes(draft.node for draft in drafts)
     context = Context(settings, named, settings.document)
     nodes = {draft.node.name: _converted(draft, replace(context, document=draft.document)) for draft in drafts}
+    nodes = with_feeds_keys(nodes)
     try:
         order = list(TopologicalSorter({name: node.depends_on for name, node in nodes.items()}).static_order())
     except CycleError as error:

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from dayfold.model.days import day_of, parse_date_format
 from dayfold.model.errors import UsageError
 from dayfold.model.names import did_you_mean, split_names
-from dayfold.model.options import FORMAT, OPTIONS, OptionSpec, ValueKind
+from dayfold.model.options import COUNTS, FORMAT, OPTIONS, OptionSpec, ValueKind
 from dayfold.model.types import Kind, parse_type
 from dayfold.project.document import Document, SpecError
 
@@ -77,7 +77,8 @@ TypeName = Annotated[str, AfterValidator(_known_type)]
 DateFormat = Annotated[str, AfterValidator(_validator(parse_date_format))]
 
 _ONE_OR_MORE = BeforeValidator(_one_or_more, json_schema_input_type=str | list[str | None])
-_VALUE_TYPES = {"types": TypeName, "date_formats": DateFormat}  # the options whose values are checked further
+# These options have values that are checked further.
+_VALUE_TYPES = {"types": TypeName, "date_formats": DateFormat, **dict.fromkeys(COUNTS, int)}
 
 
 def taking(*options: OptionSpec, required: str = "") -> Callable[[type[Model]], type[Model]]:

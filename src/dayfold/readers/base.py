@@ -11,7 +11,7 @@ from dayfold.engines import Engine
 from dayfold.model.days import DATE_ORDERS
 from dayfold.model.errors import Message, Option, UsageError
 from dayfold.model.names import LOAD_COLUMNS, TableName, name_key
-from dayfold.model.options import FORMAT
+from dayfold.model.options import COUNTS, FORMAT
 from dayfold.model.types import Schema, Type
 from dayfold.reduce.two_pass import TwoPass
 
@@ -29,8 +29,6 @@ MOST_SHEET_CELLS = 50_000_000
 # A packed file may always grow to the first, and beyond it to so many times its own size.
 UNPACKED_BYTES = 2**30
 UNPACKED_RATIO = 200
-
-_COUNTS = ("header_rows", "skip_top", "skip_bottom")
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class SourceSpec:
         # JSON gives lists back for tuples, and the command line gives text for numbers.
         for name in ("nulls", "date_formats", "widths", "members"):
             object.__setattr__(self, name, tuple(map(str, getattr(self, name) or ())) or None)
-        for name in _COUNTS:
+        for name in COUNTS:
             if re.fullmatch("[0-9]{1,9}", text := str(getattr(self, name))):
                 object.__setattr__(self, name, int(text))
         if self.sheet is not None:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from dayfold.engines import Engine
 from dayfold.engines.duckdb.dialect import DuckDBDialect
+from dayfold.engines.duckdb.json_text import canonical
 from dayfold.model import types
 from dayfold.model.days import DATE_ORDERS
-from dayfold.model.types import CONTAINERS, INSTANTS, NUMBERS, Kind, Type
+from dayfold.model.types import INSTANTS, NUMBERS, Kind, Type
 from dayfold.readers.base import MONTH_NAME
 from dayfold.sql import verbatim
 
@@ -47,10 +48,6 @@ NUMBER_PATTERNS = frozenset({"whole", *_NUMBERS})
 
 _BOOLEANS = "('true', 'false', 't', 'f', 'yes', 'no', 'y', 'n', '1', '0')"
 _NUMBER = "[-+]?(?:[0-9]+[.]?[0-9]*|[.][0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
-JSON_STRING = r'"(?:[^"\\]|\\.)*"'
-_LONG_NUMBER = r"-?[0-9.]{16,}(?:[eE][-+]?[0-9]+)?|-?[0-9.]+[eE][-+]?[0-9]{3,}"
-# Unicode keeps these two for a program's own use.
-SHIELD_OPEN, _SHIELD_CLOSE = '"\ufdd0', '\ufdd1"'
 
 
 class ValuePattern(NamedTuple):
@@ -187,8 +184,6 @@ def null(type_: Type) -> str:
 
 def converted(value: str, old: Type, new: Type) -> str:
     """A typed value as a type at least as wide."""
-    if old.kind in CONTAINERS and new.kind in (Kind.JSON, Kind.TEXT):
-        return DIALECT.convert(canonical(f"to_json({value})"), types.TEXT, new)
     if old.kind is Kind.DECIMAL and new.kind is Kind.FLOAT:
         value = f"cast({value} as varchar)"  # the direct cast can miss the nearest float
     return DIALECT.convert(value, old, new)
@@ -265,24 +260,3 @@ def is_no_float(text: str, mark: str | None) -> str:
     number = plain_number(tidied(text), mark or ".")
     is_long = f"strlen({text}) > {types.FLOAT_DIGITS} or contains(lower({text}), 'e')"
     return f"case when {is_long} then not {is_float(number)} end"
-
-
-def shielded(text: str) -> str:
-    """JSON with its long numbers made marked strings, as the parser would round them."""
-    marked = f"regexp_replace({text}, '({JSON_STRING})|({_LONG_NUMBER})', '\\1{SHIELD_OPEN}\\2{_SHIELD_CLOSE}', 'g')"
-    return (
-        f"if(regexp_matches({text}, '{_LONG_NUMBER}'), replace({marked}, '{SHIELD_OPEN}{_SHIELD_CLOSE}', ''), {text})"
-    )
-
-
-def unshielded(text: str) -> str:
-    return f"replace(replace({text}, '{SHIELD_OPEN}', ''), '{_SHIELD_CLOSE}', '')"
-
-
-def normalized(text: str) -> str:
-    return unshielded(f"regexp_replace(json_normalize({text}), '({JSON_STRING})|[.]0\\b', '\\1', 'g')")
-
-
-def canonical(value: str) -> str:
-    """SQL for JSON text with sorted keys, no spaces, and 1 for 1.0."""
-    return normalized(shielded(f"cast({value} as varchar)"))

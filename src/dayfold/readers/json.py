@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dayfold.engines import Engine
+from dayfold.engines.duckdb.json_text import JSON_STRING, SHIELD_OPEN, normalized, shielded, unshielded
 from dayfold.model import types
 from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.types import Column, Kind, Type
@@ -31,7 +32,7 @@ from dayfold.readers.base import (
     quoted,
     row_too_long,
 )
-from dayfold.readers.casts import DIALECT, JSON_STRING, NESTED_SAMPLE, SHIELD_OPEN, normalized, shielded, unshielded
+from dayfold.readers.casts import DIALECT, NESTED_SAMPLE
 from dayfold.readers.encoding import BLOCK, HEAD, as_utf8, head_of, line_at, wholly_utf8
 from dayfold.readers.json_lists import RecordList, brackets_in, record_lists
 from dayfold.sql import verbatim

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dayfold.engines import Engine
+from dayfold.engines.duckdb.json_text import canonical
 from dayfold.model.errors import EngineError
 from dayfold.model.types import MOST_DIGITS, NESTED, TEXT, TIME, TIMESTAMP, TIMESTAMPTZ, Column, Kind, Schema, Type
 from dayfold.readers.base import (
@@ -21,7 +22,7 @@ from dayfold.readers.base import (
     quoted,
     select_list,
 )
-from dayfold.readers.casts import DIALECT, canonical, converted
+from dayfold.readers.casts import DIALECT, converted
 from dayfold.sql import verbatim
 
 # These are read as text, and become times only if no value has digits below a microsecond.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from dayfold.engines.duckdb.json_text import canonical
 from dayfold.model import types
 from dayfold.model.names import TableName
 from dayfold.model.types import Column, Kind, Schema, Type
@@ -80,6 +81,12 @@ class DuckDBDialect(Dialect):
             return f"unnest(from_json_strict({listed}, {shape})) AS {column.name}"
 
         return f"SELECT {', '.join(map(cells, schema, zip(*rows, strict=True)))}"
+
+    def convert(self, value: str, old: Type, new: Type) -> str:
+        """DuckDB compares JSON as text, so a struct must be spelled as the same object from a file is."""
+        if old.kind in types.CONTAINERS and new.kind in (Kind.JSON, Kind.TEXT):
+            return super().convert(canonical(f"to_json({value})"), types.TEXT, new)
+        return super().convert(value, old, new)
 
     def checksummed(self, value: str, type_: Type) -> str:
         """A sort key holds the position of an enum's label, and not the label."""

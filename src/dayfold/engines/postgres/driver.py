@@ -22,7 +22,7 @@ from dayfold.engines.retry import RejectedError, retried
 from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import BusyError, EngineError, Option, UsageError
 from dayfold.model.names import TableName
-from dayfold.model.types import MOST_DIGITS, NESTED, Kind, Schema, Type
+from dayfold.model.types import CONTAINERS, MOST_DIGITS, Kind, Schema, Type
 from dayfold.sql import Sql, func, sql, verbatim
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def spelled(local: LocalEngine, rows: Sql | TableName, schema: Schema) -> Iterat
     def value(cell: Sql, type_: Type) -> Sql:
         if type_.kind is Kind.BINARY:
             return sql("chr(92) || 'x' || hex(:cell)", cell=cell)
-        plain = func("to_json", cell) if type_.kind in NESTED else cell
+        plain = func("to_json", cell) if type_.kind in CONTAINERS else cell  # it would round numbers in JSON
         return plain if type_.kind is Kind.INTEGER else sql("cast(:plain as text)", plain=plain)
 
     values = [value(verbatim(f"#{place}"), column.type) for place, column in enumerate(schema, 1)]
