@@ -3,7 +3,7 @@ UV := .cache/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --constraints requirements.lock
 # Without cached bytecode every process would compile the sources anew.
 unexport PYTHONDONTWRITEBYTECODE
-EXTRAS := postgres,spark,bigquery,snowflake,s3,airflow,openlineage
+EXTRAS := postgres,spark,bigquery,snowflake,s3,sftp,airflow,openlineage
 
 .PHONY: bench coverage demo docs test test-install test-engines test-faults system-packages lint lock
 

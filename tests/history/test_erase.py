@@ -45,7 +45,7 @@ def test_no_trace_is_left_also_after_a_rebuild(series, options):
     series.call(dayfold.undo)
     assert (traces(series), series.call(dayfold.verify).problems) == ([], [])
     write(6, "p", "q")
-    assert series.fold(**options, rebuild=True, skip_bad=True).open_versions == 1
+    assert series.fold(**options, rebuild=True, skip_bad=True, accept=["2024-01-01", "2024-01-05"]).open_versions == 1
     assert traces(series) == []
 
 

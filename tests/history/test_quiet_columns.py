@@ -41,7 +41,7 @@ def test_an_excluded_column_is_nowhere(series):
     assert series.fold(exclude_cols="CARD").versions == 1
     assert series.query("select count(*) from duckdb_columns() where column_name ilike 'card'") == [(0,)]
     assert "CARD" in series.call(dayfold.verify).unproven
-    with pytest.raises(dayfold.DayfoldError, match="another exclude_cols"):
+    with pytest.raises(dayfold.DayfoldError, match="another `exclude_cols`"):
         series.fold(exclude_cols="card,v")
     with pytest.raises(dayfold.DayfoldError, match="names crad, which no dump has"):
         series.fold(exclude_cols="crad", into="other")
