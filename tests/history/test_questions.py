@@ -34,9 +34,10 @@ def test_asof_includes_a_days_last_dump(series):
 def test_diff_leaves_out_what_changed_back(folded):
     assert rows(folded.call(dayfold.diff, day(1), day(4))) == [
         ("removed", 2, "b", "x", None, None),
-        ("changed", 3, None, "y", "v, w", "v=c, w=x"),
+        ("changed", 3, None, "y", "v, w", {"v": "c", "w": "x"}),
         ("added", 4, "d", "x", None, None),
     ]
+    assert folded.call(dayfold.diff, day(1), day(4), flat=True)["_old_values"].to_pylist() == [None, "v=c, w=x", None]
 
 
 def test_diff_of_a_table_too_wide_for_one_flat_expression(series):
@@ -44,7 +45,8 @@ def test_diff_of_a_table_too_wide_for_one_flat_expression(series):
     changed = ["1" if name in ("v0", "v32", "v1099") else "0" for name in names]
     series.write_all(*(f"id,{','.join(names)} / 1,{','.join(row)}" for row in (["0"] * len(names), changed)))
     series.fold()
-    [row] = series.call(dayfold.diff, day(1), day(2)).to_pylist()
+    assert series.call(dayfold.diff, day(1), day(2))["_old_values"].to_pylist() == [dict.fromkeys(names, 0)]
+    [row] = series.call(dayfold.diff, day(1), day(2), flat=True).to_pylist()
     assert (row["_changed_columns"], row["_old_values"]) == ("v0, v32, v1099", "v0=0, v32=0, v1099=0")
 
 
@@ -60,7 +62,7 @@ def test_diff_keeps_a_source_column_apart_from_its_own(series):
             "source_change": "b",
             "source_OLD_values": "c",
             "_changed_columns": "_change",
-            "_old_values": "_change=a",
+            "_old_values": {"_change": "a", "source_change": "b", "_OLD_values": "c"},
         }
     ]
 

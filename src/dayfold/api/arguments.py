@@ -1,10 +1,10 @@
 """The arguments that several functions share: the database, the source, and the options in the table."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from dayfold.engines import DEFAULT_DB
+from dayfold.engines import DEFAULT_DB, Database
 from dayfold.model.addresses import Place, enclosing
 from dayfold.model.days import parse_date_format
 from dayfold.model.names import split_names
@@ -14,8 +14,12 @@ from dayfold.sources import SourceSpec
 if TYPE_CHECKING:
     from dayfold.project.settings import Settings
 
+D = TypeVar("D", bound=Database)
 
-def settings_for(db: Place | None, project: Place | None, target: str | None) -> "Settings | None":
+Columns = str | Sequence[str]  # a list, or text with commas
+
+
+def settings_for(db: Database | None, project: Place | None, target: str | None) -> "Settings | None":
     """The project's settings, if the function is to work in the database of one of its targets."""
     if db or not (project or target or (not os.environ.get("DAYFOLD_DB") and enclosing())):
         return None
@@ -24,7 +28,7 @@ def settings_for(db: Place | None, project: Place | None, target: str | None) ->
     return Settings.read(project, target)
 
 
-def located(db: Place | None, project: Place | None, target: str | None, table: str = "") -> tuple[Place, str]:
+def located(db: D | None, project: Place | None, target: str | None, table: str = "") -> tuple[D | Place, str]:
     """The database, and a table's name there: in a target's database, a bare name is in the target's schema."""
     if settings := settings_for(db, project, target):
         return settings.db, table and str(settings.placed(table))

@@ -1,58 +1,51 @@
-"""Folding, repairing, asking and checking histories."""
+"""Folding and checking histories, and finding the table that a function's arguments name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dayfold.alerts import Report, Webhook, reporting
-from dayfold.api.arguments import located, options_given, settings_for, source_spec
+from dayfold.api.arguments import Columns, located, options_given, settings_for, source_spec
+from dayfold.api.signatures import checked
 from dayfold.dbt import DbtProject, Snapshot, read_snapshot
-from dayfold.engines import Access, Engine, Session, connect
+from dayfold.engines import Access, Database, Engine, Session, connect
 from dayfold.history import fold as folding
-from dayfold.history import queries
 from dayfold.history import verify as verifying
 from dayfold.history.dbt.options import options_of
 from dayfold.history.lookup import open_any
 from dayfold.history.results import BadDumpsError, FoldResult, NewestHeldError
 from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import History
-from dayfold.history.target import open_history
 from dayfold.history.verify import VerifyResult
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, DaySelection, parse_zone, span_of
 from dayfold.model.errors import Option, UsageError
-from dayfold.model.events import Listener, Notice, unheard
+from dayfold.model.events import Listener, unheard
 from dayfold.model.names import TableName
 from dayfold.model.options import HISTORY
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from dayfold.sources.open import FRAMES
 
 __all__ = [
     "BadDumpsError",
     "FoldResult",
     "NewestHeldError",
     "VerifyResult",
-    "asof",
-    "diff",
     "fold",
-    "trace",
     "verify",
 ]
 
-Columns = str | Sequence[str]
 
-
+@checked
 def fold(
-    source: Place | None = None,
+    source: Place | Mapping[DayLike, Any] | None = None,
     key: Columns | None = None,
     *,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     into: str | None = None,
@@ -94,6 +87,7 @@ def fold(
     """Fold a source's new and changed dumps into a history table.
 
     An option left as None keeps the value remembered with the table. Columns are a list, or text with commas.
+    The source may be a mapping of days to pandas, Polars or Arrow tables, which needs `into`.
     `source_options` say how to read the source, such as `day_column` or `encoding`.
 
     Without `db`, the database is the project's, as on the command line.
@@ -101,6 +95,12 @@ def fold(
     the snapshot's select is then folded as it is now.
     """
     given = options_given(HISTORY, locals())
+    frames = source if isinstance(source, Mapping) else None
+    if frames is not None and not (frames and (into or snapshot)):
+        raise UsageError(
+            "To fold frames, give at least one, and name their history with ", Option("into", "TABLE"), "."
+        )
+    source = FRAMES if isinstance(source, Mapping) else source
     if not (source or snapshot):
         other = Option("snapshot", "NAME")
         raise UsageError("Give a SOURCE, or ", other, " to fold a dbt snapshot's select as it is now.")
@@ -127,65 +127,17 @@ def fold(
         dbt_since=span_of(dbt_since).first if dbt_since else None,
     )
     hook = Webhook.at(webhook, webhook_format) if webhook and not dry_run else None
-    with _database(db, found) as place:
-        work = partial(_fold, place, job, session)
+    with _database(db, found) as place, _folder_of(frames) as folder:
+        work = partial(_fold, place, job, replace(session, frames=folder))
         return _reported(work, hook, place, f"fold {source} {into or snapshot}") if hook else work()
 
 
-def asof(
-    table: str,
-    day: DayLike,
-    *,
-    known_at: DayLike | None = None,
-    db: Place | None = None,
-    project: Place | None = None,
-    target: str | None = None,
-    listener: Listener = unheard,
-) -> pa.Table:
-    """The source table as it was after a day's last dump, or at a moment.
-
-    With `known_at`, a time in UTC, it is the answer that the history gave then, before any later correction.
-    The listener gets a Notice if the answer comes from an older dump, or is not the whole table of that day.
-    """
-    span, known = span_of(day), span_of(known_at).last if known_at else None
-    with _reading(*located(db, project, target, table)) as (engine, history):
-        if known:
-            from dayfold.history.undo import known_at as history_known_at
-
-            history = history_known_at(engine, history, known)
-        for text in verifying.limits_at(history, span):
-            listener(Notice(text))
-        return queries.asof(engine, history, span.last)
-
-
-def diff(
-    table: str,
-    first: DayLike,
-    second: DayLike,
-    *,
-    db: Place | None = None,
-    project: Place | None = None,
-    target: str | None = None,
-) -> pa.Table:
-    """The rows added, removed and changed from one day to another, with the columns that changed."""
-    moments = span_of(first).last, span_of(second).last
-    with _reading(*located(db, project, target, table)) as (engine, history):
-        return queries.diff(engine, history, *moments)
-
-
-def trace(
-    table: str, *key: object, db: Place | None = None, project: Place | None = None, target: str | None = None
-) -> pa.Table:
-    """One key's versions, oldest first. Give a value for each part of the key."""
-    with _reading(*located(db, project, target, table)) as (engine, history):
-        return queries.trace(engine, history, key)
-
-
+@checked
 def verify(
     table: str | None = None,
     key: Columns | None = None,
     *,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     valid_to_current: str | None = None,
@@ -228,12 +180,20 @@ def named_history(arguments: Mapping[str, Any], session: Session) -> Iterator[tu
         yield engine, open_any(engine, table, spec)
 
 
-def _fold(db: Place, job: FoldJob, session: Session) -> FoldResult:
+def _folder_of(frames: Mapping[DayLike, Any] | None) -> AbstractContextManager[Path | None]:
+    if frames is None:
+        return nullcontext()
+    from dayfold.sources.frames import as_files
+
+    return as_files(frames)
+
+
+def _fold(db: Database, job: FoldJob, session: Session) -> FoldResult:
     with _connected(db, job.snapshot, session) as engine:
         return folding.fold(engine, job)
 
 
-def _reported(work: Callable[[], FoldResult], webhook: Webhook, db: Place, subject: str) -> FoldResult:
+def _reported(work: Callable[[], FoldResult], webhook: Webhook, db: Database, subject: str) -> FoldResult:
     with reporting(webhook, db, Report(subject, "fold")) as report:
         try:
             result = work()
@@ -249,7 +209,7 @@ def _snapshot(arguments: Mapping[str, Any], options: Collection[str]) -> Snapsho
     return find_snapshot(arguments, options) if any(arguments.get(name) for name in names) else None
 
 
-def _database(db: Place | None, snapshot: Snapshot | None) -> AbstractContextManager[Place]:
+def _database(db: Database | None, snapshot: Snapshot | None) -> AbstractContextManager[Database]:
     if db:
         return nullcontext(db)
     assert snapshot
@@ -257,7 +217,7 @@ def _database(db: Place | None, snapshot: Snapshot | None) -> AbstractContextMan
 
 
 @contextmanager
-def _connected(db: Place, snapshot: Snapshot | None, session: Session) -> Iterator[Engine]:
+def _connected(db: Database, snapshot: Snapshot | None, session: Session) -> Iterator[Engine]:
     with connect(db, session) as engine:
         if snapshot:
             snapshot.profile.attach_others(engine, snapshot.table.catalog)
@@ -266,13 +226,6 @@ def _connected(db: Place, snapshot: Snapshot | None, session: Session) -> Iterat
 
 def _writing(dry_run: bool, listener: Listener) -> Session:
     return Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)
-
-
-@contextmanager
-def _reading(db: Place, table: str) -> Iterator[tuple[Engine, History]]:
-    name = TableName.parse(table)
-    with connect(db, Session(Access.READ)) as engine:
-        yield engine, open_history(engine, name)
 
 
 _BESIDE_A_SNAPSHOT = {"rename", "types", "keep_latest_by", "on_drift"}

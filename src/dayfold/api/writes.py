@@ -1,16 +1,23 @@
-"""Listing the writes to a table, and taking a write or a day back. These work for histories, feeds and daily steps."""
+"""Listing the writes to a table, and taking a write or a day back. These work for histories, feeds and daily steps.
+
+Repairing a dbt snapshot is such a write too.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from dayfold import feeds
-from dayfold.api.arguments import located
-from dayfold.engines import Access, Engine, Session, connect
+from dayfold.api.arguments import Columns, located
+from dayfold.api.history import named_history
+from dayfold.api.signatures import checked
+from dayfold.engines import Access, Database, Engine, Session, connect
+from dayfold.history import repair as repairing
+from dayfold.history.repair import AmbiguousKey, RepairResult, RowRepair
 from dayfold.history.results import FoldResult
 from dayfold.history.retract import retract as retract_dumps
 from dayfold.history.table import KIND, History
@@ -30,7 +37,7 @@ from dayfold.steps.daily import SET_ASIDE, bring_back
 if TYPE_CHECKING:
     import pyarrow as pa
 
-__all__ = ["WriteResult", "log", "retract", "undo"]
+__all__ = ["AmbiguousKey", "RepairResult", "RowRepair", "WriteResult", "log", "repair", "retract", "undo"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ class WriteResult:
     sql: Sequence[str] = ()
 
 
-def log(table: str, *, db: Place | None = None, project: Place | None = None, target: str | None = None) -> pa.Table:
+@checked
+def log(table: str, *, db: Database | None = None, project: Place | None = None, target: str | None = None) -> pa.Table:
     """The writes to a table, oldest first. `rows_replaced` counts the stored rows that a write replaced and kept."""
     import pyarrow as pa
 
@@ -70,11 +78,12 @@ def log(table: str, *, db: Place | None = None, project: Place | None = None, ta
     return pa.Table.from_pylist([dict(zip(types, row, strict=True)) for row in rows], pa.schema(types))
 
 
+@checked
 def undo(
     table: str,
     write: int | None = None,
     *,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     dry_run: bool = False,
@@ -85,18 +94,21 @@ def undo(
         chosen = Undo.of(_known(ledger, record), write)
         if SET_ASIDE in record.settings:
             return _brought_back(engine, ledger, chosen, name)
-        if record.kind == KIND:
+        if repairing.is_repair(record, chosen.write):
+            change = repairing.undoing_repair(engine, chosen)
+        elif record.kind == KIND:
             change = undoing(engine, History.open(engine, name, record), chosen)
         else:
             change = chosen.change(engine, _digest(engine, record))
         return _committed(engine, ledger, record, change, name)
 
 
+@checked
 def retract(
     table: str,
     day: DayLike,
     *,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     dry_run: bool = False,
@@ -112,9 +124,35 @@ def retract(
         return _committed(engine, ledger, record, retraction(engine, record, name, span, _digest(engine, record)), name)
 
 
+@checked
+def repair(
+    table: str | None = None,
+    key: Columns | None = None,
+    *,
+    db: Database | None = None,
+    project: Place | None = None,
+    target: str | None = None,
+    valid_to_current: str | None = None,
+    meta_names: Mapping[str, str] | None = None,
+    dbt_project: Place | None = None,
+    snapshot: str | None = None,
+    dbt_profiles_dir: Place | None = None,
+    dbt_target: str | None = None,
+    dbt_vars: str | Mapping[str, object] | None = None,
+    dry_run: bool = False,
+    listener: Listener = unheard,
+) -> RepairResult:
+    """Mend a dbt snapshot's overlaps, inverted versions, repeated ids and double open rows. `undo` takes it back.
+
+    A key whose right versions cannot be told is left alone, and listed in the result.
+    """
+    with named_history(locals(), Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)) as (engine, history):
+        return repairing.repair(engine, history)
+
+
 @contextmanager
 def _writing(
-    db: Place, table: str, dry_run: bool, listener: Listener
+    db: Database, table: str, dry_run: bool, listener: Listener
 ) -> Iterator[tuple[Engine, Ledger, TableName, Record]]:
     name = TableName.parse(table)
     with connect(db, Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)) as engine:
@@ -124,7 +162,7 @@ def _writing(
 
 
 def _known(ledger: Ledger, record: Record) -> Record:
-    if not record.kind:
+    if not (record.kind or record.writes):
         others = {node.partition(".")[2]: node for node, other in ledger.records().items() if other.entries}
         name = record.node.partition(".")[2]
         hint = f" Did you mean {others[name]}?" if name in others else did_you_mean(name, others)

@@ -161,43 +161,6 @@ def _print_write(result: dayfold.WriteResult, format_: str) -> None:
 
 
 @main.command()
-@click.argument("table")
-@click.argument("day")
-@click.option(
-    "--known-at", metavar="TIME", help="Answer as the history did at this time, in UTC unless it has an offset."
-)
-@options.combine(options.db, options.output_format)
-def asof(format_: str, **given: Any) -> None:
-    """Print the source table as it was on a day."""
-    rows = dayfold.asof(**given, listener=lambda event: say(event.text) if isinstance(event, dayfold.Notice) else None)
-    print_table(rows, format_)
-    if not rows.num_rows:
-        say(f"{given['table']} has no rows as of {given['day']}. Is that before its first dump?")
-
-
-@main.command()
-@click.argument("table")
-@click.argument("first", metavar="DAY")
-@click.argument("second", metavar="DAY")
-@options.combine(options.db, options.output_format)
-def diff(format_: str, **given: Any) -> None:
-    """Print the rows added, removed and changed between two days."""
-    print_table(dayfold.diff(**given), format_)
-
-
-@main.command()
-@click.argument("table")
-@click.argument("key", nargs=-1, required=True)
-@options.combine(options.db, options.output_format)
-def trace(table: str, key: tuple[str, ...], format_: str, **given: Any) -> None:
-    """Print one key's versions.
-
-    Give a value for each part of the key, and '' for a part that is NULL.
-    """
-    print_table(dayfold.trace(table, *key, **given), format_)
-
-
-@main.command()
 @click.argument("table", required=False)
 @options.combine(any_snapshot, options.output_format)
 def verify(format_: str, **given: Any) -> None:

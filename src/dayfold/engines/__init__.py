@@ -3,6 +3,7 @@
 from dayfold.engines.base import (
     Access,
     Content,
+    DeclaredLayout,
     Engine,
     LocalEngine,
     Publication,
@@ -13,12 +14,14 @@ from dayfold.engines.base import (
     TableInfo,
     Transactional,
 )
-from dayfold.engines.connect import DEFAULT_DB, connect
+from dayfold.engines.connect import DEFAULT_DB, Database, connect
 
 __all__ = [
     "DEFAULT_DB",
     "Access",
     "Content",
+    "Database",
+    "DeclaredLayout",
     "Engine",
     "LocalEngine",
     "Publication",

@@ -80,6 +80,16 @@ class ReplaceRows:
 
 
 @dataclass(frozen=True)
+class DeclaredLayout:
+    """How the user wants a new table laid out. An engine applies what it has, in place of dayfold's own choice."""
+
+    partition_by: tuple[str, ...] = ()  # columns
+    granularity: str = "day"  # of a column of times
+    buckets: tuple[int, ...] = ()  # for a column of integers: the start, the end and the width of one partition
+    cluster_by: tuple[str, ...] = ()  # columns, or the user's SQL expressions
+
+
+@dataclass(frozen=True)
 class Publication:
     """A slice of a table is replaced, atomically, by rows that were prepared beforehand."""
 
@@ -90,6 +100,7 @@ class Publication:
     partition_by: str | None = None  # a DATE column that slices are replaced by
     cluster_by: tuple[str, ...] = ()  # the columns that rows are looked up by
     comment: str = "Write the new rows."  # a dry run prints it above the statement that writes them
+    declared: DeclaredLayout = DeclaredLayout()
 
     def deletion(self) -> tuple[Sql, str]:
         """The statement that deletes the replaced rows, and its comment."""
@@ -113,6 +124,7 @@ class Session:
     revision: str = ""  # of the code on whose behalf the work is done, for the record
     target: str = ""  # the project's target
     zone: tzinfo = UTC  # decides which day an instant falls on; the connection itself stays in UTC
+    frames: Path | None = None  # a folder that holds the tables which a Python program gave as its source
     secrets: Secrets = field(default_factory=Secrets, repr=False, compare=False)  # masked in statements and errors
 
 
@@ -185,6 +197,10 @@ class Engine(ABC):
     @abstractmethod
     def arrow(self, query: Sql) -> pa.Table:
         """Rows for the user."""
+
+    @abstractmethod
+    def chunks(self, query: Sql) -> Iterator[pa.Table]:
+        """Like `arrow`, in order and in parts that fit in memory. There is at least one, and their types agree."""
 
     @abstractmethod
     def scratch(self, query: Sql, purpose: str, comment: str) -> TableName:

@@ -1,14 +1,20 @@
-"""Opening the engine for a DuckDB file or a database URL."""
+"""Opening the engine for a DuckDB file, an open DuckDB connection or a database URL."""
 
 import os
 from dataclasses import dataclass
 from importlib import import_module
+from typing import TYPE_CHECKING, Union
 
 from dayfold.engines.base import Engine, Session
-from dayfold.model.addresses import DatabaseUrl, is_url
+from dayfold.model.addresses import DatabaseUrl, Place, is_url
 from dayfold.model.errors import MissingExtraError, Option, UsageError
 
+if TYPE_CHECKING:
+    import duckdb
+
 DEFAULT_DB = "dayfold.duckdb"
+
+Database = Union[Place, "duckdb.DuckDBPyConnection"]
 
 
 @dataclass(frozen=True)
@@ -27,10 +33,10 @@ _BY_SCHEME = {
 }
 
 
-def connect(db: str | os.PathLike[str], session: Session) -> Engine:
+def connect(db: Database, session: Session) -> Engine:
     """Open an engine, to be used in a `with` block. Its driver is imported only now."""
-    address = os.fspath(db)
-    if not is_url(address):
+    address = os.fspath(db) if isinstance(db, str | os.PathLike) else db
+    if not (isinstance(address, str) and is_url(address)):
         from dayfold.engines.duckdb.engine import DuckDB
 
         return DuckDB(address, session)

@@ -112,6 +112,9 @@ class Warehouse(Engine):
     def _send_for_arrow(self, query: str) -> pa.Table: ...
 
     @abstractmethod
+    def _send_for_chunks(self, query: str) -> Iterator[pa.Table]: ...
+
+    @abstractmethod
     def _publish(self, publication: Publication) -> None: ...
 
     @abstractmethod
@@ -151,6 +154,11 @@ class Warehouse(Engine):
     def arrow(self, query: Sql) -> pa.Table:
         text = self._announced(query)
         return self._called(lambda: self._send_for_arrow(text))
+
+    def chunks(self, query: Sql) -> Iterator[pa.Table]:
+        """A failure is not tried again, since some of the rows may have been handed on."""
+        with self._masking(), self._translated():
+            yield from self._send_for_chunks(self._announced(query))
 
     def publish(self, publication: Publication) -> None:
         self._check_leases()

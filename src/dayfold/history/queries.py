@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dayfold.engines import Engine
+from dayfold.history.answers import Answer, NestedAnswer
 from dayfold.history.table import History, Layout, same
 from dayfold.model.errors import UsageError
 from dayfold.model.names import name_key
-from dayfold.model.types import TEXT, Kind
-from dayfold.sql import Sql, all_of, as_, convert, cte, internal, literal, null, sql, union_all
+from dayfold.model.types import TEXT, Column, Kind, Schema
+from dayfold.sql import Sql, all_of, as_, convert, cte, internal, literal, name, null, sql, union_all
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,55 +23,93 @@ if TYPE_CHECKING:
 _GROUP = 32
 
 
-def asof(engine: Engine, history: History, moment: datetime) -> pa.Table:
-    layout = history.layout
+def asof(history: History, moment: datetime) -> Answer:
+    layout, schema = history.layout, _columns(history.layout)
     query = sql(
-        "select :cells from :rows where :stands order by :key",
-        cells=_shown(layout),
+        "select :columns from :rows as r where :stands order by :key",
+        columns=_named(_shown(layout), schema),
         rows=layout.live_rows(history.table),
         stands=_stands_at(moment),
+        key=layout.key_cells("r"),
+    )
+    return Answer(query, schema, _names(layout))
+
+
+def diff(history: History, first: datetime, second: datetime, *, flat: bool) -> Answer:
+    """A row for each key that differs: its values on the second day or, if it is gone by then, on the first."""
+    layout, others = history.layout, _beside_key(history.layout)
+    *differences, old_rows = _differences(history, first, second)
+    verdict, *details = own = ["_change", "_changed_columns", "_old_values"]
+    ours = layout.dialect.stored(tuple(Column(column, TEXT) for column in own))
+    schema = (ours[0], *_columns(layout, beside=own), *ours[1:])
+    rows = sql(
+        "select :columns from :differences as d order by :key",
+        columns=_named(
+            [internal("verdict"), *_shown(layout), internal("column_names"), internal("old_values")], schema
+        ),
+        differences=cte("differences", union_all(differences)),
+        key=layout.key_cells("d"),
+    )
+    with_old_rows = sql(
+        """select verdict, :cells, column_names from :differences
+           order by :key, case when verdict = 'old' then 0 else 1 end, old_values""",
+        cells=_shown(layout),
+        differences=cte("differences", union_all([*differences, old_rows])),
         key=layout.key_cells(),
     )
-    return engine.arrow(query).rename_columns(_names(layout))
+    fields = {layout.schema[index].name: 1 + layout.data.index(index) for index in others}
+    typed = None if flat else NestedAnswer(with_old_rows, partial(_with_old_values, fields))
+    return Answer(rows, schema, [verdict, *_names(layout, beside=own), *details], typed)
 
 
-def diff(engine: Engine, history: History, first: datetime, second: datetime) -> pa.Table:
-    """A row for each key that differs: its values on the second day or, if it is gone by then, on the first."""
-    layout = history.layout
-    sides = {
+def _differences(history: History, first: datetime, second: datetime) -> tuple[Sql, Sql, Sql]:
+    """The rows that were added or changed, those that were removed, and the changed ones as they were.
+
+    No query holds the old and the new values side by side, since engines limit the number of its columns.
+    """
+    layout, others = history.layout, _beside_key(history.layout)
+    fills = {
         "earlier": cte("ended", _replaced(history, first, second)),
         "later": cte("started", _replaced(history, second, first)),
         "same_key": layout.same_key("later", "earlier"),
+        "same": all_of(map(_is_same, others)),
+        "names": _where_changed({n: literal(layout.schema[n].name) for n in others}),
+        "olds": _where_changed({n: _old_value(layout, n) for n in others}),
+        "nothing": null(TEXT),
     }
-    others = [index for index in layout.data if index not in layout.key]
-    # No query holds the old and the new values side by side, since engines limit the number of its columns.
-    added_or_changed = sql(
-        """select case when earlier.is_there = 1 then 'changed' else 'added' end as verdict, :cells,
-                  case when earlier.is_there = 1 then :names end as column_names,
-                  case when earlier.is_there = 1 then :olds end as old_values
-           from :later as later left join :earlier as earlier on :same_key
-           where earlier.is_there is null or not :same""",
-        cells=layout.cells("later"),
-        names=_where_changed({n: literal(layout.schema[n].name) for n in others}),
-        olds=_where_changed({n: _old_value(layout, n) for n in others}),
-        same=all_of(map(_is_same, others)),
-        **sides,
+    added_or_changed = """
+        select case when earlier.is_there = 1 then 'changed' else 'added' end as verdict, :cells,
+               case when earlier.is_there = 1 then :names end as column_names,
+               case when earlier.is_there = 1 then :olds end as old_values
+        from :later as later left join :earlier as earlier on :same_key
+        where earlier.is_there is null or not :same"""
+    removed = """select 'removed' as verdict, :cells, :nothing as column_names, :nothing as old_values
+                 from :earlier as earlier left join :later as later on :same_key where later.is_there is null"""
+    old = """select 'old' as verdict, :cells, :nothing as column_names, :olds as old_values
+             from :earlier as earlier join :later as later on :same_key where not :same"""
+    return (
+        sql(added_or_changed, cells=layout.cells("later"), **fills),
+        sql(removed, cells=layout.cells("earlier"), **fills),
+        sql(old, cells=layout.cells("earlier"), **fills),
     )
-    removed = sql(
-        """select 'removed' as verdict, :cells, :nothing as column_names, :nothing as old_values
-           from :earlier as earlier left join :later as later on :same_key where later.is_there is null""",
-        cells=layout.cells("earlier"),
-        nothing=null(TEXT),
-        **sides,
-    )
-    query = sql(
-        "select verdict, :cells, column_names, old_values from :differences order by :key",
-        cells=_shown(layout),
-        differences=cte("differences", union_all([added_or_changed, removed])),
-        key=layout.key_cells(),
-    )
-    verdict, *details = own = ["_change", "_changed_columns", "_old_values"]
-    return engine.arrow(query).rename_columns([verdict, *_names(layout, beside=own), *details])
+
+
+def _with_old_values(fields: Mapping[str, int], chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Make each old row a struct in its changed row. That comes after it, perhaps in the next chunk."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    waiting: list[pa.Table] = []
+    for chunk in chunks:
+        is_old = pc.equal(chunk.column(0), "old")
+        olds, rows = pa.concat_tables([*waiting, chunk.filter(is_old)]), chunk.filter(pc.invert(is_old))
+        is_changed = pc.equal(rows.column(0), "changed").combine_chunks()
+        counts = is_changed.cast(pa.int64())
+        places = pc.if_else(is_changed, pc.subtract(pc.cumulative_sum(counts), 1), None)
+        values = [olds.column(place).take(places).combine_chunks() for place in fields.values()]
+        waiting = [olds.slice(is_changed.true_count)]
+        structs = pa.StructArray.from_arrays(values, list(fields), mask=pc.invert(is_changed)) if fields else None
+        yield rows.append_column("old_values", pa.nulls(rows.num_rows, pa.string()) if structs is None else structs)
 
 
 def _replaced(history: History, moment: datetime, other: datetime) -> Sql:
@@ -83,12 +123,16 @@ def _replaced(history: History, moment: datetime, other: datetime) -> Sql:
     )
 
 
-def trace(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
-    layout, rows = history.layout, _versions_of(history, key)
-    since = layout.stored_schema[len(layout.data) + 2].name
-    metas = [column.name.lower() for column in layout.stored_schema[len(layout.data) :]]
-    found = engine.arrow(layout.published(rows)).sort_by(since)
-    return found.rename_columns([*_names(layout), *metas])
+def trace(history: History, key: Sequence[object]) -> Answer:
+    layout = history.layout
+    metas = layout.stored_schema[len(layout.data) :]
+    query = sql(
+        "select * from :versions order by :since, :until",
+        versions=cte("versions", layout.published(_versions_of(history, key))),
+        since=name(metas[2].name),
+        until=name(metas[3].name),
+    )
+    return Answer(query, layout.stored_schema, [*_names(layout), *(column.name.lower() for column in metas)])
 
 
 def timeline(engine: Engine, history: History, key: Sequence[object]) -> pa.Table:
@@ -116,6 +160,22 @@ def _versions_of(history: History, key: Sequence[object]) -> Sql:
 
 def _shown(layout: Layout) -> list[Sql]:
     return [internal(f"c{index}") for index in layout.data]
+
+
+def _beside_key(layout: Layout) -> list[int]:
+    return [index for index in layout.data if index not in layout.key]
+
+
+def _named(values: Sequence[Sql], schema: Schema) -> list[Sql]:
+    return [as_(value, name(column.name)) for value, column in zip(values, schema, strict=True)]
+
+
+def _columns(layout: Layout, beside: Sequence[str] = ()) -> Schema:
+    """The source's columns as a table stores them."""
+    return tuple(
+        replace(column, name=layout.dialect.column_name(shown)) if name_key(column.name) in beside else column
+        for column, shown in zip(layout.stored_data, _names(layout, beside), strict=True)
+    )
 
 
 def _names(layout: Layout, beside: Sequence[str] = ()) -> list[str]:

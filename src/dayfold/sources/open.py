@@ -11,13 +11,19 @@ from dayfold.sources.partitions import Partitions
 from dayfold.sources.shards import Shards
 from dayfold.sources.tables import Live, TableSource
 
-__all__ = ["SourceSpec", "check_options", "open_source"]
+FRAMES = "frames:"  # the address of tables that a Python program hands over
+
+__all__ = ["FRAMES", "SourceSpec", "check_options", "open_source"]
 
 
 def open_source(
     spec: SourceSpec, engine: Engine, reading: ReadOptions = ReadOptions(), zone: tzinfo | None = None
 ) -> DatedSource:
     """The key in `reading` tells several copies within a day from one load that took a while."""
+    if spec.address == FRAMES:
+        from dayfold.sources.frames import FrameSource
+
+        return FrameSource(spec, engine)
     if spec.kind == "files":
         from dayfold.sources.files import FileSource
 

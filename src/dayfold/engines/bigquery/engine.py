@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import date
@@ -29,13 +29,14 @@ from google.cloud.bigquery.table import RowIterator
 from dayfold.engines.base import Access, Content, Publication, ReplacePartitions, ReplaceTable, Row, Session, TableInfo
 from dayfold.engines.bigquery.dialect import BigQueryDialect, column_protections, schema_of
 from dayfold.engines.bigquery.driver import BigQueryAddress, translated
+from dayfold.engines.bigquery.layout import layout_of_new
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.warehouse import SCRATCH_NAME
 from dayfold.model.addresses import DatabaseUrl
 from dayfold.model.errors import EngineError, UsageError
 from dayfold.model.names import TableName
-from dayfold.model.types import Column, Kind, Schema
+from dayfold.model.types import Column, Schema
 from dayfold.sql import Dialect, Sql, as_, name, sql, verbatim
 
 if TYPE_CHECKING:
@@ -45,8 +46,6 @@ T = TypeVar("T")
 
 _RETRY = DEFAULT_RETRY.with_timeout(20)  # of one request, which the client makes safe to repeat
 _MOST_URIS = 10_000
-_MOST_CLUSTER_COLUMNS = 4
-_CLUSTERABLE = (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL, Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.TEXT)
 _TABLES_A_QUERY = 500  # the information schema refuses a query that touches 1,000
 _STORED_TABLE = 1  # `type` in __TABLES__, which also lists views and external tables
 
@@ -103,6 +102,15 @@ class BigQuery(CloudWarehouse):
 
     def _send_for_arrow(self, query: str) -> pa.Table:
         return self._query(query).to_arrow(create_bqstorage_client=False)
+
+    def _send_for_chunks(self, query: str) -> Iterator[pa.Table]:
+        import pyarrow as pa
+
+        rows = self._query(query)
+        if rows.total_rows == 0:
+            yield rows.to_arrow(create_bqstorage_client=False)
+        else:
+            yield from (pa.Table.from_batches([page]) for page in rows.to_arrow_iterable())
 
     def columns_of(self, query: Sql) -> Schema:
         return schema_of(self._planned(query).schema or ())
@@ -226,11 +234,7 @@ class BigQuery(CloudWarehouse):
         self._note_cost(rows)
 
     def _creation(self, publication: Publication, rows: Sql) -> str:
-        kinds = {column.name: column.type.kind for column in publication.schema}
-        cluster = [column for column in publication.cluster_by if kinds[column] in _CLUSTERABLE]
-        layout = f" PARTITION BY {self.dialect.quote(publication.partition_by)}" if publication.partition_by else ""
-        if cluster:
-            layout += f" CLUSTER BY {', '.join(map(self.dialect.quote, cluster[:_MOST_CLUSTER_COLUMNS]))}"
+        layout = layout_of_new(publication, self.dialect)
         return f"CREATE OR REPLACE TABLE {self.dialect.table(publication.target)}{layout} AS {self._printed(rows)}"
 
     def _rebuild(self, publication: Publication, rows: Sql, present: Table) -> None:

@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
 from functools import cache
+from itertools import islice
+from math import ceil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import duckdb
 
@@ -24,6 +26,7 @@ from dayfold.engines.base import (
     Session,
     TableInfo,
 )
+from dayfold.engines.chunks import chunk_rows
 from dayfold.engines.duckdb.dialect import DuckDBDialect, type_of
 from dayfold.model.errors import DayfoldError, EngineError, Option, UsageError
 from dayfold.model.names import TableName
@@ -61,18 +64,52 @@ def translated() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def copying_to_text(path: Path) -> Iterator[Callable[[pa.Table, str], Path]]:
+    """A function that writes a table to this file with the options of COPY, and gives the file."""
+    with translated(), duckdb.connect() as db:
+        db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+        def copy(table: pa.Table, options: str) -> Path:
+            db.register("result", table)
+            db.execute(f"COPY result TO ? ({options})", [str(path)])
+            return path
+
+        yield copy
+
+
+def _detach_locks(db: duckdb.DuckDBPyConnection) -> None:
+    """The database that holds the locks would outlast us in a connection that stays open."""
+    with suppress(duckdb.Error):
+        if not db.execute("SELECT 1 FROM duckdb_tables() WHERE database_name = 'dayfold_locks'").fetchall():
+            db.execute("DETACH DATABASE IF EXISTS dayfold_locks")
+
+
 class DuckDB(LocalEngine):
     dialect: DuckDBDialect
 
-    def __init__(self, path: str, session: Session) -> None:
+    def __init__(self, db: str | duckdb.DuckDBPyConnection, session: Session) -> None:
         super().__init__(session)
-        self._path = path
+        self._path = path = db if isinstance(db, str) else ""
         with self._masking(), translated():
-            self._db = self._closing.enter_context(self._patiently(path, self._open))
-            self._db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            opened = self._patiently(db, self._open) if isinstance(db, str) else self._beside(db)
+            self._db = self._closing.enter_context(opened)
+            self._db.execute("SET SESSION enable_progress_bar = false; SET SESSION TimeZone = 'UTC'")
             self.dialect = DuckDBDialect(self._db.execute("SELECT current_database()").fetchall()[0][0])
             if Path(path).suffix != ".duckdb" and Path(path).is_file():
                 self._check_kept()
+
+    def _beside(self, theirs: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+        """A second connection to the caller's database. Our settings and scratch tables end with it."""
+        if not isinstance(theirs, duckdb.DuckDBPyConnection):
+            raise UsageError(Option("db"), " is a DuckDB file, an open DuckDB connection or a URL.")
+        first, second = (theirs.execute("SELECT current_transaction_id()").fetchall() for _ in range(2))
+        if first == second:
+            raise UsageError("The connection is in a transaction, whose changes dayfold cannot see. Commit it first.")
+        [(database,)] = theirs.execute("SELECT current_database()").fetchall()
+        ours, aside = theirs.cursor(), self._closing.enter_context(theirs.cursor())
+        self._closing.callback(_detach_locks, aside)
+        return ours.execute(f"USE {DuckDBDialect().quote(database)}")
 
     def _check_kept(self) -> None:
         """DuckDB opens a CSV, JSON or Parquet file as a database in memory, where all work would be lost."""
@@ -137,12 +174,26 @@ class DuckDB(LocalEngine):
         with self._masking(), translated():
             return self._db.sql(self._announced(query)).to_arrow_table()
 
+    def chunks(self, query: Sql) -> Iterator[pa.Table]:
+        import pyarrow as pa
+
+        reader = self._reader(query)
+        yield reader.schema.empty_table()
+        batches = self._read(reader)
+        while some := list(islice(batches, ceil(chunk_rows(len(reader.schema)) / _BATCH_ROWS))):
+            yield pa.Table.from_batches(some)
+
     def interrupt(self) -> None:
         self._db.interrupt()
 
     def batches(self, query: Sql) -> Iterator[pa.RecordBatch]:
+        yield from self._read(self._reader(query))
+
+    def _reader(self, query: Sql) -> pa.RecordBatchReader:
         with self._masking(), translated():
-            reader: Any = self._db.sql(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
+            return self._db.sql(self._announced(query)).to_arrow_reader(_BATCH_ROWS)
+
+    def _read(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         try:
             yield from reader
         except OSError as error:  # Arrow's wrapping of DuckDB's errors

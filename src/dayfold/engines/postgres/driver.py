@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -147,13 +148,28 @@ def upload(db: psycopg.Connection[Row], statement: str, batches: Iterable[pa.Rec
 
 
 def download(db: psycopg.Connection[Row], query: str, schema: Schema) -> pa.Table:
+    [whole] = download_chunks(db, query, schema, math.inf)
+    return whole
+
+
+def download_chunks(db: psycopg.Connection[Row], query: str, schema: Schema, most_bytes: float) -> Iterator[pa.Table]:
+    """The server sends one row at a time. Each chunk starts with the header, so that it is never an empty text."""
+    with db.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
+        header, buffer = bytes(copy.read()), io.BytesIO()
+        buffer.write(header)
+        for row in copy:
+            if buffer.tell() > most_bytes:
+                yield _parsed(buffer, schema)
+                buffer = io.BytesIO()
+                buffer.write(header)
+            buffer.write(row)
+    yield _parsed(buffer, schema)
+
+
+def _parsed(buffer: io.BytesIO, schema: Schema) -> pa.Table:
     import pyarrow as pa
     from pyarrow import csv
 
-    buffer = io.BytesIO()
-    with db.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
-        for block in copy:
-            buffer.write(block)
     places = [str(index) for index in range(len(schema))]
     texts = csv.read_csv(
         pa.BufferReader(buffer.getbuffer()),

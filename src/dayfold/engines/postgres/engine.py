@@ -23,6 +23,7 @@ from dayfold.engines.base import (
     TableInfo,
     Transactional,
 )
+from dayfold.engines.chunks import with_same_types
 from dayfold.engines.postgres import driver
 from dayfold.engines.postgres.catalog import Catalog, making_room, owner_only
 from dayfold.engines.postgres.dialect import TRY_CAST, TRY_CAST_DEFINITION, PostgresDialect, fitted
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
+
+_CHUNK_BYTES = 8 * 2**20
 
 
 class PostgreSQL(Transactional):
@@ -82,6 +85,15 @@ class PostgreSQL(Transactional):
     def arrow(self, query: Sql) -> pa.Table:
         schema, text = self.columns_of(query), self._announced(query)
         return self._called(lambda db: driver.download(db, text, schema))
+
+    def chunks(self, query: Sql) -> Iterator[pa.Table]:
+        schema, text = self.columns_of(query), self._announced(query)
+
+        def downloaded() -> Iterator[pa.Table]:
+            with self._masking(), driver.translated(self.session):
+                yield from driver.download_chunks(self._db, text, schema, _CHUNK_BYTES)
+
+        return with_same_types(downloaded())
 
     def resolve(self, table: TableName) -> TableName:
         """A name means the table spelt exactly so, else one spelt in another case, else a new one."""

@@ -13,6 +13,7 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 from snowflake.connector.cursor import ResultMetadata, SnowflakeCursor
 
 from dayfold.engines.base import Row
+from dayfold.engines.chunks import chunk_rows
 from dayfold.engines.remote import CsvLayout
 from dayfold.engines.retry import RejectedError, TransientError
 from dayfold.engines.snowflake.dialect import type_of
@@ -109,7 +110,13 @@ def schema_of(description: Sequence[ResultMetadata]) -> Schema:
     return tuple(Column(c.name, type_of(FIELD_ID_TO_NAME[c.type_code], c.precision, c.scale)) for c in description)
 
 
-def arrow_of(cursor: SnowflakeCursor) -> pa.Table:
+def chunks_of(cursor: SnowflakeCursor) -> Iterator[pa.Table]:
+    yield arrow_of(cursor, [])
+    while rows := cursor.fetchmany(chunk_rows(len(cursor.description))):
+        yield arrow_of(cursor, rows)
+
+
+def arrow_of(cursor: SnowflakeCursor, rows: Sequence[Row]) -> pa.Table:
     """The driver's own Arrow needs pandas, and sizes each integer column by the values that it happens to hold."""
     import pyarrow as pa
 
@@ -136,7 +143,7 @@ def arrow_of(cursor: SnowflakeCursor) -> pa.Table:
             return pa.array(cells, pa.decimal128(MOST_DIGITS))
 
     schema = schema_of(cursor.description)
-    columns = list(zip(*cursor.fetchall(), strict=True)) or [()] * len(schema)
+    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
     return pa.table(list(map(array, schema, columns)), names=[column.name for column in schema])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from snowflake.connector import SnowflakeConnection
 
 from dayfold.engines.base import OWN_SCHEMA, Access, Content, Publication, ReplaceTable, Row, Session, TableInfo
+from dayfold.engines.chunks import with_same_types
 from dayfold.engines.cloud import CloudWarehouse, batches, protected
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.retry import TransientError, retried
@@ -23,6 +24,7 @@ from dayfold.engines.snowflake.driver import (
     SnowflakeAddress,
     arrow_of,
     check_loaded,
+    chunks_of,
     copy,
     revocation,
     schema_of,
@@ -104,7 +106,12 @@ class Snowflake(CloudWarehouse):
     def _send_for_arrow(self, query: str) -> pa.Table:
         with self._connection.cursor() as cursor:
             cursor.execute(query)
-            return arrow_of(cursor)
+            return arrow_of(cursor, cursor.fetchall())
+
+    def _send_for_chunks(self, query: str) -> Iterator[pa.Table]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(query)
+            yield from with_same_types(chunks_of(cursor))
 
     def columns_of(self, query: Sql) -> Schema:
         return schema_of(self._called(lambda: self._connection.cursor().describe(self.dialect.render(query))))
@@ -208,9 +215,12 @@ class Snowflake(CloudWarehouse):
         if exists and self._has_policies(target):
             raise protected(target, "masking or row access policies")
         self.create_schema_of(target)
+        names = {column.name for column in publication.schema}
+        keys = [self.dialect.quote(key) if key in names else key for key in publication.declared.cluster_by]
+        clustering = f"CLUSTER BY ({', '.join(keys)}) " if keys else ""
         self._ensure(
             f"CREATE OR REPLACE TABLE {self.dialect.table(target)} ({self.dialect.column_list(publication.schema)}) "
-            f"COPY GRANTS AS {self._printed(rows)}",
+            f"{clustering}COPY GRANTS AS {self._printed(rows)}",
             publication.comment,
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -22,6 +22,7 @@ from dayfold.engines.base import (
     Session,
     TableInfo,
 )
+from dayfold.engines.chunks import chunk_rows
 from dayfold.engines.lease import LEASES, Lease
 from dayfold.engines.remote import RemoteFiles
 from dayfold.engines.spark.dialect import SparkDialect
@@ -88,6 +89,19 @@ class Spark(Warehouse):
 
     def _send_for_arrow(self, query: str) -> pa.Table:
         return self._spark.sql(query).toArrow()
+
+    def _send_for_chunks(self, query: str) -> Iterator[pa.Table]:
+        """The result waits in the cluster. Its row numbers rise in its order, and a chunk lies within one partition."""
+        frame = self._spark.sql(query)
+        bits = chunk_rows(len(frame.columns)).bit_length() - 1
+        numbered = frame.selectExpr(
+            "*", f"shiftright(monotonically_increasing_id(), {bits}) AS dayfold_chunk"
+        ).persist()
+        try:
+            for chunk in sorted(row[0] for row in numbered.select("dayfold_chunk").distinct().collect()) or [0]:
+                yield numbered.where(f"dayfold_chunk = {chunk}").drop("dayfold_chunk").toArrow()
+        finally:
+            numbered.unpersist()
 
     def _asked(self, statement: str) -> list[Row]:
         return self.fetch(verbatim(statement))
@@ -331,6 +345,11 @@ def _merging(target: str, names: list[str], rows: str, key: str, among: str) -> 
 
 
 def _layout(publication: Publication, dialect: SparkDialect) -> str:
+    declared = publication.declared
+    if declared.partition_by:  # Delta takes partitions or clustering, and not both
+        return f" PARTITIONED BY ({', '.join(map(dialect.quote, declared.partition_by))})"
+    if declared.cluster_by:
+        return f" CLUSTER BY ({', '.join(map(dialect.quote, declared.cluster_by))})"
     if publication.partition_by and len(publication.schema) > 1:  # Delta needs a column to store
         return f" PARTITIONED BY ({dialect.quote(publication.partition_by)})"
     eligible, leaves = set(), 0

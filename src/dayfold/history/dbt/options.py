@@ -1,18 +1,21 @@
 """From a dbt snapshot's config to a history's options, with dbt's defaults."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from dayfold.dbt import Snapshot
-from dayfold.engines import Engine
+from dayfold.engines import DeclaredLayout, Engine, Publication
 from dayfold.history.spec import HardDeletes, Strategy
 from dayfold.model.errors import DayfoldError, Message, Option, some_of
 from dayfold.model.names import TableName
-from dayfold.model.types import Schema, schema_to_json
+from dayfold.model.types import Schema, position, schema_to_json
 from dayfold.sql.user_sql import SqlSyntaxError, UserSql
 
 _JINJA = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.DOTALL)
 _OF_THE_RUN = re.compile(r"run_started_at|invocation_id|modules\.datetime\.\w+\.(?:now|utcnow|today)")
+_GRANULARITIES = ("hour", "day", "month", "year")
 _INSTEAD = Message(
     "\nNothing was written. Fold a view that gives each day's result, with ",
     Message(Option("into"), " and ", Option("key"), " in place of ", Option("snapshot"), "."),
@@ -61,6 +64,31 @@ def options_of(engine: Engine, snapshot: Snapshot, *, for_dumps: bool) -> dict[s
         select = snapshot.select.strip().rstrip(";")
         options |= {"select": select, "select_from": schema_to_json(_read_by(engine, snapshot, select, computed))}
     return options
+
+
+def with_layout(publication: Publication, snapshot: Snapshot) -> Publication:
+    """The publication with the snapshot's `partition_by` and `cluster_by`, for the case that it creates the table."""
+    schema, partition = publication.schema, snapshot.config.get("partition_by")
+    # BigQuery's adapter takes a mapping, and Spark's takes columns.
+    details = partition if isinstance(partition, Mapping) else {"field": partition}
+
+    def stored(given: str | list[str] | None) -> tuple[str, ...]:
+        texts = [given] if isinstance(given, str) else given or ()
+        places = {text: position(schema, text.strip('"` ')) for text in texts}
+        return tuple(text if place is None else schema[place].name for text, place in places.items())
+
+    columns, granularity = stored(details.get("field")), str(details.get("granularity", "day")).lower()
+    unknown = [column for column in columns if position(schema, column) is None]
+    if unknown or granularity not in _GRANULARITIES:
+        why = f"names {some_of(unknown)}, which is no column" if unknown else f"has the granularity {granularity}"
+        raise DayfoldError(
+            f"{snapshot.name}: its partition_by {why}. Nothing was written. "
+            "Correct it, or run dbt snapshot once and then fold the dumps in front of it."
+        )
+    bounds = details.get("range") or {}
+    buckets = tuple(int(bounds[part]) for part in ("start", "end", "interval") if part in bounds)
+    declared = DeclaredLayout(columns, granularity, buckets, stored(snapshot.config.get("cluster_by")))
+    return replace(publication, declared=declared)
 
 
 def _hard_deletes(snapshot: Snapshot) -> str:
