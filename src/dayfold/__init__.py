@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from dayfold.api.history import *  # noqa: F403
     from dayfold.api.insights import *  # noqa: F403
     from dayfold.api.projects import *  # noqa: F403
+    from dayfold.api.queries import *  # noqa: F403
     from dayfold.api.reads import *  # noqa: F403
     from dayfold.api.retire import *  # noqa: F403
     from dayfold.api.runs import *  # noqa: F403
@@ -35,9 +36,10 @@ else:
         "drift": "drift DriftResult DriftError LoggedDriftError SchemaChange",
         "exports": "export_backstage export_dbt_sources export_manifest export_openlineage",
         "feeds": "load LoadResult FeedResult LoadError LoadWaitingError",
-        "history": "fold asof diff trace verify FoldResult VerifyResult BadDumpsError NewestHeldError",
+        "history": "fold verify FoldResult VerifyResult BadDumpsError NewestHeldError",
+        "queries": "asof diff trace SavedAnswer",
+        "writes": "log undo retract repair WriteResult RepairResult RowRepair AmbiguousKey",
         "retire": "retire view erase RetireResult EraseResult",
-        "writes": "log undo retract WriteResult",
         "reads": "get_external_table export_dbt_package Relation",
         "runs": "run watch status attempts graph due_day RunResult NodeResult NodeStarted NodeFinished State Stretch "
         "ProjectStatus NodeStatus Attempt Input Graph GraphNode",
