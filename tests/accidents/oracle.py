@@ -46,3 +46,6 @@ def check_run(before, after, delivered, accepted):
                 what = f"{node}, day {day}, lost {dict(old - new)} and gained {dict(new - old)}"
                 assert new == inputs.get(day, Counter()), f"{what}, which is not its input"
                 assert not loses_data(node, old, new) or (day, new) in accepted, f"{what}, and nobody accepted that"
+                # A raw day that was purged comes back as a new day, so the feed has compared it with nothing.
+                if node == STEP and day not in before[FEED]:
+                    assert not loses_data(FEED, old, new) or (day, new) in accepted, f"{what}, from a partial input"

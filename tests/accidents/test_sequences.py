@@ -74,7 +74,6 @@ class Accidents(RuleBasedStateMachine):
             self.project.killed_run(kill, accept)
             self.check_run()
         self.result = self.project.run(accept)
-        hypothesis.note(f"# {[(node.name, node.state.value, node.problems) for node in self.result.nodes]}")
         self.check_run()
 
     def run_without_writes(self):
@@ -86,10 +85,10 @@ class Accidents(RuleBasedStateMachine):
     def input_changed(self, day):
         self.undone = {place: rows for place, rows in self.undone.items() if place[1] != day}
 
-    def check_taken_in(self, day):
+    def check_taken_in(self, day, nodes=NODES):
         """Without this, a dayfold that refused everything would pass."""
         rows = self.project.delivered()[day]
-        for node in NODES:
+        for node in nodes:
             assert self.stored[node].get(day) == rows, f"{node} did not take day {day} in: {self.result.node(node)}"
 
     def deliver_a_new_day(self):
@@ -108,7 +107,8 @@ class Accidents(RuleBasedStateMachine):
         self.input_changed(day)
         self.run(kill)
         if len(regions) == len(list(self.project.folder(day).iterdir())) == len(REGIONS):
-            self.check_taken_in(day)
+            # To the history, a day that was renamed in the feed has lost a column.
+            self.check_taken_in(day, (FEED, STEP) if self.is_renamed else NODES)
 
     @with_files
     @rule(file=files, lines=st.sampled_from([2, 0, 1, ROWS_IN_A_FILE]), accept=st.booleans(), kill=kills)
@@ -216,7 +216,7 @@ class Accidents(RuleBasedStateMachine):
         self.input_changed(day)
         self.run(kill, accept=day)
         if rows:
-            assert self.stored[FEED].get(day) == rows or self.purges, f"day {day} was accepted, and stayed out"
+            assert self.stored[FEED].get(day) == rows, f"day {day} was accepted, and stayed out"
 
     @rule(node=nodes, kill=st.none() | st.sampled_from(range(30)))
     def undo(self, node, kill):
@@ -297,7 +297,7 @@ def test_no_sequence_of_accidents_loses_a_day(root):
     settings = hypothesis.settings(
         max_examples=int(long_run or 8),
         stateful_step_count=ACCIDENTS,
-        phases=[Phase.generate, Phase.shrink] if long_run and not os.environ.get("NOSHRINK") else [Phase.generate],
+        phases=[Phase.generate, Phase.shrink] if long_run else [Phase.generate],
         deadline=None,
         database=None,
         report_multiple_bugs=False,
