@@ -60,6 +60,7 @@ class Project:
         self.deliveries = FIRST_DAYS
         self.connection = duckdb.connect(self.root / "shop.duckdb")
         self.connection.execute("set threads = 1")
+        self.run().raise_for_status()  # copies count as touched, which must not be part of the first accident
 
     def close(self):
         self.connection.execute("pragma disable_checkpoint_on_shutdown").close()

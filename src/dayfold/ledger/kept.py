@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
 
-from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable
+from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceTable, Transactional
 from dayfold.ledger.writes import Addition, NewDays, NewIds, NewVersions, TableChange, Write, WriteRequest
 from dayfold.model.errors import DayfoldError, counted
 from dayfold.model.names import TableName, name_key
@@ -140,7 +140,8 @@ def keeping(engine: Engine, difference: Difference, number: int, earlier: Sequen
     changes = (change for write in reversed(earlier) for change in write.tables if change.table == table)
     kept = next((change.kept for change in changes if change.kept), None)
     if not kept or dialect.column_list((engine.describe(kept) or ())[:-2]) != dialect.column_list(difference.schema):
-        kept = next(free for n in count(1) if engine.describe(free := _kept_name(engine, table, n)) is None)
+        names = (_kept_name(engine, table, n) for n in count(1))
+        kept = next(each for each in names if _is_free(engine, each, table, schema))
         engine.create_private(kept, schema, table)
     values = [
         *(name(column.name) for column in difference.schema),
@@ -208,6 +209,18 @@ def _kept_name(engine: Engine, table: TableName, number: int) -> TableName:
     suffix = f"_kept_{number}"
     stem = table.name.encode()[: _LONGEST_NAME - len(suffix)].decode(errors="ignore")
     return engine.resolve(replace(table, name=stem + suffix))
+
+
+def _is_free(engine: Engine, kept: TableName, table: TableName, schema: Schema) -> bool:
+    """A write that failed leaves an empty table, which the next try uses. Otherwise each try would add one.
+
+    Without transactions it may not have been made private, and a shortened name may be that of another table's.
+    """
+    if (found := engine.describe(kept)) is None:
+        return True
+    is_ours = isinstance(engine, Transactional) and kept.name.startswith(f"{table.name}_kept_")
+    fits = is_ours and engine.dialect.column_list(found) == engine.dialect.column_list(schema)
+    return fits and not engine.fetch(sql("select 1 from :kept limit 1", kept=kept))
 
 
 def _sign_column(dialect: Dialect) -> Column:
