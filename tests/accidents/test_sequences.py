@@ -51,16 +51,16 @@ class Accidents(RuleBasedStateMachine):
         self.purges = []  # (time, the table that has the purged rows)
         self.accepted = []  # (day, rows)
         self.undone = {}  # the rows that have to stay out, by (node, day)
-        self.is_renamed = False
+        self.is_renamed, self.purged_through = False, 0
         self.look()
 
     def listing(self):
         found = sorted((int(path.parent.name[-2:]), path.name) for path in self.project.files.glob("*/*/*"))
-        return [(day, name) for day, name in found if self.is_in_the_feed(day)]
+        return [(day, name) for day, name in found if not self.is_purged(day)]
 
-    def is_in_the_feed(self, day):
-        """Only these days get partial inputs: see test_a_part_of_a_day_that_left_the_feed_does_not_reach_the_step."""
-        return day in self.stored[FEED]
+    def is_purged(self, day):
+        """Such a day gets no partial input: see test_a_part_of_a_purged_raw_day_does_not_reach_the_step."""
+        return day <= self.purged_through and day not in self.stored[FEED]
 
     def look(self):
         self.tables = self.project.tables()
@@ -87,6 +87,12 @@ class Accidents(RuleBasedStateMachine):
         for node in NODES:
             self.tables[node].check_is(before[node], f"{node} had nothing new")
 
+    def delete_copies(self, day, name):
+        """Before a file changes: see test_an_old_copy_is_not_added_to_the_corrected_file."""
+        for path in self.project.folder(day).glob(f"{name[:2]}*"):
+            if path.name != name:
+                path.unlink()
+
     def input_changed(self, day):
         self.undone = {place: rows for place, rows in self.undone.items() if place[1] != day}
 
@@ -108,7 +114,9 @@ class Accidents(RuleBasedStateMachine):
 
     @rule(day=days, regions=st.sampled_from([("eu", "jp"), ("eu",), ("jp",)]), more=st.integers(0, 1), kill=kills)
     def correct(self, day, regions, more, kill):
-        regions = regions if self.is_in_the_feed(day) else REGIONS
+        regions = REGIONS if self.is_purged(day) else regions
+        for region in regions:
+            self.delete_copies(day, f"{region}.csv")
         self.project.deliver(day, regions, ROWS_IN_A_FILE + more)
         self.input_changed(day)
         self.run(kill)
@@ -120,6 +128,7 @@ class Accidents(RuleBasedStateMachine):
     @rule(file=files, lines=st.sampled_from([2, 0, 1, ROWS_IN_A_FILE]), accept=st.booleans(), kill=kills)
     def truncate(self, file, lines, accept, kill):
         path = self.project.folder(file[0]) / file[1]
+        self.delete_copies(*file)
         path.write_text("".join(path.read_text().splitlines(keepends=True)[:lines]))
         self.input_changed(file[0])
         self.run()
@@ -148,6 +157,7 @@ class Accidents(RuleBasedStateMachine):
         self.project.connection.execute(f"create temp table {spare} as from {FEED} where _day <= '{last}'")
         self.project.connection.execute(f"delete from {FEED} where _day <= '{last}'")
         self.purges.append((clock(), spare))
+        self.purged_through = max(self.purged_through, last.day)
         self.look()
         self.run()
 
@@ -185,7 +195,7 @@ class Accidents(RuleBasedStateMachine):
         self.project.edit("feeds/orders.yml", lambda text: text + "rename: {amount: total}\n")
         self.project.edit("steps/doubled.sql", lambda text: text.replace("amount", "total"))
         self.is_renamed = True
-        self.undone = {place: rows for place, rows in self.undone.items() if place[0] != STEP}  # its SQL is new
+        self.undone = {place: rows for place, rows in self.undone.items() if place[0] == FEED}  # others have new input
         self.run(kill)
         assert "total" in dict(self.tables[FEED].columns)
 
@@ -334,20 +344,15 @@ def test_a_purged_raw_day_stays_out_when_its_files_are_touched(accidents):
 
 
 @pytest.mark.xfail(raises=AssertionError, reason="The feed loads it as a new day, so nothing holds it.")
-@pytest.mark.parametrize("how", ["purged", "undone"])
-def test_a_part_of_a_day_that_left_the_feed_does_not_reach_the_step(accidents, how):
-    if how == "purged":
-        accidents.purge_raw_days(1)
-        accidents.project.deliver(1, ["eu"])
-    else:
-        accidents.new_day(kill=None)
-        accidents.undo(FEED, kill=None)
-        (accidents.project.folder(4) / "jp.csv").unlink()
+def test_a_part_of_a_purged_raw_day_does_not_reach_the_step(accidents):
+    accidents.purge_raw_days(1)
+    accidents.project.deliver(1, ["eu"])
     accidents.run()
 
 
 @pytest.mark.xfail(raises=AssertionError, reason="A copy counts again once its original has other bytes.")
 def test_an_old_copy_is_not_added_to_the_corrected_file(accidents):
     accidents.send_again((3, "eu.csv"), " (1)")
-    accidents.correct(3, ["eu"], more=0, kill=None)
+    accidents.project.deliver(3, ["eu"])
+    accidents.run()
     assert accidents.stored[FEED][3].total() == 2 * ROWS_IN_A_FILE
