@@ -20,6 +20,9 @@ from timing import DAYFOLD, PEERS_PYTHON, ROOT, SCRIPTS, medians, report, timed
 
 PEERS = ("dbt", "dlt", "sqlmesh")
 ASOF = "import sys, dayfold; dayfold.asof('members_history', sys.argv[2], db=sys.argv[1])"
+VIEWED = """import sys, duckdb, datetime
+day = datetime.date.fromisoformat(sys.argv[2])
+duckdb.connect(sys.argv[1]).execute('from copies where _day = ?', [day]).to_arrow_table()"""
 
 
 def dayfold(db, *arguments, starting_from=None):
@@ -78,6 +81,22 @@ def daily_work(args, workload, scratch):
     report(medians(contenders, args.repeats), against="nothing new")
 
 
+def retiring(args, workload, scratch):
+    days = sorted(path.name for path in (workload / "members").iterdir())
+    folded, viewed, middle = scratch / "folded.duckdb", scratch / "viewed.duckdb", days[len(days) // 2]
+    retire = ("retire", "members_history", "--through", days[-1], "--view", "copies")
+    contenders = {
+        "fold": partial(dayfold, folded, "fold", workload / "members", "--key", "member_id"),
+        "retire": partial(dayfold, viewed, *retire, starting_from=folded),
+    }
+    report(medians(contenders, args.repeats), against="fold")
+    contenders = {
+        "asof, as Arrow": partial(timed, sys.executable, "-c", ASOF, viewed, middle),
+        "a day of the view": partial(timed, sys.executable, "-c", VIEWED, viewed, middle),
+    }
+    report(medians(contenders, args.repeats), against="asof, as Arrow")
+
+
 def lengthened(workload, folder, days):
     """The workload's dumps forwards and backwards again and again, so that each day changes as much as before."""
     dumps = sorted((workload / "members").iterdir())
@@ -99,7 +118,7 @@ def scaling(args, workload, scratch):
     report(medians(contenders, args.repeats), against="dayfold")
 
 
-PARTS = {"backfill": backfills, "daily": daily_work, "scaling": scaling}
+PARTS = {"backfill": backfills, "daily": daily_work, "retire": retiring, "scaling": scaling}
 
 
 def main():

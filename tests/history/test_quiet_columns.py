@@ -45,7 +45,7 @@ def test_an_excluded_column_is_nowhere(series):
         series.fold(exclude_cols="card,v")
     with pytest.raises(dayfold.DayfoldError, match="names crad, which no dump has"):
         series.fold(exclude_cols="crad", into="other")
-    with pytest.raises(dayfold.UsageError, match="names id, which key names too"):
+    with pytest.raises(dayfold.UsageError, match="names id, which `key` names too"):
         series.fold(exclude_cols="id")
 
 

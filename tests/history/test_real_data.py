@@ -1,5 +1,11 @@
 """Public dumps, against counts from a separate plain-Python fold."""
 
+import csv
+import re
+import shutil
+from collections import Counter, defaultdict
+from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -35,3 +41,49 @@ def test_real_dumps(series, folder, options, bad, counts):
     assert (len(result.dumps), result.versions, result.open_versions) == counts
     verified = dayfold.verify(result.table, db=series.db)
     assert (verified.problems, verified.dumps_checked) == ([], counts[0])
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="the public data is not beside this checkout")
+@pytest.mark.parametrize(
+    ("folder", "options", "retired"),
+    [
+        ("ourairports-regions", {"key": "id"}, 29),
+        ("sp500", {"key": "Symbol"}, 180),
+        ("jhu-daily", JHU | {"check_cols": "all"}, 99),
+    ],
+)
+def test_real_dumps_are_retired(series, folder, options, retired):
+    shutil.copytree(DATA / folder, series.folder)
+    folded = series.fold(skip_bad=True, **options)
+    result = series.call(dayfold.retire, "2030-01-01", delete=True, view="copies")
+    assert (len(result.deleted), [dump.day for dump in result.kept]) == (retired, [dump.day for dump in folded.held])
+    assert all(Path(dump.place).exists() for dump in folded.held)
+    assert series.call(dayfold.verify).problems == []
+    columns = [name for name, *_ in series.query("describe copies")][1:]
+    stored, paths = defaultdict(list), list((DATA / folder).rglob("*.csv"))
+    for date, *row in series.query("from copies"):
+        stored[date].append(row)
+    for day in result.deleted:
+        [path] = (path for path in paths if is_of(day, path))
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            names, *rows = filter(None, csv.reader(file))
+        names = [options.get("rename", {}).get(name, name).strip() for name in names]
+        assert values(columns, stored[day.date()]) == values(names, rows), day
+
+
+def is_of(day, path):
+    return any(
+        f"{day:{spelling}}" in f"{path.parent.name}/{path.name}" for spelling in ("%Y%m%d", "%Y-%m-%d", "%m-%d-%Y")
+    )
+
+
+@cache
+def value(text):
+    """Numbers count as the same however they are spelled."""
+    return Decimal(text) if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?([eE]-?[0-9]+)?", text) else text
+
+
+def values(names, rows):
+    names = list(map(str.lower, names))
+    pairs = (zip(names, row, strict=False) for row in rows)
+    return Counter(frozenset((name, value(str(cell))) for name, cell in row if cell not in (None, "")) for row in pairs)
