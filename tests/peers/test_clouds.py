@@ -241,7 +241,7 @@ def test_a_dry_run_shows_the_bytes_that_bigquery_reports(lake, monkeypatch):
     monkeypatch.setattr("google.cloud.bigquery.QueryJob.total_bytes_processed", 12_345_678)
     with lake.engine(access=Access.DRY_RUN) as engine:
         engine.scratch(sql("select * from :t", t=lake.table(engine, "t")), "rows", "Hold the rows.")
-        assert engine.script[-1].startswith("-- Would bill 12,345,678 bytes.\nCREATE")
+        assert engine.script[-1].startswith("-- Would bill 12,345,678 bytes.\n-- Hold the rows.\nCREATE")
 
 
 @on("bigquery")
