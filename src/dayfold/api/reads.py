@@ -54,6 +54,7 @@ def get_external_table(
 ) -> Relation:
     """Chosen days of a sharded or partitioned table, or NotYetError naming those that are not there.
 
+    A history gives its source as it was on the day, once it has that day or a later one.
     `day` is the run's, by default today. `timezone` decides which day that is, and which day an instant falls on.
     In a project it is by default the project's, and the name of a node stands for its table in the target.
     """
@@ -77,11 +78,12 @@ def get_external_table(
         if lacking := contents.gone or (() if allow_empty else contents.empty):
             raise read.without_rows(sorted(lacking), were_there=bool(contents.gone))
         # Several may stand in one query, so each has a name of its own.
-        return Relation(relation(engine, source, read, chosen, crc32(repr((read, run_day)).encode())), list(chosen))
+        number = crc32(repr((read, run_day)).encode())
+        return Relation(relation(engine, source, read, chosen, run_day, number), list(chosen))
 
 
 def export_dbt_package(folder: Place) -> Path:
-    """Write the dbt package that has the get_external_table macro. An earlier export there is brought up to date."""
+    """Write the dbt package that has dayfold's macros. An earlier export there is brought up to date."""
     into = Path(folder)
     is_ours = (into / "macros" / "get_external_table.sql").is_file() and _name_of(into) == _name_of(_PACKAGE)
     if into.exists() and not is_ours and (into.is_file() or any(into.iterdir())):

@@ -20,6 +20,8 @@ from dayfold.runs.step_text import StepText
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task, reason_for
 from dayfold.steps.build import StepJob, build, preview
 from dayfold.steps.daily import SET_ASIDE, DailyTable, bring_back, check_kind
+from dayfold.steps.inputs import days_of_history
+from dayfold.steps.macros import HISTORY
 from dayfold.steps.reads import Operation, Read
 from dayfold.steps.render import Step, StepDay
 from dayfold.steps.spec import KIND, Materialized, StepSpec
@@ -180,6 +182,8 @@ class StepTask(Task):
         if not read.node:
             return StepInput(read, planning.external(read, days, anchors))
         available, upstream = self.available_in(planning, read.node), self.tasks[read.node]
+        if upstream.node.kind == HISTORY and read.is_by_own_day and not (read.whole or read.is_cumulative):
+            return StepInput(read, replace(available, versions=days_of_history(available.versions)))
         if read.is_by_own_day and (upstream.is_per_day or read.operation is Operation.ALL):
             return StepInput(read, available, counts=not (self.is_per_day and read.node in self._whole_upstream))
         return StepInput(read, replace(planning.external(read, days, anchors), failed=available.failed))

@@ -15,6 +15,7 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.events import Listener, Progress
 from dayfold.planning import plan
 from dayfold.steps.daily import check_kind
+from dayfold.steps.macros import NoHistoryError
 from dayfold.steps.render import Step, StepDay, StepRenderer
 from dayfold.steps.spec import KIND, OWNING, DbtCall
 from dayfold.steps.table import FAILURES_IN_A_ROW, TableBuilder
@@ -57,7 +58,10 @@ def preview(engine: Engine, step: Step, days: Iterable[StepDay]) -> list[str]:
     def text(todo: StepDay) -> str:
         if step.spec.dbt:
             return f"-- {_command(step.spec.dbt, todo)}"
-        return "\n;\n".join(engine.dialect.statements(renderer.sql(todo, is_incremental=is_there)))
+        try:
+            return "\n;\n".join(engine.dialect.statements(renderer.sql(todo, is_incremental=is_there)))
+        except NoHistoryError as error:
+            return f"-- {error} The SQL depends on its columns."
 
     return [step.spec.library.secrets.masked(f"-- {step.name}, {todo.day}\n{text(todo)}\n") for todo in days]
 

@@ -1,5 +1,6 @@
 """The days that a table holds, and the SQL that reads chosen ones."""
 
+import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -19,6 +20,7 @@ from dayfold.sources.partitions import DayColumn, Partitions, keeps_days, record
 from dayfold.sources.shards import Shards
 from dayfold.sources.stamps import Totals, stamp
 from dayfold.sql import Sql, any_of, checksum, func, literal, name, sql, union_all, verbatim
+from dayfold.steps.macros import HISTORY, HistoryMacros, summary_of
 from dayfold.steps.reads import Operation, Read, TableLayout
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -54,17 +56,22 @@ def open_input(engine: Engine, read: Read, zone: tzinfo) -> InputTable:
     if read.layout is TableLayout.SHARDED or read.table.name.endswith("*"):
         return ShardedInput(engine, read.table)
     table, column = engine.resolve(read.table), read.partition_column or DAY
-    summary = (read.is_by_own_day and recorded(engine, table, _summary)) or Summary()
+    summary = summary_of(engine, table) if read.is_by_own_day else Summary()
+    if summary.kind == HISTORY and read.operation is not Operation.ALL:
+        return HistoryInput(engine, table, zone, summary)
     if keeps_days(summary) or (summary.kind and read.operation is Operation.ALL):
         return RecordedInput(engine, table, zone, summary)
     is_partitioned = read.layout or read.node or summary.kind
     return PartitionedInput(engine, table, column, zone) if is_partitioned else ShardedInput(engine, read.table)
 
 
-def relation(engine: Engine, source: InputTable, read: Read, days: Sequence[date], number: int = 1) -> str:
+def relation(engine: Engine, source: InputTable, read: Read, days: Sequence[date], run_day: date, number: int) -> str:
     """Give the text to put after FROM, with or without an alias. `number` tells it from the query's other ones."""
     if read.operation is Operation.ALL and isinstance(source, PartitionedInput):
         return engine.dialect.table(source.table)
+    if isinstance(source, HistoryInput) and read.operation is not Operation.LIST:
+        # A history may have versions from after its newest dump, if dbt writes to it too.
+        return source.as_of(days[0] if read.is_open_ended else run_day)
     rows = source.rows(days)
     if isinstance(rows, TableName):
         return engine.dialect.table(rows)
@@ -236,6 +243,41 @@ class RecordedInput(PartitionedInput):
         return ""
 
 
+class HistoryInput(RecordedInput):
+    """A history, in any project. It has every day from its first dump to its newest, with or without a dump."""
+
+    def __init__(self, engine: Engine, table: TableName, zone: tzinfo, summary: Summary) -> None:
+        super().__init__(engine, table, zone, summary)
+        self._macros = HistoryMacros(engine)
+
+    def versions(self, within: Span) -> dict[date, str]:
+        dumps = self._summary.days.versions if self._schema is not None else {}
+        # A day of several dumps has the version of the one that was written last.
+        by_day = {day: max(dumps[moment] for moment in moments) for day, moments in _by_day(dumps).items()}
+        first, last = within.first.date(), within.last.date()
+        return {day: version for day, version in days_of_history(by_day).items() if first <= day <= last}
+
+    def as_of(self, day: date) -> str:
+        return str(self._macros.call("history_as_of", str(self.table), day))
+
+    def rows(self, days: Sequence[date]) -> Sql | TableName:
+        """A copy of the source for each day, with that day in `_day`."""
+        dialect = self._engine.dialect
+        column = dialect.quote(dialect.column_name(DAY))
+        copies = (f"SELECT h.*, {dialect.literal(day)} AS {column} FROM {self.as_of(day)} AS h" for day in days)
+        return verbatim(" UNION ALL ".join(copies))
+
+
+def days_of_history(dumps: Mapping[date, str]) -> dict[date, str]:
+    """Each day from the first dump to the newest, with a version that changes with any dump up to that day."""
+    digest, versions = hashlib.blake2b(digest_size=10), {}
+    for number in range(min(dumps).toordinal(), max(dumps).toordinal() + 1) if dumps else ():
+        if (day := date.fromordinal(number)) in dumps:
+            digest.update(f"{number}{dumps[day]}".encode())
+        versions[day] = digest.hexdigest()
+    return versions
+
+
 def withdrawn(days: RecordedDays) -> set[date]:
     """The days that the user took out of a node's table, by `retract` or `undo`. Their readers must not stay done."""
     taken_out = (day for day, it in days.excluded.items() if it.status is Status.RETRACTED or "undone" in it.detail)
@@ -262,10 +304,6 @@ def _no_such(engine: Engine, table: TableName, what: str) -> str:
         return f"There is no table {table}, only shards of that name. Give layout='sharded'."
     hint = did_you_mean(table.name, names) if names else " Its schema is empty or is not there."
     return f"There is no {what} {table}.{hint}"
-
-
-def _summary(ledger: Ledger, node: str) -> Summary:
-    return ledger.summaries([node])[node]
 
 
 def _versions(dumps: Sequence[Dump]) -> dict[date, str]:

@@ -12,7 +12,8 @@ from dayfold.model.days import unbroken
 from dayfold.model.errors import DayfoldError
 from dayfold.model.names import TableName
 from dayfold.steps.inputs import InputTable, open_input, relation
-from dayfold.steps.reads import Read
+from dayfold.steps.macros import HistoryMacros
+from dayfold.steps.reads import Operation, Read
 from dayfold.steps.spec import StepSpec
 
 
@@ -44,25 +45,26 @@ class StepRenderer:
     def __init__(self, engine: Engine, step: Step) -> None:
         self._engine, self._step = engine, step
         self.table = engine.resolve(step.table)
-        self._inputs: dict[Read, InputTable] = {}
+        self._inputs: dict[tuple[Read, bool], InputTable] = {}  # a read of all days may open a table otherwise
         self._names: dict[TableName, str] = {}
+        self._macros = HistoryMacros(engine)
 
     def sql(self, todo: StepDay, *, is_incremental: bool) -> str:
         engine, step, numbers = self._engine, self._step, count(1)
 
         def text_for(read: Read) -> str:
             if read.whole and (inner := step.inlined.get(read.node or "")):
-                query = self.query(inner.sql(todo.day, text_for, self._name(read.table), False))
+                query = self.query(inner.sql(todo.day, text_for, self._name(read.table), False, self._macros))
                 return engine.dialect.say("relation", query, f"dayfold_read_{next(numbers)}")
             if read.whole:
                 return self._name(read.table)
             if read not in todo.inputs:
                 raise DayfoldError(f"It reads {read.table} only now and then, so that could not be checked beforehand.")
-            if read.place not in self._inputs:
-                self._inputs[read.place] = open_input(engine, read, step.zone)
-            return relation(engine, self._inputs[read.place], read, todo.inputs[read], next(numbers))
+            if (place := (read.place, read.operation is Operation.ALL)) not in self._inputs:
+                self._inputs[place] = open_input(engine, read, step.zone)
+            return relation(engine, self._inputs[place], read, todo.inputs[read], todo.day, next(numbers))
 
-        return step.spec.sql(todo.day, text_for, self._name(step.table), is_incremental)
+        return step.spec.sql(todo.day, text_for, self._name(step.table), is_incremental, self._macros)
 
     def query(self, text: str) -> str:
         statements = self._engine.dialect.statements(text)

@@ -15,6 +15,7 @@ import jinja2
 from dayfold.model.errors import UsageError
 from dayfold.sql import Dialect
 from dayfold.sql.tokens import sql_tokens
+from dayfold.steps.macros import HistoryMacros
 from dayfold.steps.reads import Read
 from dayfold.steps.template import ANY_DAY_MARK, DayNeededError, Library, Scope, TemplateError, template_tokens
 
@@ -109,8 +110,10 @@ class StepSpec:
     def reads_on(self, day: date | None = None) -> tuple[Read, ...]:
         return (*(self._traced(day) if day and self.trace.varies else self.trace).reads, *self.after)
 
-    def sql(self, day: date, relation: Callable[[Read], str], this: str, is_incremental: bool) -> str:
-        scope = Scope(day, relation, lambda: this, lambda: is_incremental, _refuse_unset)
+    def sql(
+        self, day: date, relation: Callable[[Read], str], this: str, is_incremental: bool, macros: HistoryMacros
+    ) -> str:
+        scope = Scope(day, relation, lambda: this, lambda: is_incremental, _refuse_unset, macros)
         return self.library.render(self.template, scope)
 
     def _traced(self, day: date | None) -> Trace:

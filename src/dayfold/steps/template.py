@@ -1,14 +1,16 @@
 """A step's text as a Jinja template, the words that it may use, and the secrets that those give it."""
 
 import hashlib
+import json
 import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import jinja2
@@ -21,6 +23,7 @@ from dayfold.model.nodes import Node
 from dayfold.model.secrets import Secrets
 from dayfold.sql import Dialect
 from dayfold.sql.tokens import sql_tokens
+from dayfold.steps.macros import PUBLIC, HistoryMacros, arguments_of
 from dayfold.steps.reads import Operation, Read
 
 _NO_DEFAULT: Any = object()
@@ -72,6 +75,7 @@ class Scope:
     this: Callable[[], str]
     is_incremental: Callable[[], bool]
     unset: Callable[[str], str]  # is told of a variable that the environment lacks
+    macros: HistoryMacros | None = None  # None where there is no database, and only the calls are noted
 
 
 class _Lazy:
@@ -162,8 +166,27 @@ class Library:
             "timedelta": timedelta,
             "this": _Lazy(scope.this),
             "is_incremental": scope.is_incremental,
+            "dayfold": SimpleNamespace(**{name: partial(self._history_macro, scope, name) for name in PUBLIC}),
             **{word.__name__: word for word in (get_external_table, ref, var, env_var)},
         }
+
+    def _history_macro(self, scope: Scope, name: str, /, *given: Any, **named: Any) -> Any:
+        """The SQL depends on the history's columns, so a step's definition has the call in its place."""
+
+        def table(given: object) -> object:
+            """The name of a node is an input of the step, as its `ref` is."""
+            if isinstance(given, list | tuple):
+                return list(map(table, given))
+            node = self._find(given, False) if isinstance(given, str) else None
+            return scope.relation(whole(node, "ref")) if node else given
+
+        arguments = {key: _printed(value) for key, value in arguments_of(name, given, named).items()}
+        arguments |= {key: table(arguments[key]) for key in arguments.keys() & {"table", "tables"}}
+        if scope.macros:
+            return scope.macros.call(name, **arguments)
+        digest = hashlib.sha256(json.dumps(arguments, default=str).encode()).hexdigest()
+        has_day = any(ANY_DAY_MARK in str(value) for value in arguments.values())
+        return f"<{name}_{digest}{ANY_DAY_MARK if has_day else ''}>"
 
 
 def whole(node: Node, how: str) -> Read:

@@ -70,23 +70,46 @@
 {% endmacro %}
 
 
-{#- The days that are done, each with its number of rows, if dayfold builds the table day by day and its ledger can be
-    read. Otherwise none. -#}
-{% macro _recorded(read) %}
-  {% set ledger = dayfold._table(read.database, 'dayfold_meta', 'ledger') %}
-  {% if not ledger %}{{ return(none) }}{% endif %}
-  {% set node = dayfold._text((read.schema ~ '.' ~ read.table) | lower) %}
-  {% set kinds = run_query(
-      'select status, detail from ' ~ ledger ~ ' where node = ' ~ node ~ " and subject = 'node' order by seq desc limit 1") %}
-  {% if not (kinds.rows and (kinds[0][0] == 'feed' or fromjson(kinds[0][1]).get('materialized') == 'daily')) %}
-    {{ return(none) }}
-  {% endif %}
-  {% set days = {} %}
-  {% for row in run_query(
-      'select cast(l.day as date), status, row_count from ' ~ ledger ~ ' as l where node = ' ~ node
-      ~ " and subject = 'day' and status in ('done', 'retracted', 'dropped') order by seq") %}
-    {% do days.pop(dayfold._day(row[0]), none) %}
-    {% if row[1] == 'done' %}{% do days.update({dayfold._day(row[0]): row[2] | int}) %}{% endif %}
+{#- The parts of a table's name, which may be a source() or ref(). -#}
+{% macro _place(name) %}
+  {% set parts = [] %}
+  {% for part in modules.re.findall('"[^"]+"|`[^`]+`|[^."`]+', (name ~ '').strip()) %}
+    {% do parts.append(part.strip('"`')) %}
   {% endfor %}
+  {% if not 1 <= parts | length <= 3 %}
+    {% do dayfold._refuse(name ~ ' is not a table name. Write table, schema.table or database.schema.table.') %}
+  {% endif %}
+  {{ return({
+      'name': parts | join('.'),
+      'database': parts[0] if parts | length == 3 else target.database,
+      'schema': parts[-2] if parts | length > 1 else target.schema,
+      'table': parts[-1],
+  }) }}
+{% endmacro %}
+
+
+{#- The kind and settings of a table that dayfold builds, if its ledger can be read. Otherwise none.
+    `rows` follows FROM, and gives the ledger's rows for the table. -#}
+{% macro _ledger_node(place) %}
+  {% set ledger = dayfold._table(place.database, 'dayfold_meta', 'ledger') %}
+  {% if not ledger %}{{ return(none) }}{% endif %}
+  {% set rows = ledger ~ ' as l where node = ' ~ dayfold._text((place.schema ~ '.' ~ place.table) | lower) %}
+  {% for row in run_query('select status, detail from ' ~ rows ~ " and subject = 'node' order by seq desc limit 1") %}
+    {{ return({'kind': row[0], 'settings': fromjson(row[1]), 'rows': rows}) }}
+  {% endfor %}
+  {{ return(none) }}
+{% endmacro %}
+
+
+{#- The days that a node has done, each with its number of rows. A history can have several dumps in a day. -#}
+{% macro _recorded(node) %}
+  {% set moments, days = {}, {} %}
+  {% for row in run_query(
+      'select l.day, status, row_count from ' ~ node.rows
+      ~ " and subject = 'day' and status in ('done', 'retracted', 'dropped') order by seq") %}
+    {% do moments.pop(row[0], none) %}
+    {% if row[1] == 'done' %}{% do moments.update({row[0]: row[2] | int}) %}{% endif %}
+  {% endfor %}
+  {% for moment, count in moments.items() %}{% do days.update({dayfold._day(moment): count}) %}{% endfor %}
   {{ return(days) }}
 {% endmacro %}

@@ -16,9 +16,13 @@
   {% endif %}
 
   {% set by_own_day = read.layout != 'sharded' and read.column | lower == '_day' %}
-  {% set recorded = dayfold._recorded(read) if by_own_day else none %}
-  {% if read.layout == 'partitioned' or recorded is not none %}
-    {% set found = dayfold._partitioned(read, zone, recorded) %}
+  {% set node = dayfold._ledger_node(read) if by_own_day else none %}
+  {% if node and node.kind == 'history' %}
+    {% set found = dayfold._from_history(read, dayfold._recorded(node)) %}
+  {% elif node and (node.kind == 'feed' or node.settings.get('materialized') == 'daily') %}
+    {% set found = dayfold._partitioned(read, zone, dayfold._recorded(node)) %}
+  {% elif read.layout == 'partitioned' %}
+    {% set found = dayfold._partitioned(read, zone, none) %}
   {% else %}
     {% set found = dayfold._sharded(read, allow_empty) %}
   {% endif %}
@@ -57,25 +61,16 @@
     {% endfor %}
   {% endif %}
 
-  {% set parts = [] %}
-  {% for part in modules.re.findall('"[^"]+"|`[^`]+`|[^."`]+', (name ~ '').strip()) %}
-    {% do parts.append(part.strip('"`')) %}
-  {% endfor %}
-  {% if not 1 <= parts | length <= 3 %}
-    {% do dayfold._refuse(name ~ ' is not a table name. Write table, schema.table or database.schema.table.') %}
-  {% endif %}
-  {{ return({
-      'name': parts | join('.'),
-      'database': parts[0] if parts | length == 3 else target.database,
-      'schema': parts[-2] if parts | length > 1 else target.schema,
-      'table': parts[-1],
+  {% set place = dayfold._place(name) %}
+  {{ return(dict(place, **{
+      'given': name,
       'operation': operation,
-      'layout': 'sharded' if parts[-1].endswith('*') else layout,
+      'layout': 'sharded' if place.table.endswith('*') else layout,
       'column': partition_column or '_day',
       'day': run_day,
       'named': named | unique | sort,
       'max_age_days': none if max_age_days is none else dayfold._count('max_age_days', max_age_days, 0),
-  }) }}
+  })) }}
 {% endmacro %}
 
 

@@ -43,12 +43,16 @@
 {% macro _day_column(read, relation, zone) %}
   {% for column in adapter.get_columns_in_relation(relation) if column.name | trim | lower == read.column | trim | lower %}
     {% set word = column.dtype | lower %}
-    {% set is_instant = modules.re.search('with time zone|timestamp_?l?tz', word)
-        or (word == 'timestamp' and target.type in ['bigquery', 'spark', 'databricks']) %}
-    {% set kind = 'instant' if is_instant else 'plain' if dayfold._family(word) == 'time' else 'spelled' %}
+    {% set kind = 'instant' if dayfold._is_instant(word) else 'plain' if dayfold._family(word) == 'time' else 'spelled' %}
     {{ return({'name': adapter.quote(column.name), 'type': word, 'kind': kind, 'zone': zone}) }}
   {% endfor %}
   {% do dayfold._refuse(read.name ~ ' has no column ' ~ read.column ~ '. Name its partition_column.') %}
+{% endmacro %}
+
+
+{% macro _is_instant(dtype) %}
+  {{ return(modules.re.search('with time zone|timestamp_?l?tz', dtype | lower) is not none
+      or (dtype | lower == 'timestamp' and target.type in ['bigquery', 'spark', 'databricks'])) }}
 {% endmacro %}
 
 

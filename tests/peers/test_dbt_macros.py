@@ -1,0 +1,67 @@
+"""The macros for histories, under real dbt."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.lake import Lake
+from tests.peers.test_dbt_package import dbt_project
+from tests.shop import day
+from tests.steps.macro_cases import CURRENT, META_NAMES, Histories, zoned_case
+
+SNAPSHOT = f"""
+{{% snapshot snapped %}}
+{{{{ config(unique_key=['region', 'id'], strategy='check', check_cols='all', hard_deletes='new_record',
+          snapshot_meta_column_names={META_NAMES!r}, dbt_valid_to_current={CURRENT!r}) }}}}
+select 1
+{{% endsnapshot %}}
+"""
+
+
+@pytest.mark.parametrize(
+    "engine", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("duckdb", "postgres")]
+)
+def test_the_macros_agree_with_a_join_of_each_day(start, engine, tmp_path, monkeypatch):
+    """The options of `members` come from the ledger, from a snapshot's config, and from the call."""
+    monkeypatch.setenv("PGTZ", "America/Los_Angeles")
+    with Lake(start(engine)) as lake:
+        histories = Histories(seed=4)
+        histories.fold(lake)
+        with lake.engine() as db:
+            for copy in ("snapped", "unknown"):
+                db.execute(f"create table {lake[copy]} as select * from {lake['members']}")
+        options = f"key=['region', 'id'], meta_names={META_NAMES!r}, valid_to_current={CURRENT!r}"
+        ways = {"ledger": None, "config": "ref('snapped')", "call": f"dayfold.history({lake['unknown']!r}, {options})"}
+        cases = {f"{way}_{name}": it for way in ways for name, it in histories.cases(lake, ways[way]).items()}
+        cases["zoned"] = zoned_case(lake)
+
+        def read(options):
+            return f"select * from {{{{ dayfold.get_external_table({lake['members']!r}, {options}) }}}}"
+
+        [gap, *_] = set(range(min(histories.members), max(histories.members))) - histories.members.keys()
+        cases["of_a_gap"] = (read(f"day='{day(gap)}'"), histories.rows(gap))
+        cases["newest"] = (read("'most_recent'"), histories.rows(99))
+        copies = {(*row, day(number)): 1 for number in (5, 6) for row in histories.rows(number)}
+        cases["two_days"] = (read(f"'partition_list', days_back=2, day='{day(6)}'"), copies)
+        refused = {
+            "too_early": (read(f"day='{day(13)}'"), "lacks 2024-01-13"),
+            "no_names": (f"select * from {{{{ dayfold.column_changes({lake['unknown']!r}, 'id') }}}}", "meta_names="),
+        }
+        dbt_project(tmp_path, lake.db, lake.schema, {name: query for name, (query, _) in (cases | refused).items()})
+        (tmp_path / "snapshots").mkdir()
+        (tmp_path / "snapshots/snapped.sql").write_text(SNAPSHOT)
+
+        done = subprocess.run(
+            [Path(sys.executable).with_name("dbt"), "run"], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 1, done.stdout
+        results = json.loads((tmp_path / "target/run_results.json").read_text())["results"]
+        outcomes = {result["unique_id"].rpartition(".")[2]: result for result in results}
+        for name, (_, rows) in cases.items():
+            assert outcomes[name]["status"] == "success", (name, outcomes[name]["message"])
+            assert rows and lake.rows(name) == rows, name
+        for name, (_, why) in refused.items():
+            assert outcomes[name]["status"] == "error" and why in outcomes[name]["message"], name
