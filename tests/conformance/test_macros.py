@@ -24,7 +24,9 @@ def test_each_macro_runs(lake, tmp_path):
     check(lake, tmp_path, {name: cases[name] for name in ("on_a_day", "priced", "joined_full", "moves", "copy")})
 
 
+@pytest.mark.engines("duckdb", "postgres", "spark", "bigquery", "account")
 def test_an_instant_is_read_in_the_zone_of_the_history(lake, tmp_path):
+    """Snowflake's emulator is left out, since its TYPEOF calls every variant JSON."""
     check(lake, tmp_path, {"zoned": zoned_case(lake)})
 
 

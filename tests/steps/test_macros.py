@@ -102,6 +102,18 @@ def test_a_history_outside_the_project_is_read_likewise(shop):
         rows(day=day(5))
 
 
+def test_a_day_follows_the_next_dump_where_a_column_dates_the_versions(tmp_path):
+    shop = Shop(tmp_path)
+    shop.write("histories/members.yml", "source: data/members\nunique_key: id\nupdated_at: changed")
+    shop.step("copy", "select plan from {{ get_external_table('members_history') }}")
+    for number, row in enumerate(["free,2023-12-31 09:00:00", "pro,2024-01-01 15:00:00"], 1):
+        shop.due = number
+        shop.drop("members", number, f"id,plan,changed\n1,{row}\n")
+        assert shop.ran()["copy"] == days(1, number)
+    assert shop.rows("copy") == Counter([("pro", day(1)), ("pro", day(2))])
+    assert shop.ran() == {}
+
+
 def test_a_day_includes_its_last_dump(tmp_path):
     shop = Shop(tmp_path)
     shop.due = 1

@@ -18,6 +18,7 @@ from dayfold.model.nodes import State
 from dayfold.planning import DayState, plan
 from dayfold.runs.calendar import midnight
 from dayfold.sources.base import without_digests
+from dayfold.steps.inputs import running_digests
 from dayfold.steps.reads import Operation, Read
 
 COMING = "?"  # the version of a day that has yet to be built or rebuilt
@@ -51,12 +52,7 @@ class AvailableDays:
 
     @cached_property
     def running(self) -> list[str]:
-        """Each day has a digest of itself and of all days before it."""
-        digest, digests = hashlib.blake2b(digest_size=10), []
-        for day, version in self.versions.items():
-            digest.update(f"{day.toordinal()}{version}".encode())
-            digests.append(digest.hexdigest())
-        return digests
+        return running_digests(self.versions)
 
 
 @dataclass(frozen=True)

@@ -183,7 +183,8 @@ class StepTask(Task):
             return StepInput(read, planning.external(read, days, anchors))
         available, upstream = self.available_in(planning, read.node), self.tasks[read.node]
         if upstream.node.kind == HISTORY and read.is_by_own_day and not (read.whole or read.is_cumulative):
-            return StepInput(read, replace(available, versions=days_of_history(available.versions)))
+            versions = days_of_history(available.versions, planning.known.summary(upstream.node.table))
+            return StepInput(read, replace(available, versions=versions))
         if read.is_by_own_day and (upstream.is_per_day or read.operation is Operation.ALL):
             return StepInput(read, available, counts=not (self.is_per_day and read.node in self._whole_upstream))
         return StepInput(read, replace(planning.external(read, days, anchors), failed=available.failed))

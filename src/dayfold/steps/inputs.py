@@ -1,6 +1,7 @@
 """The days that a table holds, and the SQL that reads chosen ones."""
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -255,7 +256,7 @@ class HistoryInput(RecordedInput):
         # A day of several dumps has the version of the one that was written last.
         by_day = {day: max(dumps[moment] for moment in moments) for day, moments in _by_day(dumps).items()}
         first, last = within.first.date(), within.last.date()
-        return {day: version for day, version in days_of_history(by_day).items() if first <= day <= last}
+        return {day: version for day, version in days_of_history(by_day, self._summary).items() if first <= day <= last}
 
     def as_of(self, day: date) -> str:
         return str(self._macros.call("history_as_of", str(self.table), day))
@@ -268,14 +269,24 @@ class HistoryInput(RecordedInput):
         return verbatim(" UNION ALL ".join(copies))
 
 
-def days_of_history(dumps: Mapping[date, str]) -> dict[date, str]:
-    """Each day from the first dump to the newest, with a version that changes with any dump up to that day."""
-    digest, versions = hashlib.blake2b(digest_size=10), {}
-    for number in range(min(dumps).toordinal(), max(dumps).toordinal() + 1) if dumps else ():
-        if (day := date.fromordinal(number)) in dumps:
-            digest.update(f"{number}{dumps[day]}".encode())
-        versions[day] = digest.hexdigest()
-    return versions
+def days_of_history(dumps: Mapping[date, str], summary: Summary) -> dict[date, str]:
+    """Each day from the first dump to the newest, with a version that changes with any dump up to that day.
+
+    Where a column dates the versions, a day's changes arrive with the next dump, so that one counts too.
+    """
+    days, digests = list(dumps), running_digests(dumps)
+    ahead = 1 if summary.settings.get("spec", {}).get("updated_at") else 0
+    every_day = map(date.fromordinal, range(days[0].toordinal(), days[-1].toordinal() + 1)) if days else ()
+    return {day: digests[min(bisect_right(days, day) + ahead, len(days)) - 1] for day in every_day}
+
+
+def running_digests(versions: Mapping[date, str]) -> list[str]:
+    """Each day has a digest of itself and of all days before it."""
+    digest, digests = hashlib.blake2b(digest_size=10), []
+    for day, version in versions.items():
+        digest.update(f"{day.toordinal()}{version}".encode())
+        digests.append(digest.hexdigest())
+    return digests
 
 
 def withdrawn(days: RecordedDays) -> set[date]:

@@ -80,7 +80,8 @@ from dayfold_states where is_there = 1 or was_there = 1
   {% set first, on = (earlier + [history])[0], [] %}
   {% if history.on and not earlier %}{% do dayfold._refuse('`on` is for the histories after the first.') %}{% endif %}
   {% for name in dayfold._by_key(history, history.on) %}
-    {% do on.append(dayfold._column(first, name, ' Say with `on` which of them hold the key of ' ~ history.name ~ '.')) %}
+    {% set hint = ' Say with `on` which of them hold the key of ' ~ history.name ~ '.' %}
+    {% do on.append(dayfold._column(first, name, hint)) %}
   {% endfor %}
   {% set is_lookup = on | map(attribute='name') | sort != first.key | map(attribute='name') | sort %}
   {% set own_parts = [] %}
@@ -109,7 +110,8 @@ from dayfold_states where is_there = 1 or was_there = 1
       {% endif %}
       {#- A plain name stands bare, so that the engine folds its case as it does in the user's query. -#}
       {% set is_bare = side.prefix and modules.re.fullmatch('[A-Za-z_][A-Za-z0-9_]*', name) %}
-      {% do found.append('v' ~ (names | length - sides[0].key | length) ~ ' as ' ~ (name if is_bare else adapter.quote(name))) %}
+      {% set number = names | length - sides[0].key | length %}
+      {% do found.append('v' ~ number ~ ' as ' ~ (name if is_bare else adapter.quote(name))) %}
       {% do names.append(name | lower) %}
     {% endfor %}
   {% endfor %}
@@ -141,7 +143,8 @@ dayfold_values as (
     {%- for value in values %}, {{ value }} as v{{ loop.index0 }}{% endfor %}
   from dayfold_moments
   {%- for side in sides %}
-  {%- set wanted = dayfold._of(first.alias, side.on) if side.is_lookup else dayfold._numbered(first.key, 'dayfold_moments.') %}
+  {%- set wanted = dayfold._of(first.alias, side.on) if side.is_lookup
+      else dayfold._numbered(first.key, 'dayfold_moments.') %}
   left join {{ side.alias }}_versions as {{ side.alias }}
     on {{ dayfold._same_key(dayfold._of(side.alias, side.key), wanted) }}
     and {{ dayfold._stands(side.alias, 'dayfold_moments.since') }}

@@ -14,7 +14,7 @@
     {{ return(table) }}
   {% endif %}
   {% if modules.re.match('[(]|/[*]', table | string) %}
-    {% do dayfold._refuse('A history is a ref() or the name of a table, not a query. Build the query as a view first.') %}
+    {% do dayfold._refuse("A history is a ref() or a table's name, not a query. Build the query as a view first.") %}
   {% endif %}
   {% set found = dayfold._describe(table) %}
   {% set spec = found.spec %}
@@ -31,7 +31,9 @@
       'prefix': prefix,
       'on': on,
   } %}
-  {% for name in dayfold._names(columns or []) %}{% do history.chosen.append(dayfold._column(history, name)) %}{% endfor %}
+  {% for name in dayfold._names(columns or []) %}
+    {% do history.chosen.append(dayfold._column(history, name)) %}
+  {% endfor %}
 
   {#- A key that is an expression, or is not known, is refused only by the macros that need one. -#}
   {% set parts = [] %}
@@ -90,7 +92,9 @@
 
 
 {% macro _find(columns, name) %}
-  {% for column in columns if column.name | trim | lower == name | string | trim | lower %}{{ return(column) }}{% endfor %}
+  {% for column in columns if column.name | trim | lower == name | string | trim | lower %}
+    {{ return(column) }}
+  {% endfor %}
   {{ return(none) }}
 {% endmacro %}
 
@@ -107,7 +111,7 @@
   {% set names = history.key | map(attribute='name') | list %}
   {% if not names %}
     {% do dayfold._refuse(
-        'The key of ' ~ history.name ~ (' is ' ~ history.key_names | join(', ') if history.key_names else ' is not known')
+        'The key of ' ~ history.name ~ ' is ' ~ (history.key_names | join(', ') or 'not known')
         ~ ". Name its columns, as in dayfold.history(..., key=['id']).") %}
   {% endif %}
   {% if on is none %}{{ return(names) }}{% endif %}
@@ -127,7 +131,7 @@
 
 {#- A query for the versions in a standard form: dbt's own names, plain timestamps, NULL for open, no deletion rows. -#}
 {% macro _versions(history) %}
-  {% set metas, times = history.metas, {} %}
+  {% set metas, end, times = history.metas, history.metas.dbt_valid_to, {} %}
   {% for meta in ['dbt_valid_from', 'dbt_valid_to'] %}
     {% set spelling = 'wall_time' if metas[meta].is_instant else 'plain_time' %}
     {% do times.update({meta: dayfold._spelled(spelling, metas[meta].sql, 'UTC')}) %}
@@ -137,8 +141,8 @@ select {{ history.columns | map(attribute='sql') | join(', ') }},
     {%- if metas.get('dbt_scd_id') %} {{ metas.dbt_scd_id.sql }} as dbt_scd_id,{% endif %}
     {{ times.dbt_valid_from }} as dbt_valid_from,
     {#- A far year means open, also where nobody has told us the table's dbt_valid_to_current. #}
-    case when extract(year from {{ metas.dbt_valid_to.sql }}) < 9000
-      {%- if history.current %} and {{ metas.dbt_valid_to.sql }} <> cast({{ history.current }} as {{ metas.dbt_valid_to.type }}){% endif %}
+    case when extract(year from {{ end.sql }}) < 9000
+      {%- if history.current %} and {{ end.sql }} <> cast({{ history.current }} as {{ end.type }}){% endif %}
       then {{ times.dbt_valid_to }} end as dbt_valid_to
   from {{ history.sql }} as dayfold_history
     {%- if metas.get('dbt_is_deleted') %} where coalesce({{ metas.dbt_is_deleted.sql }}, 'False') <> 'True'{% endif %}
@@ -150,9 +154,9 @@ select {{ history.columns | map(attribute='sql') | join(', ') }},
 {#- SQL for a moment, or for the last moment of a day. -#}
 {% macro _moment(at, zone) %}
   {% set time = '(?:[01][0-9]|2[0-3]):[0-5][0-9]' %}
+  {% set clock = '(' ~ time ~ ')(:[0-5][0-9](?:[.][0-9]{1,6})?)?(Z|[-+]' ~ time ~ ')?' %}
   {% set found = modules.re.fullmatch(
-      '([0-9]{8}|[0-9]{4}-[0-9]{2}-[0-9]{2})(?:[ T](' ~ time ~ ')(:[0-5][0-9](?:[.][0-9]{1,6})?)?(Z|[-+]' ~ time ~ ')?)?',
-      at | string | trim) %}
+      '([0-9]{8}|[0-9]{4}-[0-9]{2}-[0-9]{2})(?:[ T]' ~ clock ~ ')?', at | string | trim) %}
   {% if not found %}
     {% do dayfold._refuse("'" ~ at ~ "' is not a day or a moment. Write 2024-03-04 or 2024-03-04 09:30.") %}
   {% endif %}
@@ -167,8 +171,8 @@ select {{ history.columns | map(attribute='sql') | join(', ') }},
 {% macro _plain_time(value, zone) %}
   {% set plain = dayfold._spelled('plain_time', value) %}
   {% if not zone %}{{ return(plain) }}{% endif %}
-  {{ return('case when ' ~ dayfold._spelled('is_instant', value)
-      ~ ' then ' ~ dayfold._spelled('wall_time', dayfold._spelled('instant', value), zone) ~ ' else ' ~ plain ~ ' end') }}
+  {% set shifted = dayfold._spelled('wall_time', dayfold._spelled('instant', value), zone) %}
+  {{ return('case when ' ~ dayfold._spelled('is_instant', value) ~ ' then ' ~ shifted ~ ' else ' ~ plain ~ ' end') }}
 {% endmacro %}
 
 
