@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -63,3 +64,9 @@ def test_a_snapshot_is_asked_mended_and_put_back(db, lake):
 
     dayfold.undo(table, db=db)
     assert lake.rows("s") == before
+
+
+def test_frames_are_folded(db, lake):
+    frames = {day(1): pa.table({"id": [1, 2], "plan": ["a", None]}), day(2): pa.table({"id": [1], "plan": ["b"]})}
+    dayfold.fold(frames, "id", db=db, into=lake["h"])
+    assert [bag(dayfold.asof(lake["h"], at, db=db)) for at in frames] == list(map(bag, frames.values()))
