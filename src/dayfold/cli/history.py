@@ -267,8 +267,8 @@ def _fold_summary(result: dayfold.FoldResult) -> str:
     lines.append(("rows read", f"{result.rows_read:,} from {counted(result.dumps_read, 'dump')}"))
     if result.versions is not None:
         lines.append(("versions", f"{result.versions:,}, of which {result.open_versions:,} open"))
-    if volatile := getattr(result, "volatile", None):
-        lines.append(("volatile", spelled(volatile)))
+    if result.volatile:
+        lines.append(("volatile", result.volatile))
     changes = result.schema_changes
     lines.append(("schema", f"{counted(len(changes), 'change')}: {some_of(changes[::-1], 5)}" if changes else "steady"))
     if result.versions and result.dumps and not result.dbt_since:
