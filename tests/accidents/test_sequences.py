@@ -30,7 +30,7 @@ with_files = precondition(lambda machine: machine.listing())
 
 HAND_EDITS = {
     "delete a row": "delete from {table} where rowid = (select max(rowid) from {table})",
-    "double a row": "insert into {table} from {table} order by all limit 1",
+    "double a row": "insert into {table} from {table} where rowid = (select max(rowid) from {table})",
     "empty": "delete from {table}",
     "change a value": "update {table} set id = 0 where rowid = (select max(rowid) from {table})",
 }
@@ -217,6 +217,7 @@ class Accidents(RuleBasedStateMachine):
         execute(f"create or replace temp table spare as from {node}")
         execute(HAND_EDITS[how].format(table=node))
         edited = self.project.tables()
+        assert edited[node].rows != self.tables[node].rows
         self.deliver_a_new_day()
         assert self.project.run().node(node).state == "failed", f"{node} was edited, and the run went on"
         for each, table in self.project.tables().items():
