@@ -52,6 +52,16 @@ def is_purged(entry: Entry) -> bool:
     return bool(entry.detail.get("purged"))
 
 
+def is_expired(entry: Entry) -> bool:
+    """Whether it was a feed's `keep_days` that purged a day."""
+    return is_purged(entry) and bool(entry.detail.get("expired"))
+
+
+def expired(record: Record, day: datetime, digest: str | None) -> list[Entry]:
+    """The marks on a day that `keep_days` deletes. The digest of its files keeps it out when they are only touched."""
+    return _marked(record, day, purged=True, expired=True, **({"digest": digest} if digest else {}))
+
+
 def _rows_by_day(engine: Engine, table: TableName, present: Schema) -> dict[datetime, int]:
     place = position(present, DAY)
     if place is None or present[place].type.kind is not Kind.DATE:
@@ -90,10 +100,11 @@ def _refusal(table: TableName, what: str) -> DayfoldError:
     )
 
 
-def _marked(record: Record, day: datetime, *, purged: bool) -> list[Entry]:
+def _marked(record: Record, day: datetime, *, purged: bool, **facts: object) -> list[Entry]:
     """Without its mark, a purged day would look like a hole once an older one is written. Its other verdicts stand."""
     stored, excluded, checked = record.standing[day], record.days.excluded.get(day), record.days.checked.get(day)
-    mark = replace(stored, status=Status.CONFIRMED, detail={**stored.detail, "purged": purged})
+    detail = {fact: value for fact, value in stored.detail.items() if fact not in ("expired", "digest")}
+    mark = replace(stored, status=Status.CONFIRMED, detail={**detail, "purged": purged, **facts}, seconds=0)
     return [mark, *([excluded] if excluded else []), *([Entry(day, Status.CHECKED, checked)] if checked else [])]
 
 

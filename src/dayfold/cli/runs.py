@@ -77,9 +77,12 @@ def status(day: str | None, format_: str, **given: Any) -> None:
 def _print_run(result: dayfold.RunResult, format_: str) -> None:
     if format_ == "json":
         nodes = [{fact: value for fact, value in asdict(node).items() if fact != "attempts"} for node in result.nodes]
-        print_json({"state": result.state, "dry_run": result.dry_run, "nodes": nodes})
+        cleanups = list(map(asdict, result.cleanups))
+        print_json({"state": result.state, "dry_run": result.dry_run, "nodes": nodes, "cleanups": cleanups})
     elif format_ == "csv":
         print_rows([_flat({**vars(node), "built": len(node.built)}) for node in result.nodes])
+        for cleanup in result.cleanups:
+            say("\n".join(f"{cleanup.node}: {line}" for line in cleanup.lines()))
     elif result.dry_run:
         say(run_summary(result))
         print_sql([statement for node in result.nodes for statement in node.sql])
@@ -110,6 +113,7 @@ def run_summary(result: dayfold.RunResult) -> str:
     for node in result.nodes:
         lines.append(f"{node.state:<8} {node.name:<{width}}  {_work(node, result.dry_run)}".rstrip())
         lines += [indent(line, " " * 11) for line in _problems(node.problems)]
+        lines += [indent(line, " " * 11) for it in result.cleanups if it.node == node.name for line in it.lines()]
     states = Counter(node.state.value for node in result.nodes)
     totals = ", ".join(f"{states[state]:,} {state}" for state in ("done", "failed", "blocked", "waiting"))
     return "\n".join([*lines, f"{counted(len(result.nodes), 'node')}: {totals}"])

@@ -26,6 +26,7 @@ from dayfold.feeds.table import (
     dates,
     is_behind,
 )
+from dayfold.guards import held_replacement
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.days import DaySelection
 from dayfold.model.errors import EngineError, Message, Spelling, message_of
@@ -38,7 +39,7 @@ from dayfold.schemas import DriftError, DriftWatch
 from dayfold.sources import CHUNK, Dump
 from dayfold.sources.files import FileSource
 from dayfold.sources.remote_files import MOST_FILES
-from dayfold.stored_days import check_stored_days, is_purged
+from dayfold.stored_days import check_stored_days, is_expired, is_purged
 
 CHUNK_BYTES = 2**30  # the size of the files that may be open at once
 _READING = "reading"  # the setting that holds the series' reading
@@ -109,11 +110,30 @@ class _Loader:
             if present:
                 self._rename(Renaming(self.spec, table, self.record, listed), is_edited=is_edited)
             planned = self._plan() if entries or table is not self.table else planned
+        planned = self._without_expired(planned)
         # A day whose rows were purged is loaded as a new one.
         stored = filter(None, (self.record.standing.get(dump.moment) for dump in planned.todo))
         purged = [Entry(e.day, Status.DROPPED, reason="its rows were purged") for e in stored if is_purged(e)]
         self._note([*planned.entries, *purged])
         return planned
+
+    def _without_expired(self, planned: DumpPlan) -> DumpPlan:
+        """Other files for a day that `keep_days` deleted may be only a part of it, and no rows are left to tell."""
+        todo, holds = [], []
+        for dump in planned.todo:
+            stored, fingerprint = self.record.standing.get(dump.moment), self.spec.fingerprint(dump)
+            if (
+                not (stored and is_expired(stored))
+                or self.selection.accepts(dump.moment)
+                or stored.fingerprint == fingerprint
+                or stored.detail.get("digest") == digest(self.source, dump)
+            ):
+                todo.append(dump)
+                continue
+            reason = f"{dump.place}: `keep_days` has deleted the day's rows, so these files cannot be compared with them."
+            holds.append(replace(held_replacement(dump, fingerprint, ""), reason=reason))
+        holds = [hold for hold in holds if not self._is_recorded(hold)]
+        return replace(planned, todo=todo, entries=[*planned.entries, *holds])
 
     def _plan(self) -> DumpPlan:
         spec, days = self.spec, self.selection
@@ -341,7 +361,7 @@ class _Loader:
         texts = self.table.turned_to_text(table)
         for dump in (dump for dump in self.dumps if texts and dump.moment not in days):
             entry = self.record.standing.get(dump.moment)
-            if entry and entry.fingerprint == self.spec.fingerprint(dump):
+            if entry and entry.fingerprint == self.spec.fingerprint(dump) and not is_expired(entry):
                 columns = self.spec.reading.applied(entry.columns)
                 if any(name_key(c.name) in texts and c.inferred not in (None, Kind.NULL) for c in columns):
                     yield replace(entry, status=Status.CONFIRMED, fingerprint="")

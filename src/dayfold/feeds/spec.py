@@ -44,6 +44,7 @@ class FeedSpec:
     drops: Drops | None = None
     allow_empty: bool = False
     keep_replaced_days: int = 30
+    keep_days: int | None = None
     stored_address: str = ""  # the source's, with ${VAR} in place of each secret
     keys: frozenset[str] = frozenset()  # the keys of the histories that read it, by `name_key`
 

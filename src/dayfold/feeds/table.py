@@ -114,7 +114,12 @@ class RawTable:
         return [Publication(self.name, new.stored, copy, ReplaceTable(), self.day_column)]
 
     def request(
-        self, spec: FeedSpec, new: "RawTable", replaced: Sequence[datetime], added: Sequence[datetime]
+        self,
+        spec: FeedSpec,
+        new: "RawTable",
+        replaced: Sequence[datetime],
+        added: Sequence[datetime],
+        action: str = "load",
     ) -> WriteRequest:
         change = TableChange(
             self.name,
@@ -124,7 +129,7 @@ class RawTable:
             load_time=self.engine.dialect.column_name("_loaded_at"),
         )
         only_adds = self.is_scripted or not replaced
-        return WriteRequest("load", change, self.stored, new.stored, only_adds, keep_days=spec.keep_replaced_days)
+        return WriteRequest(action, change, self.stored, new.stored, only_adds, keep_days=spec.keep_replaced_days)
 
     def check_floats(self, new: "RawTable", replaced: Collection[date], loaded: Collection[Schema]) -> None:
         """Refuse to round the exact numbers of the days that stay. `loaded` has the columns of the stored days."""
@@ -149,6 +154,11 @@ class RawTable:
         ]
         content = sql("select :named from :rows as r", named=named, rows=rows)
         return Publication(self.name, self.stored, content, self.slice_of(days), self.day_column)
+
+    def emptying(self, days: Collection[date]) -> Publication:
+        nothing = sql("select * from :table where 1 = 0", table=self.name)
+        rows = self.engine.scratch(nothing, "no_rows", "Prepare no rows.")
+        return Publication(self.name, self.stored, rows, self.slice_of(days), self.day_column)
 
     def slice_of(self, days: Collection[date]) -> ReplacePartitions:
         return ReplacePartitions(self.day_column, tuple(days))

@@ -1,7 +1,7 @@
 """The kinds of node: the options in each one's files, and their conversion to the feature's own spec."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -71,6 +71,8 @@ class FeedOptions(NodeOptions):
     """Whether a new day without rows is loaded. Otherwise it waits."""
     keep_replaced_days: int = Field(30, ge=0, le=36_500)
     """For how many days the rows that a load replaces are kept, so that it can be undone."""
+    keep_days: int | None = Field(None, ge=1, le=36_500)
+    """A run deletes the table's days that are over so many days older than its newest, once no node needs them."""
 
 
 def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
@@ -96,7 +98,8 @@ def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
     spec = replace(spec, drops=drops, allow_empty=options.allow_empty, keep_replaced_days=options.keep_replaced_days)
     secrets, settings = Secrets(), context.settings
     secrets.expanded(f"{settings.options.targets[settings.target].files if address != path else ''} {options.path}")
-    return replace(node, spec=replace(spec, stored_address=secrets.without_credentials(address)))
+    spec = replace(spec, keep_days=options.keep_days, stored_address=secrets.without_credentials(address))
+    return replace(node, spec=spec)
 
 
 def with_feeds_keys(nodes: Mapping[str, Node]) -> dict[str, Node]:
@@ -139,6 +142,14 @@ class HistoryOptions(NodeOptions):
     """dbt's older spelling of hard_deletes."""
     format: NamedOrInline = Format()
     """For files: the name of a format in dayfold.yml, or a format's options."""
+    keep_days: int | None = Field(None, ge=1, le=36_500)
+    """A run deletes the source's dumps that are over so many days older than the newest folded one, once it has
+    proven that the history gives them back and no other node needs them."""
+
+
+@dataclass(frozen=True)
+class HistoryJob(FoldJob):
+    keep_days: int | None = None
 
 
 def _history(node: Node, options: HistoryOptions, context: Context) -> Node:
@@ -149,7 +160,13 @@ def _history(node: Node, options: HistoryOptions, context: Context) -> Node:
         if "hard_deletes" in given:
             raise context.document.error(("invalidate_hard_deletes",), "give hard_deletes alone.")
         given["hard_deletes"] = "invalidate" if options.invalidate_hard_deletes else "ignore"
-    job = FoldJob(source, HistorySpec.from_json(given), node.table, skip_bad=skip_bad)
+    if options.keep_days and upstream:
+        why = f"the dumps are the days of {upstream[0]}, which only a feed's own keep_days deletes. Remove it here."
+        raise context.document.error(("keep_days",), why)
+    is_dated_table = source.kind == "table" and (source.day_column or source.address.endswith("*"))
+    if options.keep_days and not (source.kind == "files" or is_dated_table):
+        raise context.document.error(("keep_days",), "the source is read as it is now, so it has no old dumps.")
+    job = HistoryJob(source, HistorySpec.from_json(given), node.table, skip_bad=skip_bad, keep_days=options.keep_days)
     return replace(node, spec=job, depends_on=(*node.depends_on, *upstream))
 
 

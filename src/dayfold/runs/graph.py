@@ -98,7 +98,7 @@ def impact(nodes: Iterable[Node], address: str) -> Callable[[SchemaChange], list
     def downstream(place: str) -> list[str]:
         reached: dict[str, Node] = {}
         for node in (node for node in nodes if node.kind != drift.KIND):
-            if any(name in reached for name in node.depends_on) or any(_is_same(place, read) for read in _reads(node)):
+            if any(name in reached for name in node.depends_on) or any(is_same_place(place, read) for read in _reads(node)):
                 reached[node.name] = node
         return list(reached)
 
@@ -113,7 +113,7 @@ def _reads(node: Node) -> Iterator[str]:
         yield node.spec.source.address.removeprefix("table:")
 
 
-def _is_same(first: str, second: str) -> bool:
+def is_same_place(first: str, second: str) -> bool:
     """A step names shards without their star, and any table may be named without its schema."""
     if "/" in first + second:
         return first.rstrip("/") == second.rstrip("/")

@@ -11,10 +11,11 @@ from graphlib import TopologicalSorter
 
 from dayfold.ledger import Change, Entry, Ledger, Status
 from dayfold.model.days import DaySelection, unbroken
-from dayfold.model.errors import BusyError, DayfoldError, NotYetError
+from dayfold.model.errors import BusyError, DayfoldError, NotYetError, Spelling, message_of
 from dayfold.model.events import Event, NodeFinished, NodeStarted, Statement
-from dayfold.model.nodes import Attempt, NodeResult, State, gravest
+from dayfold.model.nodes import Attempt, NodeResult, State, Stretch, gravest
 from dayfold.runs.calendar import RunRequest
+from dayfold.runs.retention import Cleanup, Retention
 from dayfold.runs.state_cache import HEARTBEAT_SECONDS
 from dayfold.runs.task import (
     TARGET,
@@ -27,6 +28,7 @@ from dayfold.runs.task import (
     failed_plan,
     plan_node,
 )
+from dayfold.runs.tasks import DumpTask
 
 _CACHE_SECONDS = 10  # between copies of the state during a run
 _LONGEST_PAUSE = 3_600
@@ -38,6 +40,7 @@ _EXIT_STATUS = {State.FAILED: 1, State.BLOCKED: 1, State.WAITING: NotYetError.ex
 class RunResult:
     nodes: Sequence[NodeResult]  # each after those that it depends on
     dry_run: bool = False
+    cleanups: Sequence[Cleanup] = ()  # of the nodes with `keep_days` that had days old enough
 
     @property
     def state(self) -> State:
@@ -102,6 +105,7 @@ class Runner:
                         self._advance(pool)
                 finally:
                     self._stopping.set()
+            cleanups = list(filter(None, map(self._clean, self._requests)))
         finally:
             with suppress(DayfoldError):
                 self._refresh(*(run.task for run in self._building.values()))
@@ -110,7 +114,8 @@ class Runner:
                 self._database.close()
                 self._context.cache.save(self._known, self._context.cache.stamp())
             self._context.cache.note_running({})
-        return RunResult([self._results[name] for name in self._context.tasks if name in self._results])
+        nodes = [self._results[name] for name in self._context.tasks if name in self._results]
+        return RunResult(nodes, cleanups=cleanups)
 
     def dry_run(self) -> RunResult:
         """Plan each node as if those before it had been built."""
@@ -265,6 +270,27 @@ class Runner:
         self._results[name] = _result(run)
         self._sorter.done(name)
         self._tell(NodeFinished(self._results[name]))
+
+    def _clean(self, name: str) -> Cleanup | None:
+        """Apply a node's `keep_days`. This comes last, so that its readers have had their turn."""
+        tasks, result = self._context.tasks, self._results[name]
+        task, due = tasks[name], self._context.calendar.due
+        if not (isinstance(task, DumpTask) and task.keep_days) or result.state in (State.FAILED, State.BLOCKED):
+            return None
+        try:
+            if not (old := task.old_days(self._planning)):
+                return None
+            try:
+                return Retention(tasks, self._planning, self._database.engine).clean(task, old)
+            finally:
+                self._known.forget_tables()
+                self._planning.files.clear()
+                self._refresh(*tasks.values())
+        except (DayfoldError, OSError) as error:
+            reason = ("Its old days could not be removed: " + message_of(error)).spelled(Spelling.YAML)
+            problems = [*result.problems, Stretch(due, due, State.FAILED, reason)]
+            self._results[name] = replace(result, state=State.FAILED, problems=problems)
+            return None
 
     def _refresh(self, *tasks: Task) -> None:
         if tasks:

@@ -11,7 +11,7 @@ from dayfold.engines import Engine
 from dayfold.ledger import Ledger, RecordedDays, Status
 from dayfold.ledger.record import Replay
 from dayfold.model.days import DaySelection, days_span
-from dayfold.model.errors import Message, Option
+from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.nodes import Node
 from dayfold.runs.calendar import midnight
 from dayfold.runs.step_planner import COMING, StepInput
@@ -33,6 +33,7 @@ class InputCheck:
     accepted_shards: set[str]  # the empty ones that the user has accepted, in this run or an earlier one
     unready: dict[date, str] = field(default_factory=dict)  # the days that cannot be built, with the reason
     held: dict[date, str] = field(default_factory=dict)  # those of them that are stored, and known to be out of date
+    refused: set[date] = field(default_factory=set)  # those of them that are held in a forced run too
     accepted: set[date] = field(default_factory=set)  # the days whose input was accepted
     skipped: dict[Read, set[date]] = field(default_factory=dict)  # the days that a read of all days goes without
 
@@ -50,12 +51,25 @@ class InputCheck:
         lacking = {*contents.gone, *contents.empty} - accepted
         self.skipped.setdefault(read, set()).update(lacking if read.is_cumulative else ())
         for day, its in chosen.items():
-            if missing := [each for each in read.needed(its) if each in lacking]:
+            missing = [each for each in read.needed(its) if each in lacking]
+            if missing and all(each in source.expired for each in missing):
+                self._refuse_expired(read, day, missing, definition)
+            elif missing:
                 self.unready[day] = self._reason(read, missing, contents)
             elif self._follows_accept(source, day, contents, definition):
                 self.accepted.add(day)
         if redone and not read.is_exact:
             self._check_redone(source, redone, lacking)
+
+    def _refuse_expired(self, read: Read, day: date, missing: Sequence[date], definition: str) -> None:
+        """A built day stays done when only its SQL was edited. It is held if it was forced, or an input has changed."""
+        lack = f"It needs {some_of(missing, 3)} of {read.node}, which `keep_days` has deleted"
+        remedy = f"`dayfold load {read.node} --force --day DAYS` brings days back from their files."
+        self.unready[day] = f"{lack}. {remedy}"
+        built = self.recorded.stored.get(midnight(day), "")
+        if built and (self.selection.force or built.startswith(definition)):
+            self.held[day] = f"{lack}, so it stays as it was built. {remedy}"
+            self.refused.add(day)
 
     def _contents(self, read: Read, days: Sequence[date]) -> Contents:
         def ask(engine: Engine) -> list[list[int]]:

@@ -62,6 +62,12 @@ class StepInput:
     read: Read
     available: AvailableDays
     counts: bool = True  # False if it need only be there
+    expired: Collection[date] = frozenset()  # of its days, those that `keep_days` has deleted
+
+    def is_expired(self, day: date) -> bool:
+        """Whether a run on `day` needs one of those."""
+        needed = self.read.needed(self.read.choose(day, self.available.days)) if self.expired else ()
+        return any(each in self.expired for each in needed)
 
     @property
     def first_day(self) -> date | None:

@@ -135,8 +135,17 @@ class StepTask(Task):
         """Those whose text decides its rows."""
         return [self.spec, *(task.spec for task in self._whole_upstream.values() if self.is_per_day)]
 
+    @property
+    def varies(self) -> bool:
+        """Whether other days may read other things."""
+        return any(spec.trace.varies for spec in self._specs)
+
+    def is_planned(self, plan: NodePlan) -> bool:
+        """False for the plan of a step that could not be planned."""
+        return isinstance(plan, _StepNodePlan)
+
     def _text(self, planning: PlanContext) -> StepText:
-        return StepText(planning, self._step(planning), self._specs, self._reads)
+        return StepText(planning, self._step(planning), self._specs, self.reads_on)
 
     @cached_property
     def _whole_upstream(self) -> dict[str, "StepTask"]:
@@ -157,7 +166,7 @@ class StepTask(Task):
         upstream = self._whole_upstream.items() if self.is_per_day else ()
         return {name: task.spec for name, task in upstream if task.has_table and task._holds_one_day}
 
-    def _reads(self, day: date | None) -> tuple[Read, ...]:
+    def reads_on(self, day: date | None) -> tuple[Read, ...]:
         """The reads of one day, with the operation that each `ref` and `depends_on` amounts to."""
         found: dict[Read, None] = {}
         for task in (self, *self._whole_upstream.values()) if self.is_per_day else (self,):
@@ -186,7 +195,8 @@ class StepTask(Task):
             versions = days_of_history(available.versions, planning.known.summary(upstream.node.table))
             return StepInput(read, replace(available, versions=versions))
         if read.is_by_own_day and (upstream.is_per_day or read.operation is Operation.ALL):
-            return StepInput(read, available, counts=not (self.is_per_day and read.node in self._whole_upstream))
+            counts = not (self.is_per_day and read.node in self._whole_upstream)
+            return StepInput(read, available, counts, upstream.expired(planning))
         return StepInput(read, replace(planning.external(read, days, anchors), failed=available.failed))
 
     def _days(self, planning: PlanContext, request: RunRequest) -> tuple[list[date], list[date]]:
@@ -195,17 +205,25 @@ class StepTask(Task):
         built = recorded.stored
         first = self.spec.start if self.is_per_day else due
         if not (first or request.has_start):
-            firsts = [day for read in self._reads(None) if (day := self._input(planning, read).first_day)]
+            firsts = [day for read in self.reads_on(None) if (day := self._input(planning, read).first_day)]
             first = min([max(firsts, default=due), *map(day_at, (*islice(built, 1), *islice(recorded.excluded, 1)))])
         days = request.days(first or due, due)
+        if self.is_per_day and not (self.spec.start or request.has_start):
+            # A step that was added later does not wait for the days that `keep_days` had deleted by then.
+            for read in self._of_expired_days(planning):
+                source = self._input(planning, read)
+                days = [day for day in days if midnight(day) in built or not source.is_expired(day)]
         if request.has_end:
             return days, []
-        dated = [read for read in self._reads(None) if not (read.is_open_ended or read.partitions)]
+        dated = [read for read in self.reads_on(None) if not (read.is_open_ended or read.partitions)]
         early = RunRequest().days(max(days[-1] + timedelta(1) if days else first or due, due), planning.calendar.today)
         if not (early and dated and all(self._input(planning, read, early).available.is_recorded for read in dated)):
             early = []
         later = [day for day in map(day_at, built) if day > due] if self.is_per_day else []
         return days, sorted({*early, *later}.difference(days))
+
+    def _of_expired_days(self, planning: PlanContext) -> list[Read]:
+        return [read for read in self.reads_on(None) if read.node and self.tasks[read.node].expired(planning)]
 
     def _plan(
         self, planning: PlanContext, days: Sequence[date], optional: Collection[date], request: RunRequest
@@ -253,7 +271,7 @@ class StepTask(Task):
             () if self.is_per_day else [d for d, new in first.todo.items() if new not in check.recorded.stored.values()]
         )
         second.states |= {day: State.WAITING for day in behind if second.states[day] is State.DONE}
-        held = () if check.selection.force else check.held.keys() & first.todo
+        held = (check.refused if check.selection.force else check.held.keys()) & first.todo.keys()
         second.states |= {day: State.HELD for day in held if second.states[day] is State.DONE}
         return second
 
@@ -277,11 +295,11 @@ class StepTask(Task):
         self, planning: PlanContext, days: Sequence[date], recorded: RecordedDays
     ) -> Iterator[tuple[StepRecipe, Sequence[date]]]:
         groups: dict[tuple[Read, ...], list[date]] = defaultdict(list)
-        if any(spec.trace.varies for spec in self._specs):
+        if self.varies:
             for day in days:
-                groups[self._reads(day)].append(day)
+                groups[self.reads_on(day)].append(day)
         elif days:
-            groups[self._reads(None)] = list(days)
+            groups[self.reads_on(None)] = list(days)
         for reads, its in groups.items():
             is_open = any(read.is_open_ended for read in reads)
             anchors = {at for day in its if is_open for at in anchors_of(recorded.stored.get(midnight(day), ""))}

@@ -142,6 +142,10 @@ class Task(ABC):
     def failed_days(self, error: BaseException, days: Sequence[date]) -> Mapping[date, str]:
         return {days[-1]: self.masked(message_of(error))}
 
+    def expired(self, planning: PlanContext) -> Collection[date]:
+        """The days that are done, and whose rows `keep_days` has deleted."""
+        return frozenset()
+
     def graph_node(self, retries: int) -> GraphNode:
         """`retries` is the project's, for a node that sets none."""
         node = self.node

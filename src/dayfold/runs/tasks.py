@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from itertools import groupby
 
@@ -34,6 +34,7 @@ from dayfold.sources import Dump, SourceSpec, open_source
 from dayfold.sources.base import same_fingerprint
 from dayfold.sources.shards import Shards
 from dayfold.steps.inputs import withdrawn
+from dayfold.stored_days import is_purged
 
 _GAP = "No dump has arrived, though later ones have."
 _BEHIND = "Nothing was taken from it. This fails until the day is corrected or a later one arrives."
@@ -65,6 +66,26 @@ class DumpTask(Task):
     def has_new_options(self, planning: PlanContext) -> bool:
         return False
 
+    @property
+    def keep_days(self) -> int | None:
+        return None
+
+    def days_held(self, planning: PlanContext) -> list[date]:
+        """The days that `keep_days` applies to, oldest first."""
+        return list(dict.fromkeys(map(day_at, self.listing(planning))))
+
+    def old_days(self, planning: PlanContext) -> list[date]:
+        """The days that are there though `keep_days` is over for them."""
+        kept_from = self._kept_from(planning)
+        return [day for day in self.days_held(planning) if day < kept_from] if kept_from else []
+
+    def _kept_from(self, planning: PlanContext) -> date | None:
+        """None while no day is old enough. A dump that is dated in the future by mistake makes no other one old."""
+        if not (self.keep_days and (stored := self.recorded(planning).stored)):
+            return None
+        first = min(max(stored).date(), planning.calendar.today) - timedelta(self.keep_days)
+        return first if min(stored).date() < first else None
+
     def inputs(self) -> list[Input]:
         kind, _, table = self.source.address.partition(":")
         layout = "sharded" if table.endswith("*") else "partitioned" if self.source.day_column else None
@@ -75,7 +96,7 @@ class DumpTask(Task):
         return replace(super().graph_node(retries), files=files)
 
     def plan(self, planning: PlanContext, request: RunRequest) -> NodePlan:
-        listing, recorded, asked = self._listing(planning), self.recorded(planning), request.selection
+        listing, recorded, asked = self.listing(planning), self.recorded(planning), request.selection
         if not self._reads_versions:
             recorded = _with_day_notes(recorded, listing)
         selection = DaySelection(asked.spans, force=asked.force or request.rebuild)
@@ -101,7 +122,7 @@ class DumpTask(Task):
 
         todo = {moment.date(): listing[moment] for moment in planned.todo}
         has_other_work = asked.accept or request.take_over or self.has_new_options(planning)
-        always_build = self._is_live or bool((arrived or stored) and has_other_work)
+        always_build = self.is_live or bool((arrived or stored) and has_other_work)
         return NodePlan(states, todo, reasons, self._explained, gaps, always_build, listing, recorded.checked)
 
     def _taken_out(
@@ -136,15 +157,17 @@ class DumpTask(Task):
 
     def available(self, versions: Mapping[date, str], failed: Collection[date]) -> AvailableDays:
         days = list(versions)
-        if self._is_live or not is_daily(days):
+        if self.is_live or not is_daily(days):
             return AvailableDays(versions, failed, True, date.max)
         return AvailableDays(versions, failed, True, days[-1] if days and self.skips_gaps else date.min)
 
-    def _listing(self, planning: PlanContext) -> Fingerprints:
-        if self._is_live:
+    def listing(self, planning: PlanContext) -> Fingerprints:
+        if self.is_live:
             return {}
         if self._upstream and self._reads_versions:
             versions = self.available_in(planning, self._upstream).versions
+            if expired := self.tasks[self._upstream].expired(planning):
+                versions = {day: version for day, version in versions.items() if day not in expired}
             return dict(zip(map(midnight, versions), versions.values(), strict=True))
         listings = planning.files if self.source.kind == "files" else planning.known.listings
         key = f"{self.node.name} {self.source.address} {self.source.day_column}"
@@ -163,7 +186,7 @@ class DumpTask(Task):
         known = sorted(there)
         days = request.days(known[0] if known else due, max([due, *known[-1:]]))
         blocked = self.available_in(planning, self._upstream).failed if self._upstream else ()
-        awaits = request.awaits(days, known, arrived) and not self._is_live
+        awaits = request.awaits(days, known, arrived) and not self.is_live
         return {
             day: State.DONE if day in there else State.BLOCKED if day in blocked else State.WAITING
             for day in days
@@ -204,7 +227,7 @@ class DumpTask(Task):
         return bool(self._upstream and self.source.day_column == DAY and self.tasks[self._upstream].is_per_day)
 
     @property
-    def _is_live(self) -> bool:
+    def is_live(self) -> bool:
         source = self.source
         is_plain_table = source.kind == "table" and not (source.address.endswith("*") or source.day_column)
         return is_plain_table or source.kind == "query"
@@ -226,6 +249,27 @@ def _with_day_notes(recorded: RecordedDays, listing: Fingerprints) -> RecordedDa
 class FeedTask(DumpTask):
     skips_gaps = False
     retries_held = True
+
+    @property
+    def keep_days(self) -> int | None:
+        days: int | None = self.node.spec.keep_days
+        return days
+
+    def days_held(self, planning: PlanContext) -> list[date]:
+        expired = self.expired(planning)
+        return [day for day in map(day_at, self.recorded(planning).stored) if day not in expired]
+
+    def expired(self, planning: PlanContext) -> Collection[date]:
+        """The summary of the ledger does not tell, so the entries are read, but only where some day is old enough."""
+        known, table = planning.known, self.node.table
+        if not self._kept_from(planning):
+            return frozenset()
+        node = known.keys[str(table)]
+
+        def ask(engine: Engine) -> list[int]:
+            return [day.toordinal() for day, it in Ledger(engine).record(node).standing.items() if is_purged(it)]
+
+        return frozenset(map(date.fromordinal, planning.look(f"expired {node} {known.summary(table).last_seq}", ask)))
 
     def recorded(self, planning: PlanContext) -> RecordedDays:
         days = super().recorded(planning)
@@ -259,6 +303,11 @@ class FeedTask(DumpTask):
 
 
 class HistoryTask(DumpTask):
+    @property
+    def keep_days(self) -> int | None:
+        days: int | None = self.node.spec.keep_days
+        return days
+
     def list_table(self, engine: Engine) -> Fingerprints:
         ledger = Ledger(engine)
         node = ledger.node_of(self.node.table)
@@ -275,7 +324,7 @@ class HistoryTask(DumpTask):
         spans, accept = (
             tuple(s for s in its if any(day in s for day in listing)) for its in (asked.spans, asked.accept)
         )
-        days = DaySelection(spans or asked.spans, accept=asked.accept if self._is_live else accept)
+        days = DaySelection(spans or asked.spans, accept=asked.accept if self.is_live else accept)
         with suppress(NotYetError, NewestHeldError):
             result = fold(
                 engine, replace(self.node.spec, days=days, rebuild=request.rebuild, take_over=request.take_over)
@@ -339,8 +388,8 @@ class DriftTask(DumpTask):
         return AvailableDays({date.min: SEEN} if versions else {}, failed, True, date.max)
 
     @property
-    def _is_live(self) -> bool:
-        return super()._is_live or (self.source.kind == "table" and self.source.address.endswith(".*"))
+    def is_live(self) -> bool:
+        return super().is_live or (self.source.kind == "table" and self.source.address.endswith(".*"))
 
 
 TASKS: Mapping[str, type[Task]] = {"feed": FeedTask, "history": HistoryTask, "drift": DriftTask, "step": StepTask}

@@ -1,0 +1,162 @@
+"""`keep_days`: removing a history's old dumps and a feed's old days, once every node that reads them is done."""
+
+import hashlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from itertools import groupby
+
+from dayfold.engines import Engine
+from dayfold.history.retire import retire
+from dayfold.ledger import INTERNAL, Change, Entry, Ledger, Record, Status
+from dayfold.ledger.record import to_json
+from dayfold.model.days import days_span, unbroken
+from dayfold.model.errors import BusyError, DayfoldError, counted, some_of
+from dayfold.model.names import DAY, TableName
+from dayfold.runs.calendar import day_at, midnight
+from dayfold.runs.readers import Needs, Readers, done_days
+from dayfold.runs.task import PlanContext, Task
+from dayfold.runs.tasks import DumpTask, FeedTask
+from dayfold.sources import SourceSpec
+
+Reasons = dict[date, str]  # the days that stay
+
+
+@dataclass(frozen=True)
+class KeptDays:
+    days: Sequence[date]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    """What `keep_days` did about one node."""
+
+    node: str
+    kind: str
+    removed: Sequence[date] = ()  # a history's dumps, or the days of a feed's table
+    kept: Sequence[KeptDays] = ()  # those that are old enough too, and stay
+
+    def lines(self) -> Iterator[str]:
+        noun = "old day" if self.kind == "feed" else "old dump"
+        if self.removed:
+            yield f"removed {counted(len(self.removed), noun)}: {_listed(self.removed)}"
+        for kept in self.kept:
+            yield f"kept {counted(len(kept.days), noun)}, {_listed(kept.days)}: {kept.reason}"
+
+
+def _listed(days: Sequence[date]) -> str:
+    return some_of((first if first == last else f"{first} to {last}" for first, last in unbroken(days)), 3)
+
+
+class Retention:
+    def __init__(self, tasks: Mapping[str, Task], planning: PlanContext, engine: Engine) -> None:
+        self._tasks, self._planning, self._engine, self._ledger = tasks, planning, engine, Ledger(engine)
+
+    def clean(self, task: DumpTask, old: Sequence[date]) -> Cleanup:
+        """Remove what can go of a node's `old_days`."""
+        try:
+            kept = self._purge(task, old) if isinstance(task, FeedTask) else self._retire(task, old)
+        except BusyError:
+            kept = dict.fromkeys(old, "another run is writing a table that it concerns")
+        by_reason: dict[str, list[date]] = {}
+        for day in (day for day in old if day in kept):
+            by_reason.setdefault(kept[day], []).append(day)
+        removed = [day for day in old if day not in kept]
+        return Cleanup(task.node.name, task.node.kind, removed, [KeptDays(its, why) for why, its in by_reason.items()])
+
+    def _retire(self, task: DumpTask, old: Sequence[date]) -> Reasons:
+        kept = self._needs(task, task.source, task.days_held(self._planning), old, {}).reasons
+        return kept | self._prove(task, [day for day in old if day not in kept], delete=True)
+
+    def _purge(self, task: FeedTask, old: Sequence[date]) -> Reasons:
+        from dayfold.feeds.purge import purge
+
+        planning, source = self._planning, SourceSpec(f"table:{task.node.table}", DAY)
+        done, recorded = done_days(task, planning), task.recorded(planning)
+        unsettled = {day: "its files have changed, and are not loaded" for day in old if day not in done}
+        needs = self._needs(task, source, list(map(day_at, recorded.stored)), old, unsettled)
+        going = {midnight(day): recorded.versions[midnight(day)] for day in old if day not in needs.reasons}
+        going_kept = self._needed_elsewhere(task, going) if going else {}
+        if going := {day: version for day, version in going.items() if day not in going_kept}:
+            taken = going.keys() if needs.histories else set(map(midnight, needs.taken))
+            going_kept |= purge(self._engine, task.node.spec, going, taken)
+        return needs.reasons | {day.date(): reason for day, reason in going_kept.items()}
+
+    def _needs(self, task: Task, source: SourceSpec, there: Sequence[date], old: Sequence[date], kept: Reasons) -> Needs:
+        """A history that reads the days is done with them only when it has proven them, so it does that now."""
+        others = (other for other in self._tasks.values() if other is not task)
+        needs = Readers(self._planning, source, there).needs(others, old)
+        needs.reasons |= kept
+        for history in needs.histories:
+            free = [day for day in old if day not in needs.reasons]
+            try:
+                unproven = self._prove(history, free, delete=False)
+            except DayfoldError as error:
+                unproven = dict.fromkeys(free, str(error).removesuffix("."))
+            needs.reasons |= {day: f"{history.node.name} cannot prove it: {why}" for day, why in unproven.items()}
+        return needs
+
+    def _needed_elsewhere(self, task: FeedTask, days: Collection[datetime]) -> dict[datetime, str]:
+        """The days that a history of the feed which is not the project's has not sealed."""
+        known, kept = self._planning.known, {}
+        addresses = {f"table:{table}".lower() for table in (task.node.table, known.keys[str(task.node.table)])}
+        for node, record in self._ledger.records().items():
+            address = record.settings.get("source", {}).get("address", "") if record.kind == "history" else ""
+            is_reader = address.lower() in addresses and node not in known.keys.values()
+            if is_reader and self._engine.describe(TableName.parse(node)) is not None:
+                kept |= {day: f"{node} has not retired it" for day in days if day not in record.sealed}
+        return kept
+
+    def _prove(self, history: DumpTask, days: Sequence[date], *, delete: bool) -> Reasons:
+        """Retire the dumps of these days. One that could not be proven is not read again until something changes."""
+        if not days:
+            return {}
+        ledger, node = self._ledger, self._ledger.node_of(history.node.table)
+        with ledger.writing(f"unproven:{node}") as notes:
+            there, before = history.days_held(self._planning), self._circumstances(history, ledger.record(node))
+            noted = {day_at(at): it.reason for at, it in notes.held.items() if it.fingerprint == before.get(day_at(at))}
+            # Whether a dump can go may depend on the dumps beside it, so those are tried with a new one.
+            fresh = [place for place, day in enumerate(days) if day not in noted]
+            tried = {day for place in fresh for day in days[max(place - 1, 0) : place + 2]}
+            kept = {day: noted[day] for day in days if day not in tried}
+            for is_tried, group in groupby(there, tried.__contains__):
+                if is_tried:
+                    kept |= self._retire_stretch(history, list(group), delete=delete)
+            if tried:
+                record = ledger.record(node)
+                after, proven = self._circumstances(history, record), _proven(record)
+                unproven = (day for day in sorted(tried & kept.keys()) if day not in proven)
+                entries = [
+                    Entry(midnight(day), Status.HELD, after[day], reason=kept[day])
+                    for day in unproven
+                    if (after[day], kept[day]) != (before[day], noted.get(day))
+                ]
+                if entries:
+                    ledger.commit(notes, Change(INTERNAL, {}, entries))
+        return kept | {day: "it has no such dump" for day in set(days).difference(there)}
+
+    def _retire_stretch(self, history: DumpTask, days: Sequence[date], *, delete: bool) -> Reasons:
+        table = history.node.table
+        result = retire(self._engine, table, days_span(days[0], days[-1]), delete=delete)
+        kept = {dump.day.date(): dump.reason for dump in result.kept}
+        if delete:
+            return dict.fromkeys(set(days).difference(map(day_at, result.deleted)), "it was not found") | kept
+        proven = _proven(self._ledger.record(self._ledger.node_of(table)))
+        return {day: kept.get(day, "it was not found") for day in days if day not in proven}
+
+    def _circumstances(self, history: DumpTask, record: Record) -> dict[date, str]:
+        """For each day, a hash of all that decides whether its dumps can be proven."""
+        facts: dict[date, list[object]] = {}
+        for moment, fingerprint in history.listing(self._planning).items():
+            verdict, seal = record.latest.get(moment), record.sealed.get(moment)
+            found = [fingerprint, verdict and (verdict.status, verdict.fingerprint), seal and seal.fingerprint]
+            facts.setdefault(moment.date(), [record.settings.get("spec")]).extend(found)
+        return {day: hashlib.sha256(to_json(its).encode()).hexdigest()[:32] for day, its in facts.items()}
+
+
+def _proven(record: Record) -> set[date]:
+    """The days all of whose dumps are sealed, as they were last seen."""
+    seals = {moment: seal.fingerprint for moment, seal in record.sealed.items()}
+    others = {moment.date() for moment, entry in record.latest.items() if seals.get(moment) != entry.fingerprint}
+    return set(map(day_at, seals)) - others
