@@ -130,7 +130,9 @@ class _Loader:
             ):
                 todo.append(dump)
                 continue
-            reason = f"{dump.place}: `keep_days` has deleted the day's rows, so these files cannot be compared with them."
+            reason = (
+                f"{dump.place}: `keep_days` has deleted the day's rows, so these files cannot be compared with them."
+            )
             holds.append(replace(held_replacement(dump, fingerprint, ""), reason=reason))
         holds = [hold for hold in holds if not self._is_recorded(hold)]
         return replace(planned, todo=todo, entries=[*planned.entries, *holds])

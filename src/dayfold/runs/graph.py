@@ -98,7 +98,9 @@ def impact(nodes: Iterable[Node], address: str) -> Callable[[SchemaChange], list
     def downstream(place: str) -> list[str]:
         reached: dict[str, Node] = {}
         for node in (node for node in nodes if node.kind != drift.KIND):
-            if any(name in reached for name in node.depends_on) or any(is_same_place(place, read) for read in _reads(node)):
+            if any(name in reached for name in node.depends_on) or any(
+                is_same_place(place, read) for read in _reads(node)
+            ):
                 reached[node.name] = node
         return list(reached)
 

@@ -83,7 +83,9 @@ class Retention:
             going_kept |= purge(self._engine, task.node.spec, going, taken)
         return needs.reasons | {day.date(): reason for day, reason in going_kept.items()}
 
-    def _needs(self, task: Task, source: SourceSpec, there: Sequence[date], old: Sequence[date], kept: Reasons) -> Needs:
+    def _needs(
+        self, task: Task, source: SourceSpec, there: Sequence[date], old: Sequence[date], kept: Reasons
+    ) -> Needs:
         """A history that reads the days is done with them only when it has proven them, so it does that now."""
         others = (other for other in self._tasks.values() if other is not task)
         needs = Readers(self._planning, source, there).needs(others, old)
@@ -134,7 +136,7 @@ class Retention:
                 ]
                 if entries:
                     ledger.commit(notes, Change(INTERNAL, {}, entries))
-        return kept | {day: "it has no such dump" for day in set(days).difference(there)}
+        return kept | dict.fromkeys(set(days).difference(there), "it has no such dump")
 
     def _retire_stretch(self, history: DumpTask, days: Sequence[date], *, delete: bool) -> Reasons:
         table = history.node.table
