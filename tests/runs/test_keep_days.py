@@ -169,7 +169,8 @@ def test_a_dump_that_cannot_be_proven_is_not_read_again_until_it_changes(shop):
 def test_the_rest_of_a_dump_whose_removal_was_cut_short_goes(shop):
     history(shop, "")
     deliver(shop, 1, 4)
-    shop.write("data/m/20240101/more.csv", "id,n\n3,3\n")
+    for each in days(1, 4):
+        shop.write(f"data/m/{each:%Y%m%d}/more.csv", "id,n\n3,3\n")
     shop.ran()
     dayfold.retire("m_history", through=day(1), db=shop.db)
     (shop.root / "data/m/20240101/more.csv").unlink()
@@ -347,6 +348,26 @@ def test_a_new_column_and_a_rebuild_leave_the_deleted_days_alone(shop):
     shop.due = 6
     shop.ran()
     assert (in_table(shop), shop.grid()) == (days(4, 6), {"raw.m": "dddddd", "m_history": "dddddd"})
+
+
+@pytest.mark.parametrize("edit", ["rename: {id: member}", "types: {id: text}"])
+def test_an_edit_of_the_feed_leaves_the_deleted_days_alone(shop, edit):
+    feed(shop)
+    shop.step("daily", DAILY)
+    deliver(shop, 1, 5)
+    shop.ran()
+    shop.write("feeds/m.yml", f"keep_days: 2\n{edit}")
+    assert set(shop.ran()["raw.m"]) == set(days(3, 5))
+    assert (in_table(shop), shop.grid()) == (days(3, 5), {"raw.m": "ddddd", "daily": "ddddd"})
+
+
+def test_a_table_of_daily_copies_loses_its_old_days(shop):
+    shop.execute("create table ev as select date '2024-01-01' + n::int as dt, 1 as id, n from range(5) as r(n)")
+    shop.write("histories/ev.yml", "source: table:ev\nday_column: dt\nunique_key: id\nkeep_days: 1")
+    shop.step("plays", "select n from {{ get_external_table('ev', partition_column='dt') }}")
+    assert (removed(shop.run("ev_history")), removed(shop.run())) == ([], days(1, 3))
+    assert shop.rows("ev", "dt") == Counter((each,) for each in days(4, 5))
+    assert (shop.ran(), shop.grid()) == ({}, {"ev_history": "ddddd", "plays": "ddddd"})
 
 
 def test_a_deletion_is_undone(shop):

@@ -17,7 +17,7 @@ from dayfold.model.names import LOAD_COLUMNS, name_key
 from dayfold.model.types import Column, Kind, Schema, widen
 from dayfold.sources.declared import rounds_as_float
 from dayfold.sql import Sql, as_, convert, name, sql
-from dayfold.stored_days import is_purged
+from dayfold.stored_days import is_expired, is_purged
 
 
 @dataclass(frozen=True)
@@ -140,4 +140,5 @@ class Renaming:
         if before.sources or self.spec.columns:
             keys = (before.renames.get(name_key(column.name), name_key(column.name)) for column in columns)
             columns = tuple(replace(c, name=names.get(key, c.name)) for c, key in zip(columns, keys, strict=True))
-        return replace(entry, status=Status.DONE, columns=columns, seconds=None)
+        status = Status.CONFIRMED if is_expired(entry) else Status.DONE  # a day without its rows is not written
+        return replace(entry, status=status, columns=columns, seconds=None)

@@ -30,6 +30,7 @@ from dayfold.reduce.distinct_rows import cells, numbered
 from dayfold.sources.declared import rounds_as_float
 from dayfold.sources.remote_files import DirectFile, surely_fits
 from dayfold.sql import Sql, any_of, as_, by_name, convert, internal, literal, name, null, sql, union_all
+from dayfold.stored_days import is_expired
 
 KIND = "feed"
 ADDRESS, NAMING = "address", "naming"  # settings that follow the spec
@@ -76,7 +77,8 @@ class RawTable:
         """The table as it must be to take the `new` days."""
         arriving = widen_schemas(map(spec.reading.applied, dict.fromkeys(new.values())))
         schema = widen_schemas([self.schema, arriving, _LOAD_SCHEMA])
-        if all(entry.detail.get("spec") == spec.digest for day, entry in standing.items() if day not in new):
+        staying = (entry for day, entry in standing.items() if day not in new and not is_expired(entry))
+        if all(entry.detail.get("spec") == spec.digest for entry in staying):
             # No row is left of an earlier spec, so what this one declares or leaves out can take effect.
             schema = tuple(
                 replace(column, type=spec.reading.types.get(name_key(column.name), column.type))

@@ -101,7 +101,7 @@ class Retention:
 
     def _needed_elsewhere(self, task: FeedTask, days: Collection[datetime]) -> dict[datetime, str]:
         """The days that a history of the feed which is not the project's has not sealed."""
-        known, kept = self._planning.known, {}
+        known, kept = self._planning.known, dict[datetime, str]()
         addresses = {f"table:{table}".lower() for table in (task.node.table, known.keys[str(task.node.table)])}
         for node, record in self._ledger.records().items():
             address = record.settings.get("source", {}).get("address", "") if record.kind == "history" else ""
