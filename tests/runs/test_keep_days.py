@@ -350,14 +350,17 @@ def test_a_new_column_and_a_rebuild_leave_the_deleted_days_alone(shop):
     assert (in_table(shop), shop.grid()) == (days(4, 6), {"raw.m": "dddddd", "m_history": "dddddd"})
 
 
-@pytest.mark.parametrize("edit", ["rename: {id: member}", "types: {id: text}"])
-def test_an_edit_of_the_feed_leaves_the_deleted_days_alone(shop, edit):
+@pytest.mark.parametrize(
+    ("edit", "column", "first"), [("rename: {id: member}", "member", 1), ("types: {id: text}", "id", "1")]
+)
+def test_an_edit_of_the_feed_leaves_the_deleted_days_alone(shop, edit, column, first):
     feed(shop)
     shop.step("daily", DAILY)
     deliver(shop, 1, 5)
     shop.ran()
     shop.write("feeds/m.yml", f"keep_days: 2\n{edit}")
-    assert set(shop.ran()["raw.m"]) == set(days(3, 5))
+    shop.ran()
+    assert shop.rows("raw.m", column)[first,] == 3
     assert (in_table(shop), shop.grid()) == (days(3, 5), {"raw.m": "ddddd", "daily": "ddddd"})
 
 
