@@ -16,7 +16,7 @@ from tests import guides
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
-IN_THE_DEMO = ["README.md", "docs/history.md", "docs/stored-days.md", "docs/retiring.md"]
+IN_THE_DEMO = ["README.md", "docs/history.md", "docs/stored-days.md", "docs/retiring.md", "docs/queries.md"]
 # The examples of the pages that are left need Airflow or a server.
 GUIDES = [
     f"docs/{name}.md"

@@ -96,3 +96,23 @@ def test_columns_that_make_no_versions(lake):
     make_shards(lake, columns, {4: [(1, "b", None, "w")]})
     fold()
     assert lake.rows("h", "plan", "seen") == Counter([("a", 2), ("b", None)])
+
+
+@pytest.mark.engines("duckdb", "postgres")
+def test_nothing_is_deleted_through_a_view(lake):
+    make_dated(lake, COLUMNS, ROWS)
+    lake.run(f"create view :table as select dt, id from {lake['m']}", "narrow")
+    dayfold.fold(f"table:{lake['narrow']}", "id", day_column="dt", db=lake.db, into=lake["h"])
+    result = dayfold.retire(lake["h"], day(3).date(), delete=True, db=lake.db)
+    assert "is a view" in result.kept[0].reason and lake.rows("m") == copies(ROWS)
+
+
+@pytest.mark.engines("postgres")
+def test_no_deletion_cascades(lake):
+    make_dated(lake, COLUMNS, ROWS)
+    lake.run("alter table :table add primary key (dt, id)", "m")
+    reference = f"foreign key (dt, id) references {lake['m']} on delete cascade"
+    lake.run(f"create table :table (dt date, id bigint, {reference})", "notes")
+    dayfold.fold(f"table:{lake['m']}", "id", day_column="dt", db=lake.db, into=lake["h"])
+    result = dayfold.retire(lake["h"], day(3).date(), delete=True, db=lake.db)
+    assert "foreign key" in result.kept[0].reason and lake.rows("m") == copies(ROWS)

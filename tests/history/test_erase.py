@@ -74,7 +74,27 @@ def test_retired_days_are_still_proven(series):
 def test_a_key_that_the_history_never_had_is_pointed_out(series):
     series.write_all("id,v / 1,a")
     series.fold()
-    done = CliRunner().invoke(main, ["erase", "members_history", "01", "--db", series.db])
-    assert "no version" in done.output
+    done = CliRunner().invoke(main, ["erase", "members_history", "01", "2", "--db", series.db])
+    assert "erased 1 key" in done.output and "not found" in done.output
     with pytest.raises(dayfold.UsageError, match="Give the keys"):
         series.call(dayfold.erase)
+
+
+@pytest.mark.parametrize(
+    ("stored", "typed", "wider"),
+    [("2020-05-05", "2020-05-05", "2020-05-06 10:00:00"), ("7771", "7771.0", "1.5"), ("true", "true", "false")],
+)
+def test_a_key_is_known_in_any_spelling_and_wider_type(series, stored, typed, wider):
+    series.write(1, f"id,v / {stored},secret")
+    series.fold()
+    assert series.call(dayfold.trace, typed).num_rows == series.call(dayfold.erase, typed).keys_found == 1
+    series.write(2, f"id,v / {stored},secret / {wider},a")
+    series.fold()
+    assert series.versions("v") == [("a", 2, None)]
+
+
+def test_the_first_write_can_be_undone_after_an_erasure(series):
+    series.write(1, "id,v / 1,a / 2,a")
+    series.fold()
+    series.call(dayfold.erase, 1)
+    assert series.call(dayfold.undo).removed == [day(1)]

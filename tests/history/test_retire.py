@@ -39,7 +39,7 @@ def test_the_printed_statements_remove_the_proven_dumps(series):
     series.write_all(*DUMPS)
     series.fold()
     done = CliRunner().invoke(main, ["retire", "members_history", "--through", "2024-01-03", "--db", series.db])
-    assert "proved 3 days" in done.stderr and "35 bytes" in done.stderr
+    assert "proved 3 dumps" in done.stderr and "35 bytes" in done.stderr
     assert left(series) == [1, 2, 3, 4]
     subprocess.run(["sh"], input=done.stdout, text=True, check=True)
     assert left(series) == [4]
@@ -71,7 +71,10 @@ def test_held_unfolded_and_changed_dumps_stay(series):
 @pytest.mark.parametrize(
     ("options", "second", "reason"),
     [
-        ({"ignore_cols": "v"}, "id,v,n / 1,b,1", "whose v it does not track"),
+        ({"ignore_cols": "v"}, "id,v,n / 1,b,1", "changes of v are not tracked"),
+        ({"current_cols": "v"}, "id,v,n / 1,a,1", "changes of v are not tracked"),
+        ({}, "id,v,n / 1,a,1 / 1,a,1", "it repeats rows"),
+        ({}, "id,v,n,_file / 1,a,1,x", "_file is not stored"),
         ({"exclude_cols": "v"}, "id,v,n / 1,a,1", "v is not stored"),
         ({"keep_latest_by": "n"}, "id,v,n / 1,a,1 / 1,b,0", "only the one with the greatest n"),
         ({"hard_deletes": "ignore"}, "id,v,n / 1,a,1", "deletions are not recorded"),
@@ -84,12 +87,73 @@ def test_a_dump_stays_if_an_option_loses_some_of_it(series, options, second, rea
     assert 2 in left(series)
 
 
-def test_a_dump_that_a_repair_would_need_stays(series):
-    series.write_all(*["id,v,n / 1,a,1"] * 3, None, *["id,v,n / 1,a,1"] * 3)
-    series.fold(ignore_cols="n")
-    assert kept(retire(series)) == {5: "a repair of the day beside it would need it"}
-    series.write(4, "id,v,n / 1,b,1")
-    assert series.fold().versions == 3
+def test_files_and_lines_that_were_not_read_stay(series):
+    series.write_all("id,v / 1,a / 2,b", "id,v / 1,a / 2,b")
+    series.write(2, "order / 7", "orders.csv")
+    series.fold(members="part.csv")
+    assert kept(retire(series, dry_run=True)) == {2: "it has files that were not read"}
+    series.fold(skip_bottom=1, rebuild=True)
+    assert "last lines were left out" in kept(retire(series))[1]
+
+
+def test_a_file_that_a_link_leads_to_stays_as_long_as_the_link(series):
+    series.write(1, DUMPS[0])
+    series.path(2).parent.mkdir()
+    series.path(2).symlink_to(series.path(1))
+    (alias := series.folder.with_name("alias")).symlink_to(series.folder)
+    series.fold(day=day(1).date())
+    assert kept(retire(series))[1] == "main.members_history still needs it"
+    series.fold()
+    dayfold.fold(alias, "id", db=series.db)
+    assert kept(retire(series))[1] == "main.alias_history still needs it"
+    dayfold.retire("alias_history", day(2).date(), db=series.db)
+    assert (retire(series).deleted, left(series)) == ([day(1), day(2)], [])
+
+
+def test_a_history_of_other_files_in_the_folder_does_not_hold_a_dump_back(series):
+    series.write(1, DUMPS[0])
+    series.write(1, "order / 7", "orders.csv")
+    dayfold.fold(f"{series.folder}/*/part.csv", "id", db=series.db, into="members_history")
+    dayfold.fold(f"{series.folder}/*/orders.csv", "order", db=series.db, into="orders_history")
+    assert (retire(series).deleted, left(series)) == ([day(1)], [1])
+
+
+def test_a_day_of_instants_is_retired_only_if_it_has_one_and_then_stays_whole(series):
+    rows = "(1, '2024-01-01 03:00'), (2, '2024-01-01 03:00'), (1, '2024-01-02 03:00'), (2, '2024-01-02 17:45')"
+    series.query(f"create table members (id int, dt timestamp); insert into members values {rows}")
+    dayfold.fold("table:members", "id", day_column="dt", db=series.db)
+    assert kept(retire(series, view="v")) == {2: "its rows have values in dt that the history does not keep"}
+    series.query("insert into members values (9, '2024-01-01 09:00')")
+    assert len(dayfold.fold("table:members", db=series.db).held) == 1
+    assert series.query("select id from v where dt < '2024-01-02' order by id") == [(1,), (2,)]
+
+
+def test_a_shard_stays_if_its_day_column_has_another_day(series):
+    for number, date in ((1, "2024-01-01"), (2, "2023-05-05")):
+        series.query(f"create table members_2024010{number} as select 1 as id, date '{date}' as dt")
+    dayfold.fold("table:members_*", "id", day_column="dt", db=series.db)
+    assert (retire(series).deleted, "members_20240102" in series.tables()) == ([day(1)], True)
+
+
+def test_the_view_can_take_the_name_of_the_old_table(series):
+    series.query("create table members as select 1 as id, '20240101' as dt")
+    dayfold.fold("table:members", "id", day_column="dt", db=series.db)
+    retire(series, view="v")
+    series.query("drop table members")
+    series.call(dayfold.view, "members")
+    assert series.query("from members") == [("20240101", 1)]
+    assert [each.against for each in series.call(dayfold.verify).compared] == ["checksums"]
+    series.query("create or replace view v as select 'mine' as note")
+    with pytest.raises(dayfold.DayfoldError, match="is there already"):
+        series.call(dayfold.view, "v")
+
+
+def test_a_view_of_a_snapshot_that_dayfold_never_wrote(series):
+    series.write_all(*DUMPS)
+    series.fold()
+    series.query("create table theirs as from members_history")
+    dayfold.view("theirs", "v", key="id", db=series.db)
+    assert series.query("select count(*) from v group by _day order by _day") == [(2,), (2,), (1,), (2,)]
 
 
 def test_a_dump_that_another_history_needs_stays(series):

@@ -14,9 +14,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from dayfold.alerts.webhook import Alert, UndeliveredError, Webhook
-from dayfold.engines import Engine, Session, connect
+from dayfold.engines import Database, Engine, Session, connect
 from dayfold.ledger import INTERNAL, Change, Entry, Ledger, Record, Status
-from dayfold.model.addresses import Place
 from dayfold.model.days import label
 from dayfold.model.errors import DayfoldError, NotYetError, Spelling, UsageError, message_of, some_of
 from dayfold.model.faults import Fault
@@ -54,7 +53,7 @@ class Report:
 
 
 @contextmanager
-def reporting(webhook: Webhook | None, db: Place, report: Report) -> Iterator[Report]:
+def reporting(webhook: Webhook | None, db: Database, report: Report) -> Iterator[Report]:
     """Around the use of a database. A wrong option, or a day that is not there yet, is no news."""
     try:
         yield report
@@ -67,7 +66,7 @@ def reporting(webhook: Webhook | None, db: Place, report: Report) -> Iterator[Re
     deliver(webhook, db, [report])
 
 
-def deliver(webhook: Webhook | None, db: Place, reports: Sequence[Report]) -> None:
+def deliver(webhook: Webhook | None, db: Database, reports: Sequence[Report]) -> None:
     """A post that fails is a warning, since the work itself is done."""
     if not webhook:
         return

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from dayfold.alerts import Report, Webhook, reporting
 from dayfold.api.arguments import located, options_given, source_spec
-from dayfold.engines import Access, Session, connect
+from dayfold.engines import Access, Database, Session, connect
 from dayfold.model.addresses import Place, enclosing, has_scheme
 from dayfold.model.days import DayLike, Days, DaySelection
 from dayfold.model.errors import Option, UsageError
@@ -34,7 +34,7 @@ _POLICIES = {"breaking": OnDrift.STOP_ON_BREAKING, "any": OnDrift.STOP_ON_ANY}
 def drift(
     source: Place,
     *,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     rename: Mapping[str, str] | None = None,

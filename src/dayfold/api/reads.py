@@ -10,7 +10,7 @@ from zlib import crc32
 from zoneinfo import ZoneInfo
 
 from dayfold.api.arguments import located
-from dayfold.engines import Access, Session, connect
+from dayfold.engines import Access, Database, Session, connect
 from dayfold.model.addresses import Place, enclosing
 from dayfold.model.days import DayLike, Days, day_of
 from dayfold.model.errors import DayfoldError, UsageError
@@ -47,7 +47,7 @@ def get_external_table(
     *,
     day: DayLike | None = None,
     timezone: str | tzinfo | None = None,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     listener: Listener = unheard,

@@ -1,18 +1,21 @@
 """Using a history in the place of its dumps: retiring them, viewing the history as daily copies, and erasing keys."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dayfold.api.arguments import located
-from dayfold.engines import Access, Engine, Session, connect
+from dayfold.api.arguments import Columns, located
+from dayfold.api.history import named_table
+from dayfold.api.signatures import checked
+from dayfold.engines import Access, Database, Engine, Session, connect
 from dayfold.history import erase as erasing
 from dayfold.history import retire as retiring
 from dayfold.history.erase import EraseResult
+from dayfold.history.lookup import open_any
 from dayfold.history.retire import RetireResult
+from dayfold.history.spec import HistorySpec
 from dayfold.history.table import History
-from dayfold.history.target import open_history
 from dayfold.history.views import create_view
 from dayfold.ledger import Ledger
 from dayfold.model.addresses import Place
@@ -25,13 +28,14 @@ from dayfold.runs.state_cache import remove_caches
 __all__ = ["EraseResult", "RetireResult", "erase", "retire", "view"]
 
 
+@checked
 def retire(
     table: str,
     through: DayLike,
     *,
     delete: bool = False,
     view: str | None = None,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     dry_run: bool = False,
@@ -42,34 +46,46 @@ def retire(
     name, days = TableName.parse(table), span_between(None, through)
     with connect(place, Session(Access.DRY_RUN if dry_run else Access.WRITE, listener)) as engine:
         # The view comes first, so that a name which is taken stops the run before any dump is gone.
-        made = view and _view(engine, name, TableName.parse(located(db, project, target, view)[1]), None, "day")
+        made = view and _view(engine, name, view)
         return replace(retiring.retire(engine, name, days, delete=delete), view=made)
 
 
+@checked
 def view(
-    table: str,
-    into: str,
+    table: str | None = None,
+    into: str | None = None,
     *,
     day_column: str | None = None,
     every: str = "day",
-    db: Place | None = None,
+    key: Columns | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
+    valid_to_current: str | None = None,
+    meta_names: Mapping[str, str] | None = None,
+    dbt_project: Place | None = None,
+    snapshot: str | None = None,
+    dbt_profiles_dir: Place | None = None,
+    dbt_target: str | None = None,
+    dbt_vars: str | Mapping[str, object] | None = None,
     listener: Listener = unheard,
 ) -> str:
-    """Make a view with one copy of the table for each folded day, or for the last of each week or month."""
-    place, table = located(db, project, target, table)
-    with connect(place, Session(Access.WRITE, listener)) as engine:
-        return _view(
-            engine, TableName.parse(table), TableName.parse(located(db, project, target, into)[1]), day_column, every
-        )
+    """Make a view with one copy of the table for each folded day, or for the last of each week or month.
+
+    It works on any dbt snapshot table too, given its `key` or its `snapshot`.
+    """
+    if not into:
+        raise UsageError("Name the view with ", Option("into", "NAME"), ".")
+    with named_table(locals(), Session(Access.WRITE, listener)) as (engine, name, spec):
+        return _view(engine, name, into, day_column, every, spec)
 
 
+@checked
 def erase(
     table: str,
     *key: object,
     keys_from: Place | None = None,
-    db: Place | None = None,
+    db: Database | None = None,
     project: Place | None = None,
     target: str | None = None,
     dry_run: bool = False,
@@ -93,10 +109,19 @@ def erase(
     return result
 
 
-def _view(engine: Engine, table: TableName, into: TableName, day_column: str | None, every: str) -> str:
-    ledger = Ledger(engine)
-    with ledger.writing(ledger.node_of(table)) as record:
-        return str(create_view(engine, open_history(engine, table, record), into, day_column, every))
+def _view(
+    engine: Engine,
+    table: TableName,
+    into: str,
+    day_column: str | None = None,
+    every: str = "day",
+    given: HistorySpec = HistorySpec(),  # noqa: B008 (it is frozen)
+) -> str:
+    """A view whose name has no schema stands beside its history."""
+    ledger, name = Ledger(engine), TableName.parse(into)
+    name = name if name.schema else replace(engine.resolve(table), name=name.name)
+    with ledger.writing(ledger.node_of(table)):
+        return str(create_view(engine, open_any(engine, table, given), name, day_column, every))
 
 
 def _keys_in(path: Path, columns: Sequence[str]) -> list[list[str]]:

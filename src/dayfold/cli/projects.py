@@ -197,7 +197,7 @@ def _show_history(folder: str, fold: dayfold.FoldResult) -> None:
     click.echo(f"$ cd {shlex.quote(folder)}\n$ dayfold fold data/members --key member_id")
     print_fold(fold, "table")
     click.echo("\n$ dayfold diff members_history 2024-01-19 2024-01-20")
-    changes = dayfold.diff("members_history", "2024-01-19", "2024-01-20", db=db)
+    changes = dayfold.diff("members_history", "2024-01-19", "2024-01-20", db=db, flat=True)
     print_table(changes, "table")
     for member in changes["member_id"].to_pylist()[:1]:
         click.echo(f"\n$ dayfold trace members_history {member}")

@@ -11,6 +11,7 @@ import click
 import dayfold
 from dayfold.cli import options
 from dayfold.cli.console import labelled, main, print_result, progress_bar, say
+from dayfold.cli.history import any_snapshot
 from dayfold.model.days import label
 from dayfold.model.errors import counted, some_of
 
@@ -38,7 +39,7 @@ def retire(format_: str, **given: Any) -> None:
 def _retire_summary(result: dayfold.RetireResult, is_deleting: bool) -> str:
     sealed, by_reason = result.sealed, defaultdict(list)
     lines = [
-        ("sealed", f"{counted(len(sealed), 'day')}, {label(sealed[0])} to {label(sealed[-1])}" if sealed else "none")
+        ("sealed", f"{counted(len(sealed), 'dump')}, {label(sealed[0])} to {label(sealed[-1])}" if sealed else "none")
     ]
     for dump in result.kept:
         by_reason[dump.reason].append(label(dump.day))
@@ -49,19 +50,22 @@ def _retire_summary(result: dayfold.RetireResult, is_deleting: bool) -> str:
     elif result.statements and not result.dry_run:
         lines.append(("may go", f"what the statements on standard output remove{size}; --delete does it for you"))
     lines += [("view", result.view)] if result.view else []
-    proven = counted(len(result.proven), "day")
+    proven = counted(len(result.proven), "dump")
     return labelled(f"{result.table}: {f'would seal {proven}' if result.dry_run else f'proved {proven}'}", lines)
 
 
 @main.command()
-@click.argument("table")
+@click.argument("table", required=False)
 @click.option("--into", metavar="NAME", required=True, help="The view's name.")
 @click.option("--day-column", metavar="COL", help="The name of the view's day (default: the source's, or _day).")
 @click.option("--every", type=click.Choice(["day", "week", "month"]), default="day", help="Show the last dump of each.")
-@options.db
+@any_snapshot
 def view(**given: Any) -> None:
     """Make a view that shows a history as one copy of its table for each folded day."""
-    say(f"{dayfold.view(**given)} shows {given['table']} as one copy for each {given['every']}.", err=False)
+    say(
+        f"{dayfold.view(**given)} shows {given['table'] or given['snapshot']} as one copy for each {given['every']}.",
+        err=False,
+    )
 
 
 @main.command()
@@ -79,11 +83,10 @@ def erase(table: str, key: tuple[str, ...], yes: bool, dry_run: bool, format_: s
         found = dayfold.erase(table, *key, **given, dry_run=True)
         click.confirm(f"Erase {counted(found.keys, 'key')} from {found.table}, beyond recovery?", abort=True, err=True)
     result = dayfold.erase(table, *key, **given, dry_run=dry_run)
-    done = f"{'would erase' if result.dry_run else 'erased'} {counted(result.keys, 'key')}"
-    lines = [
-        ("versions", f"{result.versions:,}" if result.versions else "no version has such a key; check its spelling"),
-        ("messages", f"{result.messages:,} in the ledger"),
-    ]
+    done = f"{'would erase' if result.dry_run else 'erased'} {counted(result.keys_found, 'key')}"
+    lines = [("versions", f"{result.versions:,}"), ("messages", f"{result.messages:,} in the ledger")]
+    if (unknown := result.keys - result.keys_found) > 0:
+        lines.append(("not found", f"{counted(unknown, 'key')}, which later folds leave out too. Check the spelling."))
     lines += [("also from", some_of(result.cleaned))] if result.cleaned else []
     lines += [("still in", place) for place in result.still_in]
     figures = {"table": result.table, "keys": result.keys, "versions": result.versions}

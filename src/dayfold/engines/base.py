@@ -270,6 +270,10 @@ class Engine(ABC):
         """One transaction, on an engine that has them for any statement. Elsewhere each commits by itself."""
         return nullcontext()
 
+    def removal_obstacle(self, table: TableName) -> str | None:
+        """Why deleting the table's rows would delete other data, or cannot work. Warehouses refuse that themselves."""
+        return None
+
     def exclude_writers(self, table: TableName) -> None:
         """Keep other programs from writing a table until the open transaction ends, where the engine has such locks."""
         return

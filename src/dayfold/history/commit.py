@@ -7,6 +7,7 @@ from dayfold.engines import Access
 from dayfold.guards import part_details
 from dayfold.history.activity import empty_columns, key_changes, unusual_dumps, volatile_column
 from dayfold.history.checks import CheckedDumps
+from dayfold.history.dbt.options import with_layout
 from dayfold.history.merge import Merge
 from dayfold.history.read import DumpReader
 from dayfold.history.results import BadDump, FoldResult, KeyChanges, NewestHeldError
@@ -56,6 +57,8 @@ def commit(context: FoldContext, checked: CheckedDumps, merge: Merge, entries: S
         engine.session.listener(Progress(reader.node, "writing versions", 0, 1))
         layout.check(reader.node)
     publications = target.publications(engine, merge)
+    if publications and context.job.snapshot and not target.shared_since:
+        publications[0] = with_layout(publications[0], context.job.snapshot)
     change = Change(KIND, context.settings(layout, bool(publications)), [*context.dropped, *entries], publications)
     if publications:
         change = replace(change, write=context.write_request(merge, publications[0]))

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from dayfold.engines import Access, Engine, Publication, ReplaceRows
 from dayfold.history.dbt.detect import lacking_metas, layout_of
@@ -11,7 +12,7 @@ from dayfold.history.dbt.ownership import companion, marks_of
 from dayfold.history.erased import DIGESTS, ErasedKeys
 from dayfold.history.integrity import check_table, check_values, rows_at_dumps, rows_by_time
 from dayfold.history.seals import recorded, sums_as_sealed
-from dayfold.history.table import KIND, History, Layout
+from dayfold.history.table import KIND, History, Layout, spellings
 from dayfold.history.target import open_history
 from dayfold.ledger import Change, Entry, Ledger, Status, TableChange, WriteRequest
 from dayfold.ledger.record import ERASED
@@ -29,6 +30,7 @@ _ID_COLUMNS = ("scd_id", "dayfold_id")  # of the marks and of the list of new id
 class EraseResult:
     table: str
     keys: int
+    keys_found: int  # those of them that the history had; the others are kept out of later folds all the same
     versions: int  # the rows that were removed from the history
     cleaned: Sequence[str]  # the other tables that were searched and cleaned
     messages: int  # the ledger's messages that were removed
@@ -53,12 +55,14 @@ def erase(engine: Engine, table: TableName, keys: Sequence[Sequence[str]]) -> Er
             raise UsageError(
                 f"Keys of {history.table} were erased by {', '.join(known.key)}, which is no longer its key."
             )
-        digests = engine.upload(_local_digests(engine, known, keys), DIGESTS)
+        types = [found.layout.schema[n].type for n in found.layout.key]
+        spelled = [each for parts in keys for each in product(*map(spellings, parts, types))]
+        digests = engine.upload(_local_digests(engine, known, spelled), DIGESTS)
         given = replace(known, table=digests)
         others = dict(_tables_beside(engine, history))
         ids = _ids(engine, given, {history.table: found.layout} | {t: layout for t, layout in others.items() if layout})
-        entries, versions = _recounted(engine, found, given)
-        names_a_key = _naming(keys)
+        entries, versions, matched = _recounted(engine, found, given)
+        names_a_key = _naming(spelled)
         entries = [replace(entry, reason=ERASED) if names_a_key(entry.reason) else entry for entry in entries]
         messages = sum(names_a_key(entry.reason) for entry in record.entries)
         if engine.session.access is Access.WRITE:
@@ -68,12 +72,22 @@ def erase(engine: Engine, table: TableName, keys: Sequence[Sequence[str]]) -> Er
             with engine.transaction_if_supported():
                 _remember(engine, known, digests)
                 for other, layout in others.items():
-                    _delete(engine, other, layout, ids)
+                    engine.publish(_deletion(engine, other, layout, ids))
                 ledger.remove_messages(record.node, names_a_key)
-                ledger.commit(record, _change(engine, replace(found, record=record), ids, entries))
+                deletion = _deletion(engine, found.table, found.layout, ids)
+                ledger.commit(record, _change(replace(found, record=record), deletion, entries))
     still_in = list(_still_in(history))
     is_dry = engine.session.access is not Access.WRITE
-    return EraseResult(str(history.table), len(keys), versions, list(map(str, others)), messages, still_in, is_dry)
+    return EraseResult(
+        str(history.table),
+        len(set(map(tuple, keys))),
+        matched,
+        versions,
+        list(map(str, others)),
+        messages,
+        still_in,
+        is_dry,
+    )
 
 
 def _local_digests(engine: Engine, known: ErasedKeys, keys: Sequence[Sequence[str]]) -> TableName:
@@ -109,16 +123,19 @@ def _ids(engine: Engine, given: ErasedKeys, tables: Mapping[TableName, Layout]) 
     return engine.scratch(ids, "erased_ids", "List the ids of the keys' rows.")
 
 
-def _recounted(engine: Engine, history: History, given: ErasedKeys) -> tuple[list[Entry], int]:
-    """The entries of the days and seals that had the keys, without them; and the number of the keys' rows."""
+def _recounted(engine: Engine, history: History, given: ErasedKeys) -> tuple[list[Entry], int, int]:
+    """The entries of the days and seals that had the keys, without them; the number of their rows; and of keys."""
     layout, record = history.layout, history.record
     if not engine.fills_scratch:
-        return [], 0
+        return [], 0, 0
     theirs = sql(
         "select * from :rows where :is_erased", rows=layout.stored_rows(history.table), is_erased=given.has(layout)
     )
     rows = engine.scratch(layout.published(theirs), "erased_rows", "Take the keys' rows, to count them.")
-    [(versions,)] = engine.fetch(sql("select count(*) from :rows", rows=rows))
+    sizes = sql(
+        "select count(*) as size from :rows group by :key", rows=layout.stored_rows(rows), key=layout.key_cells()
+    )
+    [(versions, matched)] = engine.fetch(sql("select sum(size), count(*) from :sizes", sizes=cte("sizes", sizes)))
     entries = []
     if layout.records_deletes and not layout.spec.updated_at:
         counts = rows_at_dumps(rows_by_time(engine, layout, rows), list(record.standing))
@@ -132,7 +149,7 @@ def _recounted(engine: Engine, history: History, given: ErasedKeys) -> tuple[lis
             detail = {**seal.detail, "checksum": str(recorded(seal)[1] - total)}
             entries.append(replace(seal, rows=seal.rows - size, detail=detail, seconds=0))
     engine.drop(rows)
-    return entries, versions
+    return entries, int(versions or 0), matched
 
 
 def _naming(keys: Sequence[Sequence[str]]) -> Callable[[str], bool]:
@@ -146,35 +163,21 @@ def _remember(engine: Engine, known: ErasedKeys, digests: TableName) -> None:
     engine.publish(Publication(known.table, schema, digests, ReplaceRows(schema[0].name, digests)))
 
 
-def _delete(engine: Engine, table: TableName, layout: Layout | None, ids: TableName) -> None:
+def _deletion(engine: Engine, table: TableName, layout: Layout | None, ids: TableName) -> Publication:
     columns = engine.describe(table) or ()
-    column = (
-        layout.meta_name("dbt_scd_id") if layout else next(c.name for c in columns if name_key(c.name) in _ID_COLUMNS)
-    )
-    query = "delete from :table where :id in (select scd_id from :ids)"
-    engine.execute(sql(query, table=table, id=name(column), ids=ids), f"Delete the keys' rows from {table}.")
-
-
-def _change(engine: Engine, history: History, ids: TableName, entries: Sequence[Entry]) -> Change:
-    table, layout = history.table, history.layout
-    columns, id_name = engine.describe(table) or (), layout.meta_name("dbt_scd_id")
-    among = engine.scratch(
-        sql("select :id from :ids", id=as_(internal("scd_id"), name(id_name)), ids=ids),
-        "erased_ids",
-        "Name the ids as the table does.",
-    )
+    id_names = (column.name for column in columns if name_key(column.name) in _ID_COLUMNS)
+    id_name = layout.meta_name("dbt_scd_id") if layout else next(id_names)
+    named = sql("select :id from :ids", id=as_(internal("scd_id"), name(id_name)), ids=ids)
+    among = engine.scratch(named, "erased_ids", f"Name the ids as {table} does.")
     nothing = engine.scratch(sql("select * from :table where 1 = 0", table=table), "no_rows", "Prepare no rows.")
-    # With `only_adds` the commit keeps no rows, which is what sets this write apart from all others.
-    write = WriteRequest(
-        ERASE, TableChange(table), columns, columns, only_adds=True, watched=layout.meta_name("dbt_valid_to")
-    )
-    return Change(
-        KIND,
-        history.record.settings,
-        entries,
-        [Publication(table, columns, nothing, ReplaceRows(id_name, among))],
-        write=write,
-    )
+    return Publication(table, columns, nothing, ReplaceRows(id_name, among))
+
+
+def _change(history: History, deletion: Publication, entries: Sequence[Entry]) -> Change:
+    """With `only_adds` the commit keeps no rows, which is what sets this write apart from all others."""
+    columns, watched = deletion.schema, history.layout.meta_name("dbt_valid_to")
+    write = WriteRequest(ERASE, TableChange(history.table), columns, columns, only_adds=True, watched=watched)
+    return Change(KIND, history.record.settings, entries, [deletion], write=write)
 
 
 def _still_in(history: History) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from dayfold.engines import Engine
 from dayfold.history.answers import Answer, NestedAnswer
-from dayfold.history.table import History, Layout, same
+from dayfold.history.table import History, Layout, same, spellings
 from dayfold.model.errors import UsageError
 from dayfold.model.names import name_key
 from dayfold.model.types import TEXT, Column, Kind, Schema
@@ -218,7 +218,7 @@ def _is_value(layout: Layout, index: int, part: object) -> Sql:
     if type_.kind is Kind.INTEGER and re.fullmatch(r"-?[0-9]{1,18}", text):
         return sql(":cell = :number", cell=cell, number=int(text))
     spelled = convert(cell, type_, TEXT)
-    return sql(":cell = :text" if text else "coalesce(:cell, '') = ''", cell=spelled, text=text)
+    return sql("coalesce(:cell, '') in (:texts)", cell=spelled, texts=sorted(spellings(text, type_)))
 
 
 @dataclass(frozen=True)

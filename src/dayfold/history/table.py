@@ -3,7 +3,9 @@
 Inside queries a row is c0, c1, ..., `valid_from` and `valid_to`: plain timestamps, with NULL for open.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property
@@ -18,6 +20,7 @@ from dayfold.model.errors import DayfoldError, Message, Option
 from dayfold.model.names import TableName, did_you_mean, name_key, repeated
 from dayfold.model.types import (
     INSTANTS,
+    NUMBERS,
     TEXT,
     TIMESTAMP,
     Column,
@@ -44,6 +47,24 @@ def same(left: Sql, right: Sql) -> Sql:
 
 def key_text(parts: Iterable[str | None]) -> str:
     return " / ".join("NULL" if part is None else part for part in parts)
+
+
+def spellings(text: str, type_: Type) -> set[str]:
+    """The texts that a key's part, as a user typed it, has in a column of this type or of a wider one."""
+    texts = {text}
+    if type_.kind in NUMBERS and re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?", text):
+        whole, _, fraction = text.partition(".")
+        sign = "-" * (whole[0] == "-")
+        texts.add(f"{sign}{whole.lstrip('-+0') or '0'}.{fraction}".rstrip("0").rstrip("."))
+    elif type_.kind in INSTANTS:
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            plain = str(moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
+            plain = plain.rstrip("0") if moment.microsecond else plain
+            texts |= {plain, f"{plain}+00", plain.removesuffix(" 00:00:00")}
+    elif type_.kind is Kind.BOOLEAN or "uuid" in repr(type_).lower():
+        texts.add(text.lower())
+    return texts
 
 
 @dataclass(frozen=True)

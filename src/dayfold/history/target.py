@@ -167,7 +167,7 @@ class FoldContext:
         for dump in dumps.listed.values():
             if dump.last and dump.moment not in self.record.standing and (entry := gone.get(dump.moment.date())):
                 last = datetime.fromisoformat(entry.detail["last"]) if "last" in entry.detail else datetime.max
-                if dump.moment <= last and entry.day <= dump.last:
+                if (dump.moment <= last and entry.day <= dump.last) or entry.day in self.record.sealed:
                     moved[dump.moment] = entry.day
         return moved
 

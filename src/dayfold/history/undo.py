@@ -41,7 +41,8 @@ def known_at(engine: Engine, history: History, time: datetime) -> History:
 def undoing(engine: Engine, history: History, undo: Undo) -> Change:
     change, layout = _undoing(engine, history, undo), history.layout
     change = replace(change, settings={**change.settings, **lasting(history.record)})
-    if not undo.is_before_an_erasure or layout.spec.updated_at or not layout.records_deletes:
+    is_first = "spec" not in undo.write.settings_before
+    if is_first or not undo.is_before_an_erasure or layout.spec.updated_at or not layout.records_deletes:
         return change
     # The days come back without the erased keys, so their rows are counted again.
     earlier = _before(engine, history, undo.write.number)

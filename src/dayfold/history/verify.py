@@ -7,21 +7,21 @@ from itertools import groupby
 
 from dayfold.engines import Engine
 from dayfold.history.chunks import Chunk, reduce_to
-from dayfold.history.dbt.detect import Stage, as_found, detect_dbt_writes, lacking_metas, layout_of
+from dayfold.history.dbt.detect import Stage, as_found, detect_dbt_writes
 from dayfold.history.dbt.shared_table import SharedTable
 from dayfold.history.integrity import is_as_left, rows_at_dumps, rows_by_time
+from dayfold.history.lookup import open_any
 from dayfold.history.merge import Merge, disagreements, wrong_first_values
-from dayfold.history.read import DumpReader, expressions_among, read
+from dayfold.history.read import DumpReader, read
 from dayfold.history.results import BadDump
 from dayfold.history.schema import ResolvedSchema, columns_for
 from dayfold.history.seals import broken_seals
 from dayfold.history.spec import HistorySpec, Strategy
-from dayfold.history.table import KIND, History, Layout, count_versions, key_text
+from dayfold.history.table import History, Layout, count_versions, key_text
 from dayfold.history.versions import same_as_before
-from dayfold.ledger import Ledger, Status
 from dayfold.model.days import DaySelection, Span, label
-from dayfold.model.errors import DayfoldError, Message, Option, Spelling, counted, some_of
-from dayfold.model.names import TableName, name_key
+from dayfold.model.errors import Message, Spelling, counted, some_of
+from dayfold.model.names import TableName
 from dayfold.model.types import Schema, widen_schemas
 from dayfold.planning import plan_dumps
 from dayfold.sql import Fill, Sql, cte, internal, sql, union_all
@@ -70,19 +70,10 @@ class VerifyResult:
 
 def verify_table(engine: Engine, table: TableName, given: HistorySpec) -> VerifyResult:
     """As a history if it is one, unless another key is given; else as a dbt snapshot."""
-    ledger = Ledger(engine)
-    record = ledger.record(ledger.node_of(table))
-    if record.kind == KIND and any(entry.status is Status.DONE for entry in record.entries):
-        history = History.open(engine, table, record)
-        if set(map(name_key, given.key)) in (set(), history.layout.spec.reading.keys):
-            return verify(engine, history)
-    if given.key:
-        return _verify_snapshot(engine, table, given)
-    if not lacking_metas(engine.describe(table) or (), given):
-        raise DayfoldError(
-            f"{table} is no history that dayfold keeps. To check it as a dbt snapshot, add ", Option("key"), "."
-        )
-    return verify(engine, History.open(engine, table, record))
+    found = open_any(engine, table, given)
+    if found.record.kind:
+        return verify(engine, History.of(engine, found.table, found.record))
+    return _on_its_own(engine, found.layout, found.table)
 
 
 def verify(engine: Engine, history: History) -> VerifyResult:
@@ -117,21 +108,6 @@ def _verify_history(engine: Engine, history: History) -> VerifyResult:
     return _against_source(engine, replace(history, table=folded), result)
 
 
-def _verify_snapshot(engine: Engine, table: TableName, spec: HistorySpec) -> VerifyResult:
-    """Any table with dbt's meta columns, whoever keeps it."""
-    columns = engine.describe(table)
-    if columns is None:
-        raise DayfoldError(f"There is no table {table} in this database. Check ", Option("db"), ".")
-    if lacking := lacking_metas(columns, spec):
-        raise DayfoldError(
-            f"{table} is no dbt snapshot: it has no {some_of(lacking)}. If they are renamed, add ",
-            Option("meta_names", "META=NAME"),
-            ".",
-        )
-    spec = replace(spec, computed=spec.computed or expressions_among(engine, spec.key, columns))
-    return _on_its_own(engine, layout_of(engine, table, columns, spec), table)
-
-
 def _on_its_own(engine: Engine, layout: Layout, table: TableName) -> VerifyResult:
     versions, _ = count_versions(engine, layout, table)
     return VerifyResult(str(table), versions, _broken_invariants(engine, layout, table, is_ours=False))
@@ -143,7 +119,8 @@ def _against_source(engine: Engine, history: History, so_far: VerifyResult) -> V
         problems += _against_ledger(engine, history)
 
     reader, sealed = DumpReader.of(engine, history), history.record.sealed
-    listed = reader.source.dumps()
+    is_own_view = history.source.address.removeprefix("table:") in history.record.settings.get("views", {})
+    listed = [] if is_own_view else reader.source.dumps()
     planned = plan_dumps(listed, history.record, DaySelection(), digest=reader.source.digest)
     comparable = {*planned.unchanged, *(d.moment for d in planned.todo if d.moment not in sealed)} & standing.keys()
     if layout.spec.updated_at and len(comparable) < len(standing):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
 from dayfold.engines import Access, Engine, Transactional
@@ -10,8 +10,8 @@ from dayfold.history.table import KIND, History
 from dayfold.history.target import open_history
 from dayfold.ledger import Change, Ledger, Record
 from dayfold.model.errors import DayfoldError, Option, UsageError
-from dayfold.model.names import DAY, TableName
-from dayfold.model.types import DATE, INSTANTS, INTEGER, NUMBERS, TEXT, TIMESTAMP, Kind, Type, position
+from dayfold.model.names import DAY, TableName, name_key
+from dayfold.model.types import DATE, INSTANTS, INTEGER, NUMBERS, TEXT, TIMESTAMP, Kind, Schema, Type, position
 from dayfold.sql import Sql, as_, convert, cte, func, internal, name, sql, union_all
 
 PERIODS = ("day", "week", "month")
@@ -34,10 +34,11 @@ def create_view(engine: Engine, history: History, into: TableName, day_column: s
     if every not in PERIODS:
         raise UsageError(Option("every"), f" is one of {', '.join(PERIODS)}, not {every!r}.")
     table, views = engine.resolve(into), dict(history.record.settings.get("views", {}))
-    is_there = engine.describe(table) is not None
-    if is_there and str(table) not in views:
+    present, earlier = engine.describe(table), View(**views[str(table)]) if str(table) in views else None
+    if present is not None and not (earlier and _looks_like(present, earlier, history)):
         raise DayfoldError(f"{table} is there already. Nothing was written. Drop it, or give the view another name.")
-    view = View(str(table), day_column or history.source.day_column or DAY, every, _spelling(engine, history))
+    spelling = _spelling(engine, history) or next((view["spelling"] for view in views.values()), "date")
+    view = View(str(table), day_column or history.source.day_column or DAY, every, spelling)
     if position(history.layout.stored_data, view.day_column) is not None:
         taken = f"{history.table} has a column {view.day_column}. Nothing was written. Name the view's day with "
         raise DayfoldError(taken, Option("day_column", "COL"), ".")
@@ -45,7 +46,8 @@ def create_view(engine: Engine, history: History, into: TableName, day_column: s
         settings = {**history.record.settings, "views": views | {view.name: asdict(view)}}
         Ledger(engine).commit(history.record, Change(KIND, settings))
     with engine.transaction_if_supported():
-        if is_there:
+        # Replacing a view keeps its grants, but cannot change its day column.
+        if present and earlier != replace(view, every=earlier.every if earlier else every):
             _drop(engine, view)
         _create(engine, history, view)
     return table
@@ -66,6 +68,13 @@ def following(engine: Engine, record: Record, change: Change) -> Iterator[None]:
         yield
         for view in views:
             _create(engine, open_history(engine, write.change.table), view)
+
+
+def _looks_like(columns: Schema, view: View, history: History) -> bool:
+    """Someone may have dropped our view and used its name."""
+    names = [name_key(column.name) for column in columns]
+    ours = [name_key(name) for name in (view.day_column, *(column.name for column in history.layout.stored_data))]
+    return len(names) > 1 and names == ours[: len(names)]
 
 
 def _drop(engine: Engine, view: View) -> None:
@@ -119,14 +128,15 @@ def _days(engine: Engine, history: History, view: View) -> Sql:
     return sql(query, day=day, moments=cte("moments", union_all(sources)), period=period)
 
 
-def _spelling(engine: Engine, history: History) -> str:
-    """A day column keeps the type that it had, so that the queries on the old table go on working."""
+def _spelling(engine: Engine, history: History) -> str | None:
+    """A day column keeps the type that it had, so that old queries go on working. None if the source is gone."""
     source = history.source
     if source.kind != "table" or not source.day_column or source.address.endswith("*"):
         return "date"
     columns = engine.describe(engine.resolve(TableName.parse(source.address.partition(":")[2]))) or ()
-    kind = Kind.DATE if (index := position(columns, source.day_column)) is None else columns[index].type.kind
-    if kind in INSTANTS:
+    if (index := position(columns, source.day_column)) is None:
+        return None
+    if (kind := columns[index].type.kind) in INSTANTS:
         return "date" if kind is Kind.DATE else kind.value
     parts = [part for entry in list(history.record.standing.values())[-1:] for part in entry.detail.get("parts", ())]
     return "number" if kind in NUMBERS else "digits" if all(map(str.isdecimal, parts)) else "text"

@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any
 
 from dayfold.engines import Engine, Publication, ReplacePartitions, ReplaceRows, ReplaceTable
+from dayfold.engines.base import DeclaredLayout
 from dayfold.ledger.record import LedgerRow, to_json
 from dayfold.model.names import TableName
 from dayfold.model.types import schema_from_json, schema_to_json
@@ -62,11 +63,18 @@ def _described(publication: Publication) -> dict[str, Any]:
         "replaces": [_STORED_NAMES[type(publication.replaces)], *astuple(publication.replaces)],
         "partition_by": publication.partition_by,
         "cluster_by": publication.cluster_by,
+        "declared": astuple(publication.declared),
     }
 
 
 def _publication(
-    target: list[str], schema: Any, rows: list[str], replaces: Any, partition_by: str | None, cluster_by: list[str]
+    target: list[str],
+    schema: Any,
+    rows: list[str],
+    replaces: Any,
+    partition_by: str | None,
+    cluster_by: list[str],
+    declared: Sequence[Any] = (),
 ) -> Publication:
     slice_: ReplaceTable | ReplacePartitions | ReplaceRows = ReplaceTable()
     match replaces:
@@ -74,6 +82,13 @@ def _publication(
             slice_ = ReplacePartitions(column, tuple(date.fromisoformat(v) if isinstance(v, str) else v for v in days))
         case ["Listed", column, among]:
             slice_ = ReplaceRows(column, TableName(*among))
+    facts: list[Any] = [tuple(fact) if isinstance(fact, list) else fact for fact in declared]
     return Publication(
-        TableName(*target), schema_from_json(schema), TableName(*rows), slice_, partition_by, tuple(cluster_by)
+        TableName(*target),
+        schema_from_json(schema),
+        TableName(*rows),
+        slice_,
+        partition_by,
+        tuple(cluster_by),
+        declared=DeclaredLayout(*facts),
     )

@@ -100,6 +100,7 @@ class FileSource:
         check_options(spec)
         self._spec = spec
         self._engine = engine
+        self.row_counts: dict[datetime, int] | None = None  # if set, reads note each dump's rows, repeats included
         self._listing = Listing.of(spec.address)
         engine.session.secrets.values |= self._listing.secrets.values
         self.address, self.name = self._listing.address, _name_in(self._listing.address)
@@ -246,7 +247,8 @@ class FileSource:
 
     def _is_all_data(self, dumps: Sequence[Dump]) -> bool:
         """Whether every file is to be read, and none needs its rows counted."""
-        return not self._spec.row_count and all(self._is_data(part) for dump in dumps for part in dump.parts)
+        is_counted = self._spec.row_count or self.row_counts is not None
+        return not is_counted and all(self._is_data(part) for dump in dumps for part in dump.parts)
 
     def _without_data(self, dumps: Sequence[Dump], with_data: Collection[int]) -> dict[int, str]:
         """The problems of the dumps of which the options leave no file."""
@@ -314,6 +316,9 @@ class FileSource:
         problems |= {moments.index(moment): problem for moment, problem in self.changed(dumps).items()}
         for number, problem in self._miscounted(dumps, scans, folder) if spec.row_count else ():
             problems.setdefault(number, problem)
+        if self.row_counts is not None:
+            rows = rows_in_files(local, scans)
+            self.row_counts |= {dump.moment: sum(rows.get(part.name, 0) for part in dump.parts) for dump in dumps}
         inferrer = TypeInferrer(local, scans, spec, reading)
         columns, untyped = inferrer.of_dumps(number for number in range(len(dumps)) if number not in problems)
         self._spec, problems = replace(spec, settled=inferrer.settled), problems | untyped

@@ -233,6 +233,13 @@ class DuckDB(LocalEngine):
         )
         return [TableInfo(replace(prefix, name=found)) for (found,) in self.fetch(listing)]
 
+    def removal_obstacle(self, table: TableName) -> str | None:
+        here = _in_schema_of(table, "database_name", "schema_name")
+        views = sql(
+            "select 1 from duckdb_views() where :here and lower(view_name) = lower(:t)", here=here, t=table.name
+        )
+        return "is a view" if self.fetch(views) else None
+
     def describe_all(self, tables: Sequence[TableName]) -> Mapping[TableName, Schema]:
         if not tables:
             return {}

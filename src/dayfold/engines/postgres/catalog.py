@@ -107,6 +107,18 @@ class Catalog:
             f"WHERE lower(nspname) = lower({self._literal(table.schema)})"
         )
 
+    def removal_obstacle(self, quoted_table: str) -> str | None:
+        # Foreign keys act through triggers too. Bit 8 of a trigger's type stands for DELETE.
+        [(why,)] = self._fetch(
+            "SELECT CASE WHEN relkind NOT IN ('r', 'p') THEN 'is a view or a foreign table' "
+            "WHEN relkind = 'r' AND relhassubclass THEN 'has child tables' "
+            "WHEN relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgtype & 8 <> 0 AND tgrelid IN "
+            "(SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid))) "
+            "THEN 'has a foreign key, a rule or a trigger that acts on deleted rows' END "
+            f"FROM pg_class AS c WHERE c.oid = {self._literal(quoted_table)}::regclass"
+        )
+        return why and str(why)
+
     def sizes(self, prefix: TableName) -> dict[TableName, int]:
         rows = self._fetch(
             f"SELECT relname, coalesce(pg_relation_size(c.oid), 0) {self._in_schema_of(prefix)} "

@@ -203,6 +203,9 @@ class PostgreSQL(Transactional):
                 self.create(table, schema)
                 self.execute(owner_only(self.dialect, table, like), f"Let only its owner use {table}.")
 
+    def removal_obstacle(self, table: TableName) -> str | None:
+        return self._catalog.removal_obstacle(self.dialect.table(table))
+
     def exclude_writers(self, table: TableName) -> None:
         locking = f"LOCK TABLE {self.dialect.table(table)} IN EXCLUSIVE MODE"
         self.execute(locking, f"Make other writers of {table} wait for the commit. Readers go on.")
