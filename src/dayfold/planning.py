@@ -9,11 +9,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from dayfold.ledger import Entry, Record, RecordedDays, Status
 from dayfold.model.days import DaySelection
 from dayfold.sources import Dump
 from dayfold.sources.base import same_fingerprint
+
+if TYPE_CHECKING:
+    from dayfold.model.checks import Checks
+
+JUDGED_BY = "judged_by"  # in the details of a day that checks hold: their digest
 
 
 class DayState(Enum):
@@ -39,6 +45,18 @@ def state_of(day: datetime, fingerprint: str, recorded: RecordedDays) -> DayStat
     if day not in recorded.stored:
         return DayState.HELD if is_checked else DayState.NEW
     return DayState.UNCHANGED if is_checked or same_fingerprint(recorded.stored[day], fingerprint) else DayState.CHANGED
+
+
+def under_checks(recorded: RecordedDays, checks: "Checks | None") -> RecordedDays:
+    """The days without the holds of other checks than these, so that those days are judged again."""
+    digest = checks.digest if checks else None
+    lapsed = {day for day, entry in recorded.excluded.items() if entry.detail.get(JUDGED_BY, digest) != digest}
+    if not lapsed:
+        return recorded
+    excluded = {day: entry for day, entry in recorded.excluded.items() if day not in lapsed}
+    return replace(
+        recorded, excluded=excluded, checked={d: it for d, it in recorded.checked.items() if d not in lapsed}
+    )
 
 
 @dataclass(frozen=True)
@@ -102,14 +120,17 @@ def plan_dumps(
     digest: Callable[[Dump], str] | None = None,
     retry_held: bool = False,
     has_new_options: bool = False,
+    checks: "Checks | None" = None,
 ) -> DumpPlan:
     """`plan` for a source's dumps, less those that the details of the ledger's entries show to need no reading."""
     listed = {dump.moment: dump for dump in dumps}
     inputs = {day: fingerprint(dump) for day, dump in listed.items()}
-    planned = plan(inputs, record.days, selection, retry_held=retry_held, has_new_options=has_new_options)
+    # Accepting one day changes what the days after it are compared with.
+    recorded = under_checks(record.days, None if selection.accept else checks)
+    planned = plan(inputs, recorded, selection, retry_held=retry_held, has_new_options=has_new_options)
     todo, entries = [], []
     for day in planned.todo:
-        dump, stored, excluded = listed[day], record.standing.get(day), record.days.excluded.get(day)
+        dump, stored, excluded = listed[day], record.standing.get(day), recorded.excluded.get(day)
         if selection.accepts(day):
             todo.append(dump)
         elif excluded and _has_same_bytes(dump, excluded, digest):
@@ -130,6 +151,10 @@ def plan_dumps(
             and same_fingerprint(stored.fingerprint, inputs[day])
         ):
             entries.append(replace(stored, status=Status.CONFIRMED, fingerprint=inputs[day], seconds=0))
+    for day, hold in record.days.excluded.items():
+        # The stored day's dump is back in the place of one that checks held.
+        if JUDGED_BY in hold.detail and planned.states.get(day) is DayState.UNCHANGED and day not in planned.todo:
+            entries.append(replace(record.standing[day], status=Status.CONFIRMED, seconds=0))
     held = [record.days.excluded.get(day) for day in planned.days(DayState.HELD) if day not in planned.todo]
     return DumpPlan(todo, sorted(unchanged), [entry.day for entry in held if entry and entry.is_incomplete], entries)
 

@@ -22,6 +22,7 @@ Runs = Sequence[tuple[date, date]]  # the first and last of each unbroken run of
 
 _SPEC = "https://openlineage.io/spec"
 _FACET_VERSIONS = {
+    "DataQualityAssertionsDatasetFacet": "1-2-0",
     "DocumentationJobFacet": "1-1-0",
     "ErrorMessageRunFacet": "1-0-1",
     "InputSubsetInputDatasetFacet": "1-0-0",
@@ -81,7 +82,7 @@ class Lineage:
             "run": {"runId": str(run), "facets": {"nominalTime": self._nominal_time(attempts)} if attempts else {}},
             "job": self._job(node, attempts),
             "inputs": self._inputs(node, attempts),
-            "outputs": [self._output(node, [a for a in attempts if a.status == "done"])] if node.has_table else [],
+            "outputs": [self._output(node, attempts)] if node.has_table else [],
         }
 
     def _nominal_time(self, attempts: Sequence[Attempt]) -> Json:
@@ -118,9 +119,14 @@ class Lineage:
             for (namespace, name), runs in read.items()
         ]
 
-    def _output(self, node: GraphNode, done: Sequence[Attempt]) -> Json:
+    def _output(self, node: GraphNode, attempts: Sequence[Attempt]) -> Json:
         """A history's entries count and describe its dumps, not its own rows."""
-        facets, written = {}, {}
+        facets, written, done = {}, {}, [attempt for attempt in attempts if attempt.status == "done"]
+        if results := [result for attempt in attempts for result in attempt.checks]:
+            failed = {result["name"] for result in results if result["result"] != "passed"}
+            names = dict.fromkeys(result["name"] for result in results)
+            assertions = [{"assertion": name, "success": name not in failed} for name in names]
+            facets["dataQualityAssertions"] = self._facet("DataQualityAssertionsDatasetFacet", assertions=assertions)
         if done and node.kind != "history":
             if columns := {name: type_ for attempt in done for name, type_ in attempt.columns.items()}:
                 fields = [{"name": name, "type": type_} for name, type_ in columns.items()]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from typing import TYPE_CHECKING
 
 from dayfold import guards
 from dayfold.feeds.deliveries import Deliveries, days_before, names_in
@@ -17,6 +18,9 @@ from dayfold.model.types import Schema, position, widen_schemas
 from dayfold.reduce.distinct_rows import cells, numbered
 from dayfold.sources import Dump
 from dayfold.sql import Sql, convert, cte, matched, name, sql, union_all
+
+if TYPE_CHECKING:
+    from dayfold.checks import Judge
 
 _NAMED_PARTITION = re.compile(r"[^/]+=[^/0-9]+/")
 
@@ -127,6 +131,23 @@ class DayChecks:
         if lacking := self._lacking(dump, rows, days_before(dump.moment, standing)):
             return _hold(dump, f"it lacks {some_of(lacking)}, which the days before it always had.")
         return None
+
+    def judge(self, table: RawTable, rows: Sql | TableName, days: Sequence[datetime]) -> "Judge | None":
+        """For the checks that the spec declares, if it has any."""
+        if not self.spec.checks:
+            return None
+        from dayfold.checks import Judge, StagedDays
+
+        return Judge(self.spec.checks, StagedDays(table.engine, rows, table.stored, days, table.day_column))
+
+    def judged(self, judge: "Judge", entry: Entry, standing: Mapping[datetime, Entry]) -> tuple[Entry, Entry | None]:
+        """The entry with the results of the declared checks, and the hold if there is one."""
+        stored = standing.get(entry.day)
+        # Stored files are read again when a column turns to text or the spec changes. They were let in before.
+        is_again = stored and stored.detail.get("parts") == entry.detail.get("parts")
+        was_let_in = stored and is_again and (stored.detail.get("accepted") or not stored.fingerprint)
+        verdict = judge.verdict(entry, standing, is_accepted=bool(was_let_in) or self.selection.accepts(entry.day))
+        return (entry, verdict.on(Entry(entry.day, Status.HELD))) if verdict.holds else (verdict.on(entry), None)
 
     def unclear_hold(self, dump: Dump, drops: Sequence[str]) -> Entry | None:
         """The hold on a day whose files differ only in the time in their names."""

@@ -31,14 +31,15 @@ from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.days import DaySelection
 from dayfold.model.errors import EngineError, Message, Spelling, message_of
 from dayfold.model.events import Progress
-from dayfold.model.names import name_key
+from dayfold.model.names import TableName, name_key
 from dayfold.model.types import Kind, Schema
-from dayfold.planning import DayState, DumpPlan, plan, plan_dumps
+from dayfold.planning import JUDGED_BY, DayState, DumpPlan, plan, plan_dumps
 from dayfold.readers.rows import Rows
 from dayfold.schemas import DriftError, DriftWatch
 from dayfold.sources import CHUNK, Dump
 from dayfold.sources.files import FileSource
 from dayfold.sources.remote_files import MOST_FILES
+from dayfold.sql import Sql
 from dayfold.stored_days import check_stored_days, is_expired, is_purged
 
 CHUNK_BYTES = 2**30  # the size of the files that may be open at once
@@ -148,6 +149,7 @@ class _Loader:
             digest=partial(digest, self.source),
             retry_held=True,
             has_new_options=bool(days.accept) or days.force,
+            checks=spec.checks,
         )
         empty = {day: entry.fingerprint for day, entry in self.record.held.items() if entry.detail.get("empty")}
         waiting = {day for day in empty if not (spec.allow_empty or days.accepts(day))}
@@ -268,7 +270,8 @@ class _Loader:
             if isinstance(rows, StagedRows):
                 if rows.scratch:
                     cleanup.callback(engine.drop, rows.scratch)
-                entries = self._judged(entries, rows.counts, self._differences(table, rows))
+                differences = self._differences(table, rows)
+                entries = self._judged(entries, rows.counts, differences, table, rows.publication.rows)
             outdated = list(self._outdated(table, days))
             watch = DriftWatch.over(engine, str(table.name), self.source, self.dumps, self.spec.reading)
             watch = watch.with_policy(self.spec.on_drift, self.selection.accept)
@@ -281,6 +284,10 @@ class _Loader:
             if is_committing and not isinstance(engine, Transactional):
                 raise
             raise _DayError from error
+        if self.spec.checks:
+            from dayfold.checks import report
+
+            report(self.spec.name, record.entries[len(self.record.entries) :])
         self.record, self.table = record, replace(table, is_scripted=self.is_dry) if change.write else self.table
         written = [entry.day for entry in entries if entry.status is Status.DONE]
         self.result.loaded.update({day: record.standing[day].rows for day in written})
@@ -297,13 +304,19 @@ class _Loader:
         return {day: found.get(day.date(), DayDifference()) for day in stored}
 
     def _judged(
-        self, entries: Sequence[Entry], counts: Counts, differences: Mapping[datetime, DayDifference]
+        self,
+        entries: Sequence[Entry],
+        counts: Counts,
+        differences: Mapping[datetime, DayDifference],
+        table: RawTable,
+        rows: Sql | TableName,
     ) -> list[Entry]:
         """The entries with their rows, and CONFIRMED where those are the stored ones. Raises if a day is held."""
         dumps = [self._delivered[entry.day].read for entry in entries]
         for problem in self.source.changed(dumps).values():
             raise UnfitError(problem)
         standing, judged = dict(self.record.standing), []
+        judge = None if self.is_dry else self.checks.judge(table, rows, list(counts))
         for dump, uncounted in zip(dumps, entries, strict=True):
             entry, hold = replace(uncounted, rows=counts[dump.moment]), None
             if difference := differences.get(entry.day):
@@ -312,6 +325,8 @@ class _Loader:
                 entry = _confirming(entry, stored) if difference.is_same else entry
             elif not self.is_dry:
                 hold = self.checks.first_hold(dump, entry.rows, standing)
+            if judge and not hold and entry.status is Status.DONE:
+                entry, hold = self.checks.judged(judge, entry, standing)
             if hold:
                 self._keep_out(hold)
             else:
@@ -338,7 +353,7 @@ class _Loader:
                 return change.entries
             for rewrite in old.rewrites(table, dates(days)):
                 self.engine.publish(rewrite)
-            return [*outdated, *self._judged(entries, rows(), {})]
+            return [*outdated, *self._judged(entries, rows(), {}, table, table.name)]
 
         if isinstance(rows, StagedRows):
             new_rows = [rows.of_days(table, days)] if days else []
@@ -382,8 +397,8 @@ class _Loader:
     def _is_recorded(self, entry: Entry) -> bool:
         """A bad day is tried in every run, but the ledger needs to say so only once."""
         last = self.record.days.failed.get(entry.day) or self.record.days.excluded.get(entry.day)
-        verdict = (Status.HELD, entry.fingerprint, entry.reason)
-        return last is not None and (last.status, last.fingerprint, last.reason) == verdict
+        verdict = (Status.HELD, entry.fingerprint, entry.reason, entry.detail.get(JUDGED_BY))
+        return last is not None and (last.status, last.fingerprint, last.reason, last.detail.get(JUDGED_BY)) == verdict
 
 
 def _confirming(entry: Entry, stored: Entry) -> Entry:

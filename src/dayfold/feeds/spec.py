@@ -6,11 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from dayfold.model.names import TableName, name_key
 from dayfold.model.types import parse_type
 from dayfold.schemas.changes import OnDrift
 from dayfold.sources import ColumnMapping, Dump, ReadOptions, SourceSpec
+
+if TYPE_CHECKING:
+    from dayfold.model.checks import Checks
 
 # These names are hashed into every stored fingerprint, so a change to them would load all feeds again.
 _HASHED_MAPPING = ("name", "source", "date_format", "optional")
@@ -47,6 +51,7 @@ class FeedSpec:
     keep_days: int | None = None
     stored_address: str = ""  # the source's, with ${VAR} in place of each secret
     keys: frozenset[str] = frozenset()  # the keys of the histories that read it, by `name_key`
+    checks: "Checks | None" = None
 
     @cached_property
     def reading(self) -> ReadOptions:

@@ -1,8 +1,9 @@
 """The `check` stage: finding the dumps that are bad or would lose data, before anything is written."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from dayfold.guards import DUMPS_LOOKED_BACK, accepting, lacking_parts, part_details
 from dayfold.history.chunks import ReducedDumps, reduce
@@ -15,6 +16,10 @@ from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.types import position
 from dayfold.sql import cte, sql
 
+if TYPE_CHECKING:
+    from dayfold.checks import Verdict
+    from dayfold.model.checks import Checks
+
 _SHRINKS_FROM = 100  # rows, under which a dump may shrink freely
 
 
@@ -22,10 +27,15 @@ _SHRINKS_FROM = 100  # rows, under which a dump may shrink freely
 class CheckedDumps:
     reduced: ReducedDumps  # the dumps that go into the history
     baseline: Baseline  # without the replacements that do not
-    entries: Sequence[Entry] = ()  # for those replacements
+    entries: Sequence[Entry] = ()  # for those replacements, and for the dumps that the declared checks hold
+    verdicts: Mapping[datetime, "Verdict"] = field(default_factory=dict)  # of the declared checks
+
+    def with_results(self, entry: Entry) -> Entry:
+        verdict = self.verdicts.get(entry.day)
+        return verdict.on(entry) if verdict else entry
 
 
-def check(reduced: ReducedDumps, baseline: Baseline) -> CheckedDumps:
+def check(reduced: ReducedDumps, baseline: Baseline, checks: "Checks | None" = None) -> CheckedDumps:
     """Leave out the replacements that change nothing or lose data and the bad dumps, and read what a repair needs.
 
     These depend on each other: a bad dump must not shape the columns, and a wider column can call for more reading.
@@ -38,6 +48,7 @@ def check(reduced: ReducedDumps, baseline: Baseline) -> CheckedDumps:
         baseline = baseline.judged(sound, entries)
         reduced = reduce(reduced.dumps.without([entry.day for entry in entries]), baseline, reduced)
     as_text: list[str] = []
+    verdicts: Mapping[datetime, Verdict] = {}
     while True:
         dumps, tables = reduced.dumps, [chunk.table for chunk in reduced.chunks]
         schemas = baseline.schemas_with(dumps.good).values()
@@ -45,10 +56,13 @@ def check(reduced: ReducedDumps, baseline: Baseline) -> CheckedDumps:
             dumps = dumps.rejecting(bad)
         elif too_long := too_long_for_floats(engine, reduced.schema.layout, baseline, schemas, tables):
             as_text += too_long
+        elif held := _holds(verdicts := _verdicts(checks, reduced, baseline), reduced):
+            entries += held
+            baseline, dumps = _without(baseline, held), dumps.without([entry.day for entry in held])
         elif more := dumps_to_reread(node, reduced.schema, baseline, dumps.bad) - dumps.listed.keys():
             dumps = dumps.with_more([baseline.rereadable[moment] for moment in more])
         else:
-            return CheckedDumps(reduced, baseline, entries)
+            return CheckedDumps(reduced, baseline, entries, verdicts)
         reduced = reduce(dumps, baseline, reduced, as_text)
 
 
@@ -58,6 +72,28 @@ def refuse_bad_dumps(checked: CheckedDumps, held: Collection[datetime]) -> None:
     bad = [dumps.bad[moment] for moment in sorted(baseline.arrivals) if moment in dumps.bad]
     if any(dump.day not in held or baseline.accepts(dump.day) for dump in bad):
         raise BadDumpsError(dumps.reader.node, bad)
+
+
+def _verdicts(checks: "Checks | None", reduced: ReducedDumps, baseline: Baseline) -> Mapping[datetime, "Verdict"]:
+    if not (checks and reduced.dumps.reader.engine.fills_scratch):
+        return {}
+    from dayfold.history.declared_checks import judge_arrivals
+
+    return judge_arrivals(checks, reduced, baseline)
+
+
+def _holds(verdicts: Mapping[datetime, "Verdict"], reduced: ReducedDumps) -> list[Entry]:
+    held = ((reduced.dumps.listed[moment], verdict) for moment, verdict in verdicts.items() if verdict.holds)
+    return [
+        verdict.on(Entry(dump.moment, Status.HELD, dump.fingerprint, size=dump.size, detail={"parts": dump.stamps}))
+        for dump, verdict in held
+    ]
+
+
+def _without(baseline: Baseline, held: Sequence[Entry]) -> Baseline:
+    """A stored day stays where a held dump was to take its place at another instant."""
+    staying = {baseline.moved.get(entry.day) for entry in held}
+    return replace(baseline.judged((), held), removed=[day for day in baseline.removed if day not in staying])
 
 
 def _bad_dumps(reduced: ReducedDumps, baseline: Baseline) -> list[BadDump]:

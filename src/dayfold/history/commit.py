@@ -45,7 +45,7 @@ def entries_for(checked: CheckedDumps) -> list[Entry]:
 
     moved = [Entry(day, Status.DROPPED, reason="its day now starts at another instant") for day in baseline.removed]
     arrived = sorted(baseline.arrivals if baseline.layout else dumps.listed)
-    return [*checked.entries, *moved, *(entry(dumps.listed[moment]) for moment in arrived)]
+    return [*checked.entries, *moved, *(checked.with_results(entry(dumps.listed[moment])) for moment in arrived)]
 
 
 def commit(context: FoldContext, checked: CheckedDumps, merge: Merge, entries: Sequence[Entry]) -> FoldResult:
@@ -64,6 +64,10 @@ def commit(context: FoldContext, checked: CheckedDumps, merge: Merge, entries: S
         change = replace(change, write=context.write_request(merge, publications[0]))
     with following(engine, context.record, change):
         record = context.ledger.commit(context.stored_record, replace(change, log=review.log_update()))
+    if checked.verdicts:
+        from dayfold.checks import report
+
+        report(reader.node, entries)
     return replace(_result(context, checked, merge, record), schema_changes=review.changes)
 
 

@@ -28,7 +28,7 @@ def fold(engine: Engine, job: FoldJob) -> FoldResult:
         dumps = read(context.reader, planned.todo)
         baseline = context.baseline(dumps)
         reduced = reduce(dumps, baseline)
-        checked = check(reduced, baseline)
+        checked = check(reduced, baseline, job.checks)
         if not job.skip_bad:
             refuse_bad_dumps(checked, context.record.held)
         merged = merge(checked.reduced, checked.baseline)
@@ -40,4 +40,11 @@ def fold(engine: Engine, job: FoldJob) -> FoldResult:
 def plan(context: FoldContext) -> DumpPlan:
     """A held dump is read again when the options have changed, since they may now make it good."""
     digest, has_new_options = context.reader.source.digest, context.has_new_options
-    return plan_dumps(context.dumps, context.record, context.job.days, digest=digest, has_new_options=has_new_options)
+    return plan_dumps(
+        context.dumps,
+        context.record,
+        context.job.days,
+        digest=digest,
+        has_new_options=has_new_options,
+        checks=context.job.checks,
+    )

@@ -49,7 +49,9 @@ class FoldResult:
     dumps: Sequence[datetime]
     gaps: Sequence[Gap]
     held: Sequence[BadDump]
-    incomplete: Sequence[datetime]  # the held days whose new dump would lose data; they stand as they were
+    incomplete: Sequence[
+        datetime
+    ]  # the held days whose new dump would lose data or fails a check; they stand as they were
     schema_changes: Sequence[SchemaChange]
     rows_in_dumps: int
     versions: int | None  # None in a dry run

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, tzinfo
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dayfold.dbt import Snapshot
 from dayfold.model.days import DaySelection
@@ -15,6 +15,9 @@ from dayfold.model.options import META_COLUMNS as META_COLUMNS
 from dayfold.model.types import Schema, parse_type, position, widen_schemas
 from dayfold.schemas import OnDrift
 from dayfold.sources import ReadOptions, SourceSpec
+
+if TYPE_CHECKING:
+    from dayfold.model.checks import Checks
 
 
 class HardDeletes(StrEnum):
@@ -202,6 +205,7 @@ class FoldJob:
     is_own_select: bool = False  # the source is the snapshot's select, as it is now
     dbt_since: datetime | None = None  # dbt's first write, which a table dated by `updated_at` does not show
     days: DaySelection = field(default_factory=DaySelection)
+    checks: "Checks | None" = None
 
     @property
     def dbt_clock(self) -> datetime | None:

@@ -15,6 +15,7 @@ _DETAILS = "The details are in the run's output, and in `dayfold status` for a p
 
 # Each kind has its sentence and a pattern for its reasons. The first that matches is taken.
 _KINDS = {
+    "failed_check": ("A check failed.", r"it fails the check "),
     "database": (
         "The database refused a statement or could not be reached.",
         r"(DuckDB|PostgreSQL|Spark|BigQuery|Snowflake): ",

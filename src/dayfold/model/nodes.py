@@ -89,6 +89,7 @@ class Attempt:
     files: Sequence[str] = ()
     inputs: Sequence[Input] = ()
     columns: Mapping[str, str] = field(default_factory=dict)  # name and type
+    checks: Sequence[Mapping[str, Any]] = ()  # each with its name, result and rows
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from dayfold.model.options import HISTORY, OPTIONS
 from dayfold.model.secrets import Secrets
 from dayfold.model.types import INSTANTS, parse_type
 from dayfold.project.document import Document
-from dayfold.project.nodes import Context, NodeKind
+from dayfold.project.nodes import CheckedOptions, Context, NodeKind
 from dayfold.project.options import (
     DateFormat,
     Format,
@@ -52,7 +52,7 @@ def _by_name(given: Any) -> Any:
 
 
 @taking(OPTIONS["rename"], OPTIONS["types"], OPTIONS["on_drift"])
-class FeedOptions(NodeOptions):
+class FeedOptions(CheckedOptions):
     """Dated files to load into a raw table."""
 
     path: Word = "{name}/{date}/"
@@ -133,7 +133,7 @@ def _check_columns(options: FeedOptions, document: Document) -> None:
 
 
 @taking(*HISTORY, OPTIONS["skip_bad"], OPTIONS["day_column"], required="key")
-class HistoryOptions(NodeOptions):
+class HistoryOptions(CheckedOptions):
     """A type-2 history of a source's dumps."""
 
     source: Word

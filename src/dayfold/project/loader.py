@@ -12,7 +12,7 @@ from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, SpecError, shown
 from dayfold.project.kinds import KINDS, with_feeds_keys
-from dayfold.project.nodes import Context, NodeKind, Nodes
+from dayfold.project.nodes import CheckedOptions, Context, NodeKind, Nodes
 from dayfold.project.options import NodeOptions, checked, validated
 from dayfold.project.settings import Settings
 
@@ -140,4 +140,8 @@ def _converted(draft: _Draft, context: Context) -> Node:
         needed = tuple(context.nodes.named(name).name for name in draft.options.depends_on)
     with draft.document.blaming():
         node = draft.kind.convert(replace(draft.node, depends_on=needed), draft.options, context)
+    if isinstance(draft.options, CheckedOptions) and draft.options.checks:
+        from dayfold.project.checks import with_checks
+
+        node = with_checks(node, draft.options.checks, draft.document, context.nodes.named)
     return replace(node, depends_on=tuple(dict.fromkeys(node.depends_on)))

@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import GetJsonSchemaHandler, TypeAdapter
+from pydantic_core import core_schema
 
 from dayfold.model.errors import UsageError
 from dayfold.model.names import did_you_mean, name_key
 from dayfold.model.nodes import Node
 from dayfold.model.secrets import Secrets
 from dayfold.project.document import Document, read_document
-from dayfold.project.options import Format, NodeOptions
+from dayfold.project.options import Format, NodeOptions, Options
 from dayfold.project.settings import Settings
 from dayfold.sources import SourceSpec
 from dayfold.sources.listing import settled
@@ -103,3 +106,25 @@ class NodeKind:
     read: Callable[[Path], Document] = read_document
     table_suffix: str = ""  # added to the file's name to make those of the node and its table
     is_raw: bool = False  # named raw.NAME, and built in the target's raw schema
+
+
+class _CheckItem:
+    """Validates an item of `checks`. Its model is loaded only for a node that has one."""
+
+    def __get_pydantic_core_schema__(self, *_: object) -> core_schema.CoreSchema:
+        return core_schema.no_info_plain_validator_function(lambda given: self._model().model_validate(given))
+
+    def __get_pydantic_json_schema__(self, _: object, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return handler(TypeAdapter(self._model()).core_schema)
+
+    def _model(self) -> type[Options]:
+        from dayfold.project.checks import CheckOptions
+
+        return CheckOptions
+
+
+class CheckedOptions(NodeOptions):
+    """What the nodes that publish rows take."""
+
+    checks: tuple[Annotated[Any, _CheckItem()], ...] = ()
+    """Rules that a day's rows must follow before they are published."""

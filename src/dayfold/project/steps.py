@@ -10,15 +10,15 @@ from pydantic import Field
 
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, Key, Location, SpecError, read_document, text_of
-from dayfold.project.nodes import Context, NodeKind, Nodes
-from dayfold.project.options import Day, NodeOptions, Word
+from dayfold.project.nodes import CheckedOptions, Context, NodeKind, Nodes
+from dayfold.project.options import Day, Word
 from dayfold.project.settings import Settings
 from dayfold.steps.reads import MOST_DAYS
 from dayfold.steps.spec import KIND, DbtCall, Materialized, StepSpec
 from dayfold.steps.template import Library, TemplateError, configured, whole
 
 
-class StepOptions(NodeOptions):
+class StepOptions(CheckedOptions):
     """A query or script to run for each day, or a selection of a dbt project."""
 
     materialized: Literal["view", "table", "daily", "script", "dbt"] = "table"

@@ -15,6 +15,7 @@ from dayfold.model.days import ANY_DAY
 from dayfold.model.errors import DayfoldError, Message, Option, Spelling, message_of
 from dayfold.model.events import Listener
 from dayfold.model.nodes import Attempt, Input, Node, State, Stretch
+from dayfold.planning import under_checks
 from dayfold.runs.calendar import Calendar, RunRequest, day_at, midnight
 from dayfold.runs.graph import GraphNode
 from dayfold.runs.state_cache import Database, Fingerprints, LedgerCache, StateCache
@@ -158,7 +159,7 @@ class Task(ABC):
 
     def recorded(self, planning: PlanContext) -> RecordedDays:
         """A table that was dropped holds no days, whatever the ledger says."""
-        days = planning.known.summary(self.node.table).days
+        days = under_checks(planning.known.summary(self.node.table).days, getattr(self.node.spec, "checks", None))
         is_gone = self.has_table and str(self.node.table) in planning.known.absent and days.stored
         return replace(days, stored={}, versions={}, checked={}) if is_gone else days
 
@@ -253,6 +254,7 @@ def attempts_of(task: Task, entries: Iterable[Entry]) -> list[Attempt]:
             () if inputs else list(detail.get("parts", ())),
             inputs,
             {column.name: str(column.type) for column in entry.columns},
+            detail.get("checks", ()),
         )
 
     return [attempt(entry) for entry in entries if entry.status not in (Status.CHECKED, Status.SEALED)]

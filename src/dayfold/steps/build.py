@@ -13,7 +13,7 @@ from dayfold.ledger import Change, Entry, Ledger, Record, RecordedDays, Status
 from dayfold.model.days import DaySelection, Span
 from dayfold.model.errors import DayfoldError
 from dayfold.model.events import Listener, Progress
-from dayfold.planning import plan
+from dayfold.planning import plan, under_checks
 from dayfold.steps.daily import check_kind
 from dayfold.steps.macros import NoHistoryError
 from dayfold.steps.render import Step, StepDay, StepRenderer
@@ -70,7 +70,7 @@ def _still_to_do(step: Step, job: StepJob, record: Record, is_there: bool) -> It
     """Another run may have built some of the days while this one waited for the node."""
     # A table that is replaced as a whole holds only what its last entry says.
     counting = record if step.spec.is_per_day else replace(record, entries=record.entries[-1:])
-    recorded = counting.days if is_there else RecordedDays()
+    recorded = under_checks(counting.days, step.spec.checks) if is_there else RecordedDays()
     for todo in job.days:
         selection = DaySelection(force=job.force, accept=(Span(),) if todo.is_accepted else ())
         if plan({todo.moment: todo.fingerprint}, recorded, selection).todo:

@@ -8,7 +8,7 @@ from datetime import date
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
@@ -18,6 +18,9 @@ from dayfold.sql.tokens import sql_tokens
 from dayfold.steps.macros import HistoryMacros
 from dayfold.steps.reads import Read
 from dayfold.steps.template import ANY_DAY_MARK, DayNeededError, Library, Scope, TemplateError, template_tokens
+
+if TYPE_CHECKING:
+    from dayfold.model.checks import Checks
 
 KIND = "step"
 
@@ -67,6 +70,7 @@ class StepSpec:
     dbt: DbtCall | None = None
     allow_empty: bool = False
     keep_replaced_days: int = 30
+    checks: "Checks | None" = None
 
     @cached_property
     def trace(self) -> Trace:

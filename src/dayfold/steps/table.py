@@ -146,7 +146,12 @@ class TableBuilder:
             lost = 0 if entry.rows or entry.detail.get("accepted") else self._rows_replaced_by(entry)
             return _held(entry, lost) if lost else entry
 
-        return [replace(each, entry=verdict(each.entry)) for each in built]
+        judged = [replace(each, entry=verdict(each.entry)) for each in built]
+        if not self._step.spec.checks:
+            return judged
+        from dayfold.steps.checks import checked
+
+        return checked(self._engine, self._step, judged, self._record.standing if self._was == self._as else {})
 
     def _rows_replaced_by(self, entry: Entry) -> int:
         if self._was != self._as:
@@ -177,6 +182,10 @@ class TableBuilder:
             entries = [*(dropped(record) if is_anew else ()), *(each.entry for each in done), *others]
             record = self._ledger.commit(record, Change(KIND, settings, entries, publications, write=write))
         self._record, self._is_there = record, True  # only now, since the transaction can fail at its very end
+        if self._step.spec.checks:
+            from dayfold.checks import report
+
+            report(self._step.name, (each.entry for each in done))
 
     def _cleared(self) -> Record:
         """Drop what is there, having set aside the days of a daily table. Gives the record as it then is."""
