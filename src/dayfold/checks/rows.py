@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 from dayfold.engines import Engine
 from dayfold.model.checks import AcceptedValues, BadRowsQuery, ColumnRule, NotNull, Placeholder, Unique
 from dayfold.model.errors import EngineError
-from dayfold.model.names import TableName, did_you_mean
+from dayfold.model.names import DAY, TableName, did_you_mean, name_key
 from dayfold.model.types import NESTED, NUMBERS, TEXT, Column, Kind, Schema, position
 from dayfold.sql import Sql, all_of, any_of, as_, convert, internal, name, sql, verbatim
 
@@ -150,7 +150,8 @@ class StagedDays:
     def _shown(self, rows: Sql, schema: Schema, checked: Sequence[Column]) -> list[str]:
         """The rows are sorted, so that a day which is judged again has the same reason and sends no new alert."""
         key = [column for column in schema if column.name in self.key]
-        columns = [c for c in dict.fromkeys([*checked, *key, *schema]) if c.type.kind not in _NOT_SHOWN]
+        others = [column for column in schema if name_key(column.name) not in (DAY, "_loaded_at")]
+        columns = [c for c in dict.fromkeys([*checked, *key, *others]) if c.type.kind not in _NOT_SHOWN]
         if not (columns := columns[: max(_SAMPLE_COLUMNS, len(checked) + len(key))]):
             return []
         places = [internal(f"dayfold_text{n}") for n in range(len(columns))]
