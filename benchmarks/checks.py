@@ -61,7 +61,9 @@ def main() -> None:
         for day in range(1, given.days + 1):
             (place := root / f"data/orders/202401{day:02}").mkdir(parents=True)
             duckdb.sql(ROWS.format(rows=given.rows, day=day)).to_csv(str(place / "a.csv"))
-        pairs = [[load(root, spec, given.db, given.server_pid) for spec in ("{}", CHECKS)] for _ in range(given.repeats)]
+        pairs = [
+            [load(root, spec, given.db, given.server_pid) for spec in ("{}", CHECKS)] for _ in range(given.repeats)
+        ]
     plain, checked = map(median, zip(*pairs, strict=True))
     print(f"without checks {plain:.2f} s, with four {checked:.2f} s: {checked / plain:.2f} times the CPU time")
 
