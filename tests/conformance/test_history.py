@@ -78,7 +78,7 @@ def test_shards_through_a_late_day_a_correction_and_a_retraction(db, lake, subte
     with subtests.test("asof"):
         assert records(dayfold.asof(lake["h"], day(3).date(), db=db)) == dumps[day(2)]
     with subtests.test("diff"):
-        changes = dayfold.diff(lake["h"], "2024-01-01", "2024-01-02", db=db)
+        changes = dayfold.diff(lake["h"], "2024-01-01", "2024-01-02", db=db, flat=True)
         assert [tuple(cell.lower() if isinstance(cell, str) else cell for cell in row) for row in bag(changes)] == [
             ("changed", 1, "b", "plan", "plan=a"),
             ("removed", 3, "c", None, None),

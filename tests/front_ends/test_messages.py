@@ -61,7 +61,7 @@ def test_each_front_end_names_the_remedy_in_its_own_way(tmp_path):
 def test_a_mistake_in_a_file_names_the_files_options(tmp_path):
     shop = Shop(tmp_path)
     shop.write("histories/t.yml", "source: data/t\nunique_key: id\nignore_cols: id")
-    expected = "`ignore_cols` names id, which `unique_key` or `check_cols` names too."
+    expected = "`ignore_cols` names id, which `unique_key` names too."
     assert expected in shop.cli("export", "dbt-sources").output
     with pytest.raises(dayfold.UsageError, match=expected):
         dayfold.load_project(tmp_path)

@@ -42,6 +42,8 @@ CASES = {
     "into": (CHANGING, "kept", "--into kept", "table: kept"),
     "check_cols": (CHANGING, "id,a", "--check-cols a --check-cols id", "check_cols: [id, a]"),
     "ignore_cols": (CHANGING, ["a", "b"], "--ignore-cols a --ignore-cols b", "ignore_cols: a,b"),
+    "exclude_cols": (CHANGING, ["a", "b"], "--exclude-cols a --exclude-cols b", "exclude_cols: a,b"),
+    "current_cols": (CHANGING, "a", "--current-cols a", "current_cols: [a]"),
     "updated_at": (TIMED, "at", "--updated-at at", "updated_at: at"),
     "strategy": (TIMED, "check", "--strategy check", "strategy: check"),
     "hard_deletes": (SHRINKING, "new_record", "--hard-deletes new_record", "hard_deletes: new_record"),
