@@ -1,16 +1,16 @@
-"""Opening a fold: which table it writes, whose that table is, and which options hold."""
+"""Opening a fold: which table it writes, and whose that table is."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from functools import cached_property
 from typing import Any, Protocol
 
 from dayfold.engines import Engine, Publication
 from dayfold.history.dbt.detect import as_found, inspect_snapshot, lacking_metas
-from dayfold.history.dbt.options import options_of, table_of
+from dayfold.history.dbt.options import table_of
 from dayfold.history.dbt.ownership import companion, marks_of, with_marks
 from dayfold.history.dbt.shared_table import SharedTable
 from dayfold.history.erased import ErasedKeys
@@ -21,10 +21,10 @@ from dayfold.history.read import (
     ReadDumps,
     check_columns_before_select,
     check_named_columns,
-    expressions_among,
     missing_key_error,
     source_of,
 )
+from dayfold.history.remembered import options_for, zone_for
 from dayfold.history.schema import Baseline, as_folded
 from dayfold.history.spec import FoldJob, HistorySpec
 from dayfold.history.table import KIND, History, Layout, lasting, settings_of
@@ -35,7 +35,6 @@ from dayfold.model.errors import DayfoldError, Message, NotYetError, Option, som
 from dayfold.model.names import DAY, TableName, name_key
 from dayfold.sources import Dump, SourceSpec, open_source
 from dayfold.sources.partitions import recorded
-from dayfold.sources.tables import same_address
 
 _ANOTHER_TABLE = Message("Name another table with ", Option("into"), ".")
 
@@ -227,7 +226,7 @@ def _taken_over(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, 
     columns, history = engine.describe(table), _stored_history(engine, table, record)
     if columns is None or (history and (job.rebuild or history.dbt_since or is_as_left(engine, history))):
         return record
-    source, spec = _options(engine, job, history, is_shared=False)
+    source, spec = options_for(engine, job, history, is_shared=False)
     if not spec.key or lacking_metas(columns, spec):
         return record  # the fold says what is wrong
     return take_over(engine, ledger, table, record, source, spec)
@@ -244,11 +243,11 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
             dbt_may_write = dbt_may_write or history.dbt_may_write
             writes = check_table(engine, history, dbt_may_write=dbt_may_write, is_rebuild=job.rebuild)
         history = writes.history if writes else history
-    where, spec = _options(engine, job, history, is_shared=bool(writes))
+    where, spec = options_for(engine, job, history, is_shared=bool(writes))
     if writes and not writes.has_meta_columns(spec):
         record.check_owner(KIND, "It lacks the columns of a dbt snapshot. " + _ANOTHER_TABLE, is_foreign=True)
 
-    zone = _zone(engine, job, history, is_dbts=bool(writes or job.snapshot))
+    zone = zone_for(engine, job, history, is_dbts=bool(writes or job.snapshot))
     reads = (job.source, replace(spec, select=None)) if job.is_own_select else (where, spec)
     folded = record.standing if history else {}
     reader = DumpReader(
@@ -278,92 +277,12 @@ def _context(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, rec
     )
 
 
-def _zone(engine: Engine, job: FoldJob, history: History | None, *, is_dbts: bool) -> tzinfo:
-    """A table that dbt keeps is dated in UTC, as dbt dates it."""
-    if not history:
-        return job.timezone or (UTC if is_dbts else engine.session.zone)
-    if job.timezone and str(job.timezone) != str(history.zone):
-        began = f"{history.table} was begun in the time zone {history.zone}, and its versions are dated in it. "
-        raise DayfoldError(
-            began, "Nothing was written. Leave out ", Option("timezone"), ", or fold into another table."
-        )
-    return history.zone
-
-
 def _check_nothing_lost(table: TableName, record: Record, dumps: Sequence[Dump]) -> None:
     """A table that was dropped is made again without a word only if all its dumps are there as they were."""
     if lost := sorted(record.standing.keys() - as_folded(dumps, record.standing).keys()):
         raise DayfoldError(
             f"{table} is gone, and so are its dumps of {some_of(map(label, lost), 5)}. Nothing was written. ",
             Message("Restore the table, or start again from the dumps that there are, with ", Option("take_over"), "."),
-        )
-
-
-def _options(engine: Engine, job: FoldJob, history: History | None, is_shared: bool) -> tuple[SourceSpec, HistorySpec]:
-    """The given options on top of the remembered ones, unless that would change the meaning of what is stored."""
-    if history:
-        _check_same_source(job, history)
-    remembered = history.layout.spec if history else HistorySpec()
-    builds_on = None if job.rebuild else history
-    if isinstance(job.options, HistorySpec):
-        source, spec = job.source, job.options
-    else:
-        given = {option: value for option, value in job.source.stored().items() if value is not None}
-        source, options = replace(history.source if history else job.source, **given), job.options
-        # Once dbt carries the table on, its snapshot may change. The past is folded as it was begun.
-        if job.snapshot and not (builds_on and is_shared and remembered.snapshot):
-            options = {**options_of(engine, job.snapshot, for_dumps=not job.is_own_select), **options}
-        spec = remembered.amended(options)
-    if history and job.is_own_select and remembered.select:
-        source = history.source
-    source = replace(source, settled=builds_on.source.settled if builds_on else {})
-    if not spec.snapshot:
-        spec = replace(spec, computed=_expressions(engine, source, spec, remembered))
-    if builds_on:
-        _check_same_meaning(builds_on, source, spec)
-    return source, spec
-
-
-def _expressions(engine: Engine, where: SourceSpec, spec: HistorySpec, remembered: HistorySpec) -> tuple[str, ...]:
-    """A part of the key, or `updated_at`, is SQL if it names none of the newest dump's columns but reads only them."""
-    named, before = ([text for text in (*each.key, each.updated_at) if text] for each in (spec, remembered))
-    if named == before:
-        return remembered.computed
-    if all(text.isidentifier() for text in named):
-        return ()
-    source = open_source(where, engine, spec.reading)
-    described = (source.describe([dump])[dump.moment] for dump in reversed(source.dumps()))
-    newest = next((found for found in described if found and not isinstance(found, str)), ())
-    return expressions_among(engine, named, spec.reading.applied(newest))
-
-
-def _check_same_source(job: FoldJob, history: History) -> None:
-    """A snapshot's table takes its old dumps and its live select, in either order."""
-    is_same_snapshot = job.snapshot and history.layout.spec.snapshot == job.snapshot.name
-    if is_same_snapshot and (job.is_own_select or not history.layout.spec.select):
-        return
-    if not same_address(history.source.address, job.source.address) and not job.moved:
-        raise DayfoldError(
-            f"{history.table} is the history of {history.source.address}, not of {job.source.address}. ",
-            Message("Nothing was written. Name another table with ", Option("into")),
-            Message(" or, if these are the same dumps in a new place, add ", Option("moved"), "."),
-        )
-
-
-def _check_same_meaning(history: History, source: SourceSpec, spec: HistorySpec) -> None:
-    conflicts: list[str | Option] = [
-        *spec.conflicts(history.layout.spec, {entry.columns for entry in history.record.standing.values()})
-    ]
-    conflicts += [
-        Option(option)
-        for option, value in history.source.stored().items()
-        if option != "address" and value is not None and value != getattr(source, option)
-    ]
-    if conflicts:
-        raise DayfoldError(
-            Message(f"{history.table} was folded with another ", Message(" and ").join(conflicts)),
-            ", and this would change what its versions mean. Nothing was written. Leave that out to go on as before, ",
-            Message("or add ", Option("rebuild"), " to fold every dump again. The replaced rows are kept."),
         )
 
 
