@@ -41,8 +41,8 @@ else:
         "writes": "log undo retract repair WriteResult RepairResult RowRepair AmbiguousKey",
         "retire": "retire view erase RetireResult EraseResult",
         "reads": "get_external_table export_dbt_package Relation",
-        "runs": "run watch status attempts graph due_day RunResult NodeResult NodeStarted NodeFinished State Stretch "
-        "ProjectStatus NodeStatus Attempt Input Graph GraphNode",
+        "runs": "run watch skip status attempts graph due_day RunResult NodeResult NodeStarted NodeFinished State "
+        "Stretch ProjectStatus NodeStatus Attempt Input Graph GraphNode",
         "projects": "init json_schemas infer_feeds import_feeds SpecsResult",
     }
     _FRONT_ENDS = {"example": "demo DemoResult", "web": "ui Page"}

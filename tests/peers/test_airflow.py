@@ -181,6 +181,17 @@ def test_a_backfill_does_not_wait_between_weekly_dumps(airflow, shop):
     assert done(shop, "orders") == [day(8)]
 
 
+def test_a_weekend_and_a_skipped_day_are_passed(airflow, shop):
+    shop.write("feeds/orders.yml", "calendar: weekdays")
+    shop.step("total", "select sum(takings) as n from {{ ref('sales') }}", "table")
+    shop.write("dayfold.yml", (shop.root / "dayfold.yml").read_text() + "end: 2024-01-08")
+    drop(shop, "orders", 4, 5)
+    dayfold.skip("orders", day(8), why="closed", project=shop.root)
+    dag = airflow.deploy(shop)
+    assert [airflow.advance(dag, airflow.scheduled(dag, morning(n)))[0] for n in (7, 9)] == ["success"] * 2
+    assert shop.rows("total", "n") == {(9,): 1}
+
+
 def test_a_task_gives_its_worker_back_while_another_has_the_duckdb_file(airflow, shop):
     drop(shop, "orders", 1)
     dag = airflow.deploy(shop)

@@ -1,4 +1,4 @@
-"""Telling people of failures, bad dumps and drift, once each.
+"""Telling people of failures, late days, bad dumps and drift, once each.
 
 Bad dumps and drift are read back from the database, so whatever a failed post or a killed run left untold is still due.
 A reason decides whether an alert is new, but only its `Fault` is posted.
@@ -8,15 +8,16 @@ import hashlib
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import chain
 
 from dayfold.alerts.webhook import Alert, UndeliveredError, Webhook
 from dayfold.engines import Database, Engine, Session, connect
 from dayfold.ledger import INTERNAL, Change, Entry, Ledger, Record, Status
-from dayfold.model.days import label
+from dayfold.model.days import label, unbroken
 from dayfold.model.errors import DayfoldError, NotYetError, Spelling, UsageError, message_of, some_of
 from dayfold.model.faults import Fault
 from dayfold.model.names import TableName
@@ -47,6 +48,7 @@ class Report:
     failures: Sequence[str] = ()
     impact: Callable[[SchemaChange], Sequence[str]] = lambda change: ()  # the nodes downstream of a breaking change
     spelling: Spelling = Spelling.FLAGS  # of the options that its reasons name
+    late: Collection[date] = ()
 
     def is_of(self, table: str) -> None:
         self.name, self.node = table, TableName.parse(table)
@@ -76,13 +78,15 @@ def deliver(webhook: Webhook | None, db: Database, reports: Sequence[Report]) ->
             with connect(db, Session(patience=_PATIENCE)) as engine:
                 ledger = Ledger(engine)
                 topics = _topics(engine, ledger, reports)
-                if _told(topics, record := ledger.record(_NODE)) == record.settings:
+                record = ledger.record(_NODE)
+                if _told(topics, record, _lateness(ledger, reports, record)[1]) == record.settings:
                     return
                 with ledger.writing(_NODE) as record:
                     attempted = True
-                    if due := _due(topics, record):
+                    news, late = _lateness(ledger, reports, record)
+                    if due := _due(topics, record, news):
                         webhook.post(due)
-                    ledger.commit(record, Change(INTERNAL, _told(topics, record)))
+                    ledger.commit(record, Change(INTERNAL, _told(topics, record, late)))
         except (DayfoldError, OSError):
             failures = [alert for report in reports for alert in _failures(report)]
             if attempted or not failures:
@@ -110,6 +114,27 @@ def _topics(engine: Engine, ledger: Ledger, reports: Sequence[Report]) -> Topics
         if node:
             topics[node] = [*(_bad_dump(report, entry) for entry in held), *_drift(report, node, logs[node])]
     return topics
+
+
+def _lateness(ledger: Ledger, reports: Sequence[Report], record: Record) -> tuple[list[Alert], dict[str, list[str]]]:
+    """The news of late days, and those to remember. A run may look at only some days, so a day is kept until stored."""
+    alerts, remembered = [], {}
+    for report in reports:
+        topic = f"late {_digest(report.subject)}"
+        told, late = set(map(date.fromisoformat, record.settings.get(topic, ()))), set(report.late)
+        if not (isinstance(report.node, TableName) and (told or late)):
+            continue
+        node = ledger.node_of(report.node)
+        arrived = (told - late) & {moment.date() for moment in ledger.summaries([node])[node].days.stored}
+        alerts += [*_days_alerts("late", report, late - told), *_days_alerts("arrived", report, arrived)]
+        remembered[topic] = sorted(map(str, (told | late) - arrived))
+    return alerts, remembered
+
+
+def _days_alerts(kind: str, report: Report, days: Collection[date]) -> Iterator[Alert]:
+    for first, last in unbroken(sorted(days)):
+        text = f"{report.name}, {first}{f' to {last}' if last > first else ''}: {kind}."
+        yield Alert(kind, report.name, text, text, {"day": str(first), "last_day": str(last)})
 
 
 def _failures(report: Report, told: Sequence[str] = ()) -> Iterator[Alert]:
@@ -151,16 +176,16 @@ def _drift(report: Report, node: str, log: Sequence[LoggedChange]) -> Iterator[A
     yield from reversed(alerts)
 
 
-def _told(topics: Topics, record: Record) -> dict[str, list[str]]:
+def _told(topics: Topics, record: Record, late: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """What no longer holds is forgotten, so a failure that comes back after a good run is news again."""
     current = {topic: sorted({_digest(alert.identity) for alert in alerts}) for topic, alerts in topics.items()}
-    return {topic: digests for topic, digests in {**record.settings, **current}.items() if digests}
+    return {topic: digests for topic, digests in {**record.settings, **current, **late}.items() if digests}
 
 
-def _due(topics: Topics, record: Record) -> list[Alert]:
+def _due(topics: Topics, record: Record, news: Sequence[Alert]) -> list[Alert]:
     told = {topic: set(digests) for topic, digests in record.settings.items()}
     due = ([a for a in alerts if _digest(a.identity) not in told.get(topic, ())] for topic, alerts in topics.items())
-    return sorted(chain.from_iterable(due), key=lambda alert: alert.kind != "failure")
+    return sorted(chain(news, *due), key=lambda alert: alert.kind != "failure")
 
 
 def _digest(text: str) -> str:

@@ -19,7 +19,7 @@ _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 
 @dataclass(frozen=True)
 class Alert:
-    kind: str  # failure, bad_dump or drift
+    kind: str  # failure, late, arrived, bad_dump or drift
     node: str
     text: str
     identity: str  # what stays the same when a later run finds the same thing; it is never posted

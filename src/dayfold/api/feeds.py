@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
 from dayfold.alerts import Report, deliver, reporting
 from dayfold.api.alerts import report_of
+from dayfold.api.runs import calendar_of, check_latest
 from dayfold.engines import Access, Session, connect
 from dayfold.feeds.parallel import FeedJob, load_all
 from dayfold.feeds.results import FeedResult, LoadError, LoadResult, LoadWaitingError
 from dayfold.model.addresses import Place
 from dayfold.model.days import DayLike, Days, DaySelection
-from dayfold.model.errors import Message, Option, UsageError
+from dayfold.model.errors import Option, UsageError
 from dayfold.model.events import Listener, unheard
+from dayfold.model.nodes import Node
 from dayfold.project.loader import load_project
 from dayfold.project.nodes import Nodes
+from dayfold.runs.loading import FeedCalendars
 
 __all__ = ["FeedResult", "LoadError", "LoadResult", "LoadWaitingError", "load"]
 
@@ -33,34 +37,41 @@ def load(
     project: Place | None = None,
     target: str | None = None,
     db: Place | None = None,
+    now: datetime | None = None,
     listener: Listener = unheard,
 ) -> LoadResult:
     """Load the new and changed days of a project's feeds, or of those named.
 
     A feed may bring its own days, as in `customers=20230813,20230901..20230905` or `orders=latest`. After all else is
     loaded, a failed day raises LoadError and a missing one LoadWaitingError. Both hold the result.
-    `take_over` goes on with a table that another target or program has written, as it now is.
+    `take_over` goes on with a table that another target or program has written, as it now is. `now` stands in for
+    the clock.
     """
     days = DaySelection.parse(day, from_, to, latest, force, accept)
-    if latest and days.spans:
-        others = Message(Option("day"), ", ", Option("from_"), " or ", Option("to"))
-        raise UsageError(Option("latest"), " cannot go with ", others, ".")
+    check_latest(days)
     if threads < 1:
         raise UsageError(Option("threads"), " is at least 1.")
     loaded = load_project(project, target)
-    jobs = [replace(job, take_over=take_over) for job in _jobs(loaded.nodes.of_kind("feed"), feeds, days)]
+    chosen = _chosen(loaded.nodes.of_kind("feed"), feeds, days)
     access, settings = Access.DRY_RUN if dry_run else Access.WRITE, loaded.settings
     session = Session(access, listener, offline=dry_run, target=settings.target, zone=settings.timezone)
     db, hook = db or settings.db, None if dry_run else settings.webhook
     connecting = partial(connect, db, session)
     with reporting(hook, db, Report(f"load {settings.name}", "load")), connecting() as engine:
+        calendars = FeedCalendars(engine, [feed for feed, _ in chosen], calendar_of(settings, now))
+        jobs = [
+            FeedJob(feed.spec, calendars.narrowed(feed, its, take_over=take_over), take_over) for feed, its in chosen
+        ]
         result = load_all(engine, jobs, connecting, threads)
-    named = loaded.nodes.of_kind("feed").named
-    deliver(hook, db, [report_of(loaded, named(feed.feed), feed.failures) for feed in result.feeds])
-    return result.checked()
+        calendars.refresh()
+        outcomes = [
+            (feed, *calendars.judged(feed, its, it)) for (feed, its), it in zip(chosen, result.feeds, strict=True)
+        ]
+    deliver(hook, db, [report_of(loaded, feed, outcome.failures, late) for feed, outcome, late in outcomes])
+    return replace(result, feeds=[outcome for _, outcome, _ in outcomes]).checked()
 
 
-def _jobs(feeds: Nodes, named: Sequence[str], usual: DaySelection) -> list[FeedJob]:
+def _chosen(feeds: Nodes, named: Sequence[str], usual: DaySelection) -> list[tuple[Node, DaySelection]]:
     if not feeds:
         raise UsageError("The project has no feeds. Add feeds/NAME.yml, or let `dayfold feeds infer` write them.")
     choices: dict[str, DaySelection] = {} if named else {node.name: usual for node in feeds}
@@ -73,4 +84,4 @@ def _jobs(feeds: Nodes, named: Sequence[str], usual: DaySelection) -> list[FeedJ
         node, choice = feeds.named(name, "feed"), own if has_days else usual
         before = choices.get(node.name, DaySelection())
         choices[node.name] = replace(usual, spans=before.spans + choice.spans, latest=before.latest or choice.latest)
-    return [FeedJob(feeds.named(name).spec, choice) for name, choice in choices.items()]
+    return [(feeds.named(name), choice) for name, choice in choices.items()]

@@ -24,7 +24,7 @@ from dayfold.model.days import (
     span_between,
     span_of,
 )
-from dayfold.model.errors import DayfoldError, Option, UsageError
+from dayfold.model.errors import DayfoldError, Message, Option, UsageError
 from dayfold.model.events import Listener, NodeFinished, NodeStarted, unheard
 from dayfold.model.nodes import Attempt, Input, NodeResult, State, Stretch
 from dayfold.project.loader import Project, load_project
@@ -32,6 +32,7 @@ from dayfold.project.settings import Settings
 from dayfold.runs.calendar import Calendar, RunRequest, next_time, sleep_until
 from dayfold.runs.graph import Graph, GraphNode, selected
 from dayfold.runs.runner import Runner, RunPolicy, RunResult
+from dayfold.runs.skips import record_skips
 from dayfold.runs.state_cache import Database, StateCache
 from dayfold.runs.status import NodeStatus, ProjectStatus, StatusReader
 from dayfold.runs.task import RunContext
@@ -54,6 +55,7 @@ __all__ = [
     "due_day",
     "graph",
     "run",
+    "skip",
     "status",
     "watch",
 ]
@@ -64,6 +66,8 @@ Selection = str | Sequence[str]
 def run(
     select: Selection = (),
     *,
+    exclude: Selection = (),
+    latest: bool = False,
     day: Days = (),
     from_: DayLike | None = None,
     to: DayLike | None = None,
@@ -88,8 +92,10 @@ def run(
     """
     if (threads is not None and threads < 1) or (retries or 0) < 0:
         raise UsageError(Option("threads"), " is at least 1, and ", Option("retries"), " at least 0.")
+    usual = whole_days(DaySelection.parse(day, from_, to, latest, force, accept))
+    check_latest(usual)
     loaded = load_project(project, target)
-    options, usual = loaded.settings.options, whole_days(DaySelection.parse(day, from_, to, force=force, accept=accept))
+    options = loaded.settings.options
     own = {
         loaded.nodes.named(name).name: whole_days(DaySelection.parse(given, force=force, accept=accept))
         for name, given in (days or {}).items()
@@ -105,12 +111,52 @@ def run(
         for selection in (usual, *own.values()):
             RunRequest(selection).days(context.calendar.due, context.calendar.due)
         names = selected(context.nodes, _listed(select), loaded.nodes.named)
+        excluded = selected(context.nodes, _listed(exclude), loaded.nodes.named) if exclude else ()
+        names = [name for name in names if name not in excluded]
         tries = {n: context.tasks[n].graph_node(options.retries).retries if retries is None else retries for n in names}
         policy = RunPolicy(threads or options.threads, tries, options.retry_seconds)
         runner = Runner(context, {name: RunRequest(own.get(name, usual), rebuild, take_over) for name in names}, policy)
         result = runner.dry_run() if dry_run else runner.run()
     deliver(hook, db, [report_of_run(loaded, node) for node in result.nodes] if hook else [])
     return result
+
+
+def skip(
+    node: str,
+    day: Days,
+    *,
+    why: str | None = None,
+    undo: bool = False,
+    project: Place | None = None,
+    target: str | None = None,
+    db: Place | None = None,
+) -> list[date]:
+    """Record that some days of a node will never come, and return them. They are loaded if they come after all.
+
+    With `undo`, they are waited for again.
+    """
+    if undo == bool(why and why.strip()):
+        raise UsageError(
+            "Give the reason with ", Option("why", "TEXT"), ", or take a skip back with ", Option("undo"), "."
+        )
+    request = RunRequest(whole_days(DaySelection.parse(day)))
+    if not (request.has_start and request.has_end):
+        raise UsageError("Name the days to skip, as one day or as a range with both ends.")
+    loaded, days = load_project(project, target), request.days(date.min, date.max)
+    found = loaded.nodes.named(node)
+    with open_context(loaded, db, None, Session(Access.WRITE)) as context:
+        if not context.tasks[found.name].is_per_day:
+            raise UsageError(
+                f"{found.name} is replaced as a whole, so it has no days. Skip the day of a node that it reads."
+            )
+        record_skips(context.database.engine, found, days, why)
+    return days
+
+
+def check_latest(days: DaySelection) -> None:
+    if days.latest and days.spans:
+        others = Message(Option("day"), ", ", Option("from_"), " or ", Option("to"))
+        raise UsageError(Option("latest"), " cannot go with ", others, ".")
 
 
 def watch(
@@ -159,7 +205,7 @@ def status(
     loaded, window = load_project(project, target), span_between(from_, to)
     with open_context(loaded, db, now) as context:
         nodes = StatusReader(context).nodes(selected(context.nodes, _listed(select), loaded.nodes.named), window)
-        return ProjectStatus.of(loaded.settings.name, loaded.settings.target, context.calendar.due, nodes)
+        return ProjectStatus.of(loaded.settings.name, loaded.settings.target, context.calendar.due, nodes, window)
 
 
 def attempts(
@@ -187,7 +233,7 @@ def graph(*, project: Place | None = None, target: str | None = None) -> Graph:
 
 def due_day(*, project: Place | None = None, target: str | None = None, now: datetime | None = None) -> date:
     """The newest day that a run waits for."""
-    return _calendar(Settings.read(project, target), now).due
+    return calendar_of(Settings.read(project, target), now).due
 
 
 @contextmanager
@@ -202,7 +248,7 @@ def open_context(
     session = replace(session or reader, target=settings.target, zone=settings.timezone)
     with closing(Database(address, session)) as database:
         cache = StateCache(database.file, settings.name, settings.root / ".dayfold" / settings.target)
-        yield RunContext(tasks_of(loaded.nodes), _calendar(settings, now), database, cache)
+        yield RunContext(tasks_of(loaded.nodes), calendar_of(settings, now), database, cache)
 
 
 def _graph(loaded: Project) -> Graph:
@@ -222,7 +268,7 @@ def _with_lineage(loaded: Project, db: Place, listener: Listener, dry_run: bool)
     return emitting.emitting(lambda: Lineage(_graph(loaded), Home.of(db)), listener)
 
 
-def _calendar(settings: Settings, now: datetime | None) -> Calendar:
+def calendar_of(settings: Settings, now: datetime | None) -> Calendar:
     """A time without a zone is in the project's."""
     moment = now.replace(tzinfo=now.tzinfo or settings.timezone) if now else datetime.now(UTC)
     return Calendar.at(moment, settings.timezone, settings.options.delay_days, settings.options.end)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from textwrap import indent
 from typing import Any
 
@@ -17,10 +19,13 @@ from dayfold.cli import options
 from dayfold.cli.console import inert, main, print_json, print_rows, print_sql, progress_bar, say, spelled
 from dayfold.model.days import label, unbroken
 from dayfold.model.errors import counted, message_of, some_of
+from dayfold.model.events import Event, Listener, NodeFinished, NodeStarted, Statement
 
 
 @main.command()
 @options.select
+@click.option("--exclude", metavar="NAME|+NAME|NAME+|tag:X", multiple=True, help="Leave these nodes out.")
+@click.option("--latest", is_flag=True, help="Only each node's newest day whose inputs are there.")
 @click.option("--day", metavar="[NODE=]DAYS", multiple=True, help="Only these days, for all nodes or for one.")
 @options.day_range
 @click.option("--force", is_flag=True, help="Redo the days of feeds and steps even if they are done.")
@@ -30,8 +35,9 @@ from dayfold.model.errors import counted, message_of, some_of
 @click.option("--threads", type=click.IntRange(1), help="How many nodes to build at once (default: the project's).")
 @click.option("--retries", type=click.IntRange(0), help="How often to try a failed node again.")
 @click.option("--watch", is_flag=True, help="Run now, and then on the schedule in dayfold.yml, until interrupted.")
+@click.option("--verbose", "-v", is_flag=True, help="Log each node and each SQL statement, also on a terminal.")
 @options.combine(options.dry_run, options.project, options.output_format)
-def run(day: tuple[str, ...], watch: bool, format_: str, **given: Any) -> None:
+def run(day: tuple[str, ...], watch: bool, verbose: bool, format_: str, **given: Any) -> None:
     """Build the days of a project's nodes that are missing or stale.
 
     Exits with 1 if a node failed or was blocked, or else with 75 if one waits for an input day.
@@ -42,21 +48,40 @@ def run(day: tuple[str, ...], watch: bool, format_: str, **given: Any) -> None:
         days.setdefault(node, []).append(named)
     given |= {"day": days.pop("", ()), "days": days}
     if watch:
-        for outcome in dayfold.watch(**given):
+        for outcome in dayfold.watch(**given, listener=_logger(verbose)):
             say(message_of(outcome)) if isinstance(outcome, Exception) else _print_run(outcome, format_)
         return
-    with progress_bar() as listener:
+    is_logged = verbose or not (sys.stderr.isatty() or given["dry_run"])
+    with nullcontext(_logger(verbose)) if is_logged else progress_bar() as listener:
         result = dayfold.run(**given, listener=listener)
     _print_run(result, format_)
     raise SystemExit(result.exit_status)
 
 
 @main.command()
+@click.argument("node")
+@click.argument("day", metavar="DAYS")
+@click.option("--why", metavar="TEXT", help="The reason, which `status` shows.")
+@click.option("--undo", is_flag=True, help="Wait for the days again.")
+@options.project
+def skip(node: str, day: str, **given: Any) -> None:
+    """Say that a day will never come, so that nothing waits for it.
+
+    It is loaded if it comes after all.
+    """
+    days = _days(unbroken(dayfold.skip(node, day, **given)))
+    say(f"{node}: {'waiting again for' if given['undo'] else 'skipped'} {days}. The next run goes by that.")
+
+
+@main.command()
 @options.select
+@click.option("--check", is_flag=True, help="Exit with 1 if a day failed or is blocked, or else 75 if one is overdue.")
 @click.option("--day", metavar="DAY", help="Show the attempts at one day: reason, inputs, rows, time and commit.")
 @options.combine(options.day_range, options.project, options.output_format)
-def status(day: str | None, format_: str, **given: Any) -> None:
+def status(day: str | None, check: bool, format_: str, **given: Any) -> None:
     """Show how each day of each node stands."""
+    if day and check:
+        raise click.UsageError("--check cannot go with --day. Give --from and --to.")
     if day:
         found = dayfold.attempts(given.pop("select"), day, **given)
         if format_ == "table":
@@ -72,6 +97,25 @@ def status(day: str | None, format_: str, **given: Any) -> None:
         print_rows([{"node": node.name, **asdict(each)} for node in result.nodes for each in node.stretches])
     else:
         print_grid(result)
+    if check:
+        raise SystemExit(result.exit_status)
+
+
+def _logger(is_verbose: bool) -> Listener:
+    """Lines for a log that nobody watches, as under cron. A node with nothing to do gets none."""
+
+    def listen(event: Event) -> None:
+        if isinstance(event, NodeStarted):
+            line = f"{event.node}: started"
+        elif isinstance(event, NodeFinished) and (is_verbose or event.result.attempts or event.result.state != "done"):
+            line = ", ".join(filter(None, [f"{event.result.name}: {event.result.state}", _work(event.result, False)]))
+        elif isinstance(event, Statement) and is_verbose:
+            line = event.text
+        else:
+            return
+        say(f"{datetime.now().astimezone().isoformat(timespec='seconds')} {line}")
+
+    return listen
 
 
 def _print_run(result: dayfold.RunResult, format_: str) -> None:
@@ -96,9 +140,11 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
 
 _CELLS = {
     "done": ("#", "green"),
+    "skipped": ("-", "white"),
     "stale": ("~", "yellow"),
     "missing": ("o", "cyan"),
     "waiting": (".", "blue"),
+    "late": ("!", "bright_yellow"),
     "running": (">", "cyan"),
     "held": ("h", "magenta"),
     "blocked": ("b", "red"),
@@ -116,6 +162,7 @@ def run_summary(result: dayfold.RunResult) -> str:
         lines += [indent(line, " " * 11) for it in result.cleanups if it.node == node.name for line in it.lines()]
     states = Counter(node.state.value for node in result.nodes)
     totals = ", ".join(f"{states[state]:,} {state}" for state in ("done", "failed", "blocked", "waiting"))
+    totals += f", {states['late']:,} late" if states["late"] else ""
     return "\n".join([*lines, f"{counted(len(result.nodes), 'node')}: {totals}"])
 
 
@@ -130,7 +177,8 @@ def print_grid(status: dayfold.ProjectStatus) -> None:
     ends = f"{first}{status.last!s:>{size - 10}}" if size > 20 else f"{first} to {status.last}"
     click.echo(f"{'':<{width}}  {ends}")
     for name, node in zip(names, status.nodes, strict=True):
-        click.echo(f"{name:<{width}}  {_row(node, first, status.last)}  {node.state}")
+        calendar = "" if node.calendar in ("", "daily (guessed)") else f", {node.calendar}"
+        click.echo(f"{name:<{width}}  {_row(node, first, status.last)}  {node.state}{calendar}")
     click.echo("\n" + "  ".join(f"{click.style(mark, fg=colour)} {state}" for state, (mark, colour) in _CELLS.items()))
     if notes := [f"{node.name}: {line}" for node in status.nodes for line in _problems(node.stretches)]:
         say("\n" + "\n".join(notes), err=False)

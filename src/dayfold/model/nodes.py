@@ -7,7 +7,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from dayfold.model.errors import NotYetError
 from dayfold.model.names import TableName
+from dayfold.model.timetable import Timetable
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Node:
     depends_on: tuple[str, ...] = ()  # names of nodes
     spec: Any = None  # the feature's own frozen spec
     retries: int | None = None
+    timetable: Timetable = field(default_factory=Timetable)
+    allow_gaps: bool = False  # a step that reads all days of a node is built though some are not there
 
 
 class State(StrEnum):
@@ -31,16 +35,24 @@ class State(StrEnum):
     FAILED = "failed"
     BLOCKED = "blocked"  # by a failure upstream
     RUNNING = "running"
+    LATE = "late"  # past its due time, and not there
     WAITING = "waiting"  # for an input day that is not there yet
     STALE = "stale"  # built from an input or a text that has changed since
     MISSING = "missing"  # never built, though its inputs are there
     HELD = "held"  # left out as bad or incomplete, retracted, or undone
     DONE = "done"
+    SKIPPED = "skipped"  # the user has said that it will never come
 
 
 def gravest(states: Iterable[State]) -> State:
     found = set(states)
-    return next((state for state in State if state in found), State.DONE)
+    return next(state for state in State if state in found or state is State.DONE)
+
+
+def exit_status_of(state: State) -> int:
+    if state in (State.FAILED, State.BLOCKED):
+        return 1
+    return NotYetError.exit_status if state in (State.LATE, State.WAITING) else 0
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,7 @@ class NodeResult:
 
     name: str
     kind: str
-    state: State  # done, failed, blocked or waiting
+    state: State  # done, failed, blocked, late or waiting
     built: Sequence[date] = ()  # in a dry run, the days that would be
     unchanged: int = 0  # wanted days that were done already, or that gave the stored rows again
     problems: Sequence[Stretch] = ()
@@ -106,3 +118,4 @@ class NodeResult:
     seconds: float = 0
     attempts: Sequence[Attempt] = ()
     sql: Sequence[str] = ()  # in a dry run
+    late: Sequence[Stretch] = ()  # also the old gaps, which are no problem of this run

@@ -18,6 +18,7 @@ from dayfold.project.document import Document
 from dayfold.project.nodes import CheckedOptions, Context, NodeKind
 from dayfold.project.options import (
     DateFormat,
+    Day,
     Format,
     NamedOrInline,
     NodeOptions,
@@ -63,6 +64,8 @@ class FeedOptions(CheckedOptions):
         Annotated[ColumnOptions, BeforeValidator(_by_name, json_schema_input_type=str | ColumnOptions)], ...
     ] = ()
     """The columns to load, in order. By default, all that the files have."""
+    start: Day | None = None
+    """The first day to load. By default the project's, or else the first that has files."""
     wait_for: Word | None = None
     """A marker file, such as _SUCCESS, without which a day's folder is not loaded."""
     drops: Literal["add", "latest"] | None = None
@@ -99,7 +102,7 @@ def _feed(node: Node, options: FeedOptions, context: Context) -> Node:
     secrets, settings = Secrets(), context.settings
     secrets.expanded(f"{settings.options.targets[settings.target].files if address != path else ''} {options.path}")
     spec = replace(spec, keep_days=options.keep_days, stored_address=secrets.without_credentials(address))
-    return replace(node, spec=spec)
+    return replace(node, spec=spec, timetable=replace(node.timetable, start=options.start or settings.options.start))
 
 
 def with_feeds_keys(nodes: Mapping[str, Node]) -> dict[str, Node]:

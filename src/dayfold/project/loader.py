@@ -10,6 +10,7 @@ from pathlib import Path
 from dayfold.model.addresses import Place
 from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.model.nodes import Node
+from dayfold.model.timetable import Due, Timetable, parse_holiday
 from dayfold.project.document import Document, SpecError, shown
 from dayfold.project.kinds import KINDS, with_feeds_keys
 from dayfold.project.nodes import CheckedOptions, Context, NodeKind, Nodes
@@ -121,7 +122,9 @@ def _draft(kind: NodeKind, document: Document, settings: Settings) -> _Draft:
     table = replace(table, schema=table.schema or (settings.raw_schema if kind.is_raw else settings.schema))
     name = f"raw.{stem}" if kind.is_raw else stem
     node = Node(kind.name, name, path.stem, table, path, tuple(tags), options.owner, options.description)
-    return _Draft(kind, replace(node, retries=options.retries), options, document)
+    due = Due.parse(options.due) if options.due else None
+    timetable = Timetable(options.calendar or "", tuple(map(parse_holiday, options.holidays)), due)
+    return _Draft(kind, replace(node, retries=options.retries, timetable=timetable), options, document)
 
 
 def _check_distinct(drafts: list[_Draft]) -> None:

@@ -12,6 +12,7 @@ from dayfold.model.days import day_of, parse_date_format
 from dayfold.model.errors import UsageError
 from dayfold.model.names import did_you_mean, split_names
 from dayfold.model.options import COUNTS, FORMAT, OPTIONS, OptionSpec, ValueKind
+from dayfold.model.timetable import Due, parse_holiday, parse_rule
 from dayfold.model.types import Kind, parse_type
 from dayfold.project.document import Document, SpecError
 
@@ -75,6 +76,22 @@ Names = Annotated[tuple[Word, ...], BeforeValidator(_names, json_schema_input_ty
 Day = Annotated[date, BeforeValidator(_validator(day_of), json_schema_input_type=str | int)]
 TypeName = Annotated[str, AfterValidator(_known_type)]
 DateFormat = Annotated[str, AfterValidator(_validator(parse_date_format))]
+
+
+def _due(text: str) -> str:
+    Due.parse(text)
+    return text
+
+
+def _holidays(given: Any) -> Any:
+    return [str(parse_holiday(each)) for each in (given if isinstance(given, list | tuple) else _names(str(given)))]
+
+
+Rule = Annotated[str, AfterValidator(_validator(parse_rule))]
+DueTime = Annotated[str, AfterValidator(_validator(_due))]
+Holidays = Annotated[
+    tuple[str, ...], BeforeValidator(_validator(_holidays), json_schema_input_type=str | list[str | int])
+]
 
 _ONE_OR_MORE = BeforeValidator(_one_or_more, json_schema_input_type=str | list[str | None])
 # These options have values that are checked further.
@@ -143,6 +160,14 @@ class NodeOptions(Options):
     """Nodes to build first, besides those that it reads."""
     retries: int | None = Field(None, ge=0, le=100)
     """How often a run tries again after a failure. By default, as the project says."""
+    calendar: Rule | None = None
+    """Its days: daily, weekdays, weekly, monthly, hourly or a cron expression. By default they follow from the nodes
+    that it reads, or are guessed from its dumps."""
+    holidays: Holidays = ()
+    """Days that are not waited for: the code of a country, such as JP or DE-BY, or a list of codes and days."""
+    due: DueTime | None = None
+    """When a day is late: a time such as 09:30, days after the day such as +2d, or both. By default, at the end of the
+    day that is the project's `delay_days` after it."""
 
 
 def validated(model: type[Model], document: Document, *, partial: bool = False) -> Model | None:

@@ -44,7 +44,7 @@ class Target(Options):
     stage_url: Word | None = None
     """The URL that the stage points at, if that is not `files`."""
     webhook: Word | None = None
-    """A URL to post failures, bad dumps and drift to. It is a secret, so give it as ${VAR}."""
+    """A URL to post failures, late days, bad dumps and drift to. It is a secret, so give it as ${VAR}."""
     webhook_format: Literal["slack", "json"] | None = None
     """By default, slack for a URL of Slack's."""
     vars: dict[str, Any] = {}
@@ -62,7 +62,7 @@ class ProjectOptions(Options):
     vars: dict[str, Any] = {}
     """Values for SQL steps."""
     start: Day | None = None
-    """The first day that steps are built for. By default, the first that each step's inputs allow."""
+    """The first day that feeds load and steps are built for. By default, the first that their inputs allow."""
     end: Day | None = None
     """The last day that is ever due, for data that has ended."""
     delay_days: int = Field(1, ge=0, le=10_000)

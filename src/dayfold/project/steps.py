@@ -28,6 +28,8 @@ class StepOptions(CheckedOptions):
     """Whether a script's statements commit together, where the engine can do that."""
     allow_empty: bool = False
     """Whether a shard without rows is an input. Otherwise the step waits for its rows."""
+    allow_gaps: bool = False
+    """Whether a read of all days goes ahead while one of them is late, failed or held. Otherwise the step waits."""
     keep_replaced_days: int = Field(30, ge=0, le=MOST_DAYS)
     """For how many days a daily step keeps the rows that it replaces, so that a write can be undone."""
     project: Word | None = None
@@ -59,6 +61,9 @@ def _step(node: Node, options: StepOptions, context: Context) -> Node:
     materialized, is_sql = Materialized(options.materialized), node.path.suffix.lower() == ".sql"
     if not is_sql and materialized is not Materialized.DBT:
         raise context.document.error(("materialized",), f"a {materialized} step is a .sql file.")
+    if node.timetable.period:
+        why = "a step has no dumps to count weeks or months from. Write a cron expression, such as '0 0 * * 1'."
+        raise context.document.error(("calendar",), why)
     text = text_of(node.path) if is_sql else ""
     after = tuple(whole(context.nodes.named(name), "depends_on") for name in node.depends_on)
     dbt = _dbt_call(options, context) if materialized is Materialized.DBT else None
@@ -72,7 +77,7 @@ def _step(node: Node, options: StepOptions, context: Context) -> Node:
         upstream = [read.node for read in step.reads_on() if read.node]
     if not (dbt or step.trace.text):
         raise SpecError(node.path, None, "it has no SQL.")
-    return replace(node, spec=step, depends_on=tuple(upstream))
+    return replace(node, spec=step, depends_on=tuple(upstream), allow_gaps=options.allow_gaps)
 
 
 def _dbt_call(options: StepOptions, context: Context) -> DbtCall:

@@ -1,13 +1,13 @@
 """Which days a run wants, and when the next run is due."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, tzinfo
 from functools import cache, partial
-from itertools import pairwise
 
 from dayfold.model.days import DaySelection, Span, day_of
 from dayfold.model.errors import UsageError
+from dayfold.model.timetable import Due, Timetable
 from dayfold.steps.reads import MOST_DAYS
 
 _NAMED = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
@@ -24,11 +24,27 @@ class Calendar:
     zone: tzinfo
     due: date  # the newest day that is waited for
     today: date  # the days after `due` are built as soon as their inputs are known to be complete
+    now: datetime  # as the clocks of the zone show it
+    delay_days: int
+    end: date
 
     @classmethod
     def at(cls, now: datetime, zone: tzinfo, delay_days: int, end: date | None) -> "Calendar":
-        today, end = now.astimezone(zone).date(), end or date.max
-        return cls(zone, min(today - timedelta(delay_days), end), min(today, end))
+        now, end = now.astimezone(zone).replace(tzinfo=None), end or date.max
+        return cls(zone, min(now.date() - timedelta(delay_days), end), min(now.date(), end), now, delay_days, end)
+
+    def due_for(self, timetable: Timetable) -> date:
+        """The newest day of a node that is waited for."""
+        return min(self.now.date() - self._delay(timetable), self.end)
+
+    def late_through(self, timetable: Timetable) -> date:
+        """The newest day of a node whose time is up."""
+        is_early = self.now.time() < (timetable.due or Due()).at
+        return min(self.now.date() - self._delay(timetable) - timedelta(is_early), self.end)
+
+    def _delay(self, timetable: Timetable) -> timedelta:
+        days = timetable.due.days if timetable.due else None
+        return timedelta(self.delay_days if days is None else days)
 
 
 @dataclass(frozen=True)
@@ -51,9 +67,9 @@ class RunRequest:
     def has_end(self) -> bool:
         return all(span.last < datetime.max for span in self.spans)
 
-    def awaits(self, days: Sequence[date], known: Sequence[date], there: Container[date]) -> bool:
-        """Nobody waits for the days between weekly or monthly dumps, unless those are all that was asked for."""
-        return is_daily(known) or not (self.selection.is_all or any(day in there for day in days))
+    def names(self, day: date) -> bool:
+        """Whether the day was asked for by a range or a list that has a start."""
+        return any(datetime.min < span.first and midnight(day) in span for span in self.selection.spans)
 
     def days(self, first: date, last: date) -> list[date]:
         """List the wanted days, oldest first. `first` and `last` stand in for the ends that were left open."""
@@ -68,12 +84,6 @@ class RunRequest:
                 start = end = start if span.first > datetime.min else end
             numbers.update(range(start.toordinal(), end.toordinal() + 1))
         return list(map(_day, sorted(numbers)))
-
-
-def is_daily(days: Sequence[date]) -> bool:
-    """Go by the median of the last intervals. A single interval must be a week or more to count as not daily."""
-    intervals = sorted((later - earlier).days for earlier, later in pairwise(days[-8:]))
-    return not intervals or intervals[(len(intervals) - 1) // 2] < (3 if intervals[1:] else 7)
 
 
 def next_time(schedule: str, zone: tzinfo, now: datetime) -> datetime:

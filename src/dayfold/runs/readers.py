@@ -16,10 +16,11 @@ from dayfold.model.names import DAY, TableName, name_key
 from dayfold.model.nodes import State
 from dayfold.model.secrets import Secrets
 from dayfold.runs.calendar import RunRequest, day_at
+from dayfold.runs.dump_task import DumpTask
 from dayfold.runs.graph import is_same_place
 from dayfold.runs.step_task import StepTask
 from dayfold.runs.task import NodePlan, PlanContext, Task, plan_node
-from dayfold.runs.tasks import DriftTask, DumpTask, HistoryTask
+from dayfold.runs.tasks import DriftTask, HistoryTask
 from dayfold.sources import SourceSpec
 from dayfold.sources.listing import settled
 from dayfold.steps.reads import Read

@@ -14,9 +14,10 @@ from dayfold.model.days import days_span, unbroken
 from dayfold.model.errors import BusyError, DayfoldError, counted, some_of
 from dayfold.model.names import DAY, TableName
 from dayfold.runs.calendar import day_at, midnight
+from dayfold.runs.dump_task import DumpTask
 from dayfold.runs.readers import Needs, Readers, done_days
 from dayfold.runs.task import PlanContext, Task
-from dayfold.runs.tasks import DumpTask, FeedTask
+from dayfold.runs.tasks import FeedTask
 from dayfold.sources import SourceSpec
 
 Reasons = dict[date, str]  # the days that stay

@@ -10,11 +10,13 @@ from datetime import date
 from graphlib import TopologicalSorter
 
 from dayfold.ledger import Change, Entry, Ledger, Status
-from dayfold.model.days import DaySelection, unbroken
+from dayfold.model.days import DaySelection, days_span, unbroken
 from dayfold.model.errors import BusyError, DayfoldError, NotYetError, Spelling, message_of
 from dayfold.model.events import Event, NodeFinished, NodeStarted, Statement
-from dayfold.model.nodes import Attempt, NodeResult, State, Stretch, gravest
+from dayfold.model.nodes import Attempt, NodeResult, State, Stretch, exit_status_of, gravest
 from dayfold.runs.calendar import RunRequest
+from dayfold.runs.dump_task import DumpTask
+from dayfold.runs.outlook import Outlook
 from dayfold.runs.retention import Cleanup, Retention
 from dayfold.runs.state_cache import HEARTBEAT_SECONDS
 from dayfold.runs.task import (
@@ -28,12 +30,11 @@ from dayfold.runs.task import (
     failed_plan,
     plan_node,
 )
-from dayfold.runs.tasks import DumpTask
 
 _CACHE_SECONDS = 10  # between copies of the state during a run
 _LONGEST_PAUSE = 3_600
-_UNFINISHED = (State.FAILED, State.BLOCKED, State.WAITING)
-_EXIT_STATUS = {State.FAILED: 1, State.BLOCKED: 1, State.WAITING: NotYetError.exit_status}
+_UNFINISHED = (State.FAILED, State.BLOCKED, State.LATE, State.WAITING)
+_AT_HAND = (State.DONE, State.STALE, State.MISSING, State.FAILED, State.HELD)  # the day's input is there
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class RunResult:
 
     @property
     def exit_status(self) -> int:
-        return _EXIT_STATUS.get(self.state, 0)
+        return exit_status_of(self.state)
 
     def node(self, name: str) -> NodeResult:
         return {node.name: node for node in self.nodes}[name]
@@ -56,8 +57,11 @@ class RunResult:
     def raise_for_status(self) -> None:
         """Raise DayfoldError if a node failed or was blocked, or else NotYetError if one is waiting."""
         if self.exit_status:
-            lines = [f"{n.name}, {p}: {p.reason}" for n in self.nodes for p in n.problems if p.state is self.state]
-            raise (NotYetError if self.state is State.WAITING else DayfoldError)("\n".join(lines))
+            problems = [(node.name, problem) for node in self.nodes for problem in node.problems]
+            is_failure = self.state in (State.FAILED, State.BLOCKED)
+            shown = (self.state,) if is_failure else (State.LATE, State.WAITING, State.STALE)
+            lines = [f"{name}, {problem}: {problem.reason}" for name, problem in problems if problem.state in shown]
+            raise (DayfoldError if is_failure else NotYetError)("\n".join(lines))
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class Runner:
         self._known = replace(context.cache.load()[0], seen={}, listings={}, looks={})
         target = self._database.session.target
         self._planning = PlanContext(context.calendar, self._known, lambda: nullcontext(self._database.engine), target)
+        self._outlook = Outlook(context, requests, self._planning)
         self._sorter = TopologicalSorter({name: task.node.depends_on for name, task in context.tasks.items()})
         self._queued: list[_NodeRun] = []
         self._building: dict[Future[None], _NodeRun] = {}
@@ -121,11 +126,14 @@ class Runner:
         """Plan each node as if those before it had been built."""
         self._refresh(*self._context.tasks.values())
         results = []
-        for name, request in self._requests.items():
-            task = self._context.tasks[name]
+        for name, task in self._context.tasks.items():
+            if name not in self._requests:
+                self._leave_out(name)
+                continue
+            request = self._request_of(task)
             plan = plan_node(task, self._planning, request)
             expected = replace(plan, states={**plan.states, **dict.fromkeys(plan.todo, State.MISSING)})
-            self._planning.available[name] = task.available_after(self._planning, expected, as_if_built=True)
+            self._planning.available[name] = self._outlook.after(name, expected, as_if_built=True)
             statements = task.preview(plan, self._database.engine) if plan.todo else ()
             results.append(replace(_result(_NodeRun(task, request, expected)), built=sorted(plan.todo), sql=statements))
         return RunResult(results, dry_run=True)
@@ -150,9 +158,11 @@ class Runner:
 
     def _begin(self, name: str) -> None:
         if name not in self._requests:
+            self._leave_out(name)
             self._sorter.done(name)
             return
-        task, request = self._context.tasks[name], self._requests[name]
+        task = self._context.tasks[name]
+        request = self._request_of(task)
         try:
             run = _NodeRun(task, request, self._prepared_plan(task, request))
         except DayfoldError as error:
@@ -161,6 +171,20 @@ class Runner:
             self._queued.append(run)
         else:
             self._finish(run)
+
+    def _leave_out(self, name: str) -> None:
+        if name in self._outlook.needed:
+            self._planning.available[name] = self._outlook.left_out(name)
+
+    def _request_of(self, task: Task) -> RunRequest:
+        """A node's latest day is the newest one whose inputs are there."""
+        request = self._requests[task.node.name]
+        if not request.selection.latest:
+            return request
+        request = replace(request, selection=replace(request.selection, latest=False))
+        states = plan_node(task, self._planning, request).states if task.is_per_day else {}
+        newest = [day for day, state in states.items() if state in (*_AT_HAND, State.BLOCKED)][-1:]
+        return replace(request, selection=replace(request.selection, spans=tuple(days_span(d, d) for d in newest)))
 
     def _prepared_plan(self, task: Task, request: RunRequest) -> NodePlan:
         """A node that has no target yet gets this one even if there is nothing to build, so that it is protected."""
@@ -266,7 +290,8 @@ class Runner:
 
     def _finish(self, run: _NodeRun) -> None:
         name = run.task.node.name
-        self._planning.available[name] = run.task.available_after(self._planning, run.plan, as_if_built=False)
+        self._planning.available[name] = self._outlook.after(name, run.plan, as_if_built=False)
+        run.plan = self._outlook.with_upstream_work(name, run.request, run.plan)
         self._results[name] = _result(run)
         self._sorter.done(name)
         self._tell(NodeFinished(self._results[name]))
@@ -312,19 +337,23 @@ def _concluded(plan: NodePlan, failed: Mapping[date, str], has_failed: bool) -> 
 
 def _result(run: _NodeRun) -> NodeResult:
     plan = run.plan
+    late = [it for it in plan.stretches() if it.state is State.LATE] if State.LATE in plan.states.values() else []
     if run.request.selection.is_all and plan.gaps:
         plan = replace(plan, states={day: it for day, it in plan.states.items() if day not in plan.gaps})
-    problems = [stretch for stretch in plan.stretches() if stretch.state in (*_UNFINISHED, State.HELD)]
+    problems = [stretch for stretch in plan.stretches() if stretch.state in (*_UNFINISHED, State.HELD, State.STALE)]
+    # A day that is stale after a run waits for a node that the run left out.
+    states = (State.WAITING if it.state is State.STALE else it.state for it in problems)
     done = [attempt for attempt in run.attempts if attempt.status == Status.DONE]
     built = {attempt.day.date() for attempt in done}
     return NodeResult(
         run.task.node.name,
         run.task.node.kind,
-        gravest(stretch.state for stretch in problems if stretch.state in _UNFINISHED),
+        gravest(state for state in states if state in _UNFINISHED),
         sorted(built),
         sum(state is State.DONE and day not in built for day, state in plan.states.items()),
         problems,
         sum(attempt.rows for attempt in done),
         time.monotonic() - run.started,
         run.attempts,
+        late=late,
     )

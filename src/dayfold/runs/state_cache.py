@@ -27,6 +27,7 @@ from dayfold.model.addresses import has_scheme
 from dayfold.model.errors import BusyError, EngineError
 from dayfold.model.events import Listener
 from dayfold.model.names import TableName
+from dayfold.runs.skips import SKIPS, skips_of
 from dayfold.runs.step_planner import AvailableDays
 from dayfold.schemas.log import SchemaTables
 from dayfold.sql import sql
@@ -81,13 +82,16 @@ class LedgerCache:
         ledger, resolved = Ledger(engine), {table: engine.resolve(table) for table in tables}
         keys = {str(table): str(exact).lower() for table, exact in resolved.items()}
         self.keys |= keys
-        self.summaries |= ledger.summaries(keys.values(), self.summaries)
+        self.summaries |= ledger.summaries([*keys.values(), SKIPS], self.summaries)
         there = engine.present(exact for table, exact in resolved.items() if self.summary(table).days.stored)
         self.absent -= keys.keys()
         self.absent |= {str(table) for table, exact in resolved.items() if exact not in there}
 
     def summary(self, table: TableName) -> Summary:
         return self.summaries.get(self.keys.get(str(table), ""), Summary())
+
+    def skips(self, table: TableName) -> dict[date, str]:
+        return skips_of(self.keys.get(str(table), ""), self.summaries)
 
     def forget_tables(self) -> None:
         self.seen, self.listings, self.looks = {}, {}, {}

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 from dayfold.ledger import Ledger, RecordedDays, Status
 from dayfold.model.days import Span
-from dayfold.model.nodes import Attempt, State, Stretch, gravest
+from dayfold.model.nodes import Attempt, State, Stretch, exit_status_of, gravest
 from dayfold.runs.calendar import RunRequest, day_at
 from dayfold.runs.graph import upstream
 from dayfold.runs.state_cache import CacheReader, InUseError
@@ -23,6 +23,15 @@ class NodeStatus:
     state: State  # the gravest of its days', gaps aside
     stretches: Sequence[Stretch]  # oldest first; a day that is in none is not expected
     unfinished_from: date | None = None  # the first day that is neither done, held nor a gap between two dumps
+    calendar: str = ""  # its own, such as weekdays or weekly (guessed)
+    due: date | None = None  # the newest day that it waits for, where that is known
+
+    def is_overdue(self, due: date) -> bool:
+        """Whether a day is late, or is not built though the next one is due already. `due` is the project's."""
+        behind = (State.WAITING, State.STALE, State.MISSING)
+        first = min((stretch.first for stretch in self.stretches if stretch.state in behind), default=date.max)
+        is_behind = self.unfinished_from is not None and max(first, self.unfinished_from) < min(self.due or due, due)
+        return is_behind or any(stretch.state is State.LATE for stretch in self.stretches)
 
     def state_on(self, day: date) -> State | None:
         return next((stretch.state for stretch in self.stretches if stretch.first <= day <= stretch.last), None)
@@ -39,13 +48,23 @@ class ProjectStatus:
     nodes: Sequence[NodeStatus]
 
     @classmethod
-    def of(cls, project: str, target: str, due: date, nodes: Sequence[NodeStatus]) -> "ProjectStatus":
+    def of(
+        cls, project: str, target: str, due: date, nodes: Sequence[NodeStatus], window: Span = Span()
+    ) -> "ProjectStatus":
         stretches = [stretch for node in nodes for stretch in node.stretches]
         first, last = min((s.first for s in stretches), default=due), max((s.last for s in stretches), default=due)
         # A day that is not yet due is complete only once every node has it.
-        reached = max(min(due, last), min((node.stretches[-1].last for node in nodes if node.stretches), default=due))
+        awaited = min(due, window.last.date(), *(node.due for node in nodes if node.due))
+        reached = max(awaited, min((node.stretches[-1].last for node in nodes if node.stretches), default=due))
         complete = min([reached, *(node.unfinished_from - timedelta(1) for node in nodes if node.unfinished_from)])
         return cls(project, target, due, first, last, complete if stretches and complete >= first else None, nodes)
+
+    @property
+    def exit_status(self) -> int:
+        """For a monitor: 1 if a day has failed or is blocked, or else 75 if one is overdue, or else 0."""
+        states: list[State] = [node.state for node in self.nodes if node.state in (State.FAILED, State.BLOCKED)]
+        states += [State.LATE for node in self.nodes if node.is_overdue(self.due)]
+        return exit_status_of(gravest(states))
 
     def node(self, name: str) -> NodeStatus:
         return {node.name: node for node in self.nodes}[name]
@@ -120,5 +139,8 @@ def _status(task: Task, plan: NodePlan, window: Span) -> NodeStatus:
         plan = replace(plan, states={day: state for day, state in plan.states.items() if first <= day <= last})
     stretches, node = plan.stretches(), task.node
     counting = [stretch for stretch in stretches if stretch.first not in plan.gaps]
-    unfinished = next((stretch.first for stretch in counting if stretch.state not in (State.DONE, State.HELD)), None)
-    return NodeStatus(node.name, node.kind, str(node.table), gravest(s.state for s in counting), stretches, unfinished)
+    settled = (State.DONE, State.HELD, State.SKIPPED)
+    unfinished = next((stretch.first for stretch in counting if stretch.state not in settled), None)
+    state, expected = gravest(stretch.state for stretch in counting), plan.expected
+    due = expected.due if expected.due < date.max else None
+    return NodeStatus(node.name, node.kind, str(node.table), state, stretches, unfinished, expected.calendar, due)

@@ -41,7 +41,7 @@ class InputCheck:
         """`days` are those to do, oldest first. `definition` is the step's."""
         read, available = source.read, source.available
         redone = [day for day in days if midnight(day) in self.recorded.stored] if self.node.spec.is_per_day else []
-        chosen = {day: read.choose(day, available.days) for day in days}
+        chosen = {day: source.choose(day) for day in days}
         if read.is_cumulative and (redone or not available.is_recorded):
             wanted = set(chosen[days[-1]])
         else:
@@ -102,7 +102,7 @@ class InputCheck:
         """An input day that was accepted since the day was built is let in here too, unless the step was edited."""
         if not source.counts or not (contents.accepted or (contents.empty and self.selection.accept)):
             return False
-        chosen, versions = set(source.read.choose(day, source.available.days)), self.recorded.versions
+        chosen, versions = set(source.choose(day)), self.recorded.versions
         if any(self.selection.accepts(midnight(each)) for each in chosen.intersection(contents.empty)):
             return True
         own = midnight(day) if self.node.spec.is_per_day else max(versions, key=versions.__getitem__, default=None)

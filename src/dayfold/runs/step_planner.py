@@ -17,10 +17,12 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.nodes import State
 from dayfold.planning import DayState, plan
 from dayfold.runs.calendar import midnight
+from dayfold.runs.expected import Expected
 from dayfold.sources.base import without_digests
 from dayfold.steps.inputs import running_digests
 from dayfold.steps.reads import Operation, Read
 
+LONGEST_PAUSE = 1_500  # in days, between two days of a calendar
 COMING = "?"  # the version of a day that has yet to be built or rebuilt
 
 STATES = {
@@ -32,6 +34,7 @@ STATES = {
     DayState.RETRACTED: State.HELD,
 }
 
+_OFF = "-"  # in the place of the version of a day that is not expected
 _LONGEST = 64  # of a fingerprint's versions, beyond which they are hashed
 
 
@@ -45,6 +48,13 @@ class AvailableDays:
     gaps_until: date = date.min  # a day that it lacks up to here is not waited for by a plain ref
     absence: str = ""  # a sentence if there is no such table
     withdrawn: Collection[date] = frozenset()  # retracted or undone, which is not the same as deleted
+    expected: Expected = field(default_factory=Expected)
+    holes: Sequence[date] = ()  # late or held, or resting on such a day; oldest first
+    adds_up: bool = True  # False for a history, whose later days make up for an earlier one
+
+    def is_off(self, day: date) -> bool:
+        """Whether the day is not there, and is not waited for either."""
+        return day not in self.versions and day not in self.failed and self.expected.is_off(day)
 
     @cached_property
     def days(self) -> list[date]:
@@ -64,9 +74,41 @@ class StepInput:
     counts: bool = True  # False if it need only be there
     expired: Collection[date] = frozenset()  # of its days, those that `keep_days` has deleted
 
+    allows_gaps: bool = False
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether a run waits for its own day of it."""
+        read, stands = self.read, self.available.gaps_until == date.max
+        return not read.partitions if read.is_exact else read.operation is Operation.UP_TO and not stands
+
+    @property
+    def is_total(self) -> bool:
+        """Whether every day of it has to be there."""
+        return self.read.is_cumulative and self.counts and not self.allows_gaps
+
+    @property
+    def start(self) -> date:
+        """The first day whose window does not reach back before its table's `start`."""
+        start = self.available.expected.start
+        return start if start == date.min else start + timedelta(self.read.days_back - 1)
+
+    def named_days(self, day: date) -> Sequence[date]:
+        """Those of an exact read's days that are on the calendar."""
+        named = self.read.named_days(day)
+        is_plain = self.read.partitions or self.available.expected.is_every_day
+        return named if is_plain else [each for each in named if not self.available.is_off(each)]
+
+    def choose(self, day: date) -> Sequence[date]:
+        """The days to read for a run's day, oldest first. None if it has to wait."""
+        if not self.read.is_exact:
+            return self.read.choose(day, self.available.days)
+        named = self.named_days(day)
+        return named if all(each in self.available.versions for each in named) else ()
+
     def is_expired(self, day: date) -> bool:
         """Whether a run on `day` needs one of those."""
-        needed = self.read.needed(self.read.choose(day, self.available.days)) if self.expired else ()
+        needed = self.read.needed(self.choose(day)) if self.expired else ()
         return any(each in self.expired for each in needed)
 
     @property
@@ -78,7 +120,11 @@ class StepInput:
         return min(known) + timedelta(read.days_back - 1)
 
     def refusal(self, days: Sequence[date]) -> DayfoldError:
-        return self.read.refusal(days, self.available.days, self.available.absence)
+        read, available = self.read, self.available
+        if read.is_exact and not available.expected.is_every_day:
+            named = {each for day in days for each in self.named_days(day) or [day]}
+            read = replace(read, partitions=tuple(sorted(named)))
+        return read.refusal(days, available.days, available.absence)
 
     def is_blocked(self, day: date) -> bool:
         read, failed = self.read, self.available.failed
@@ -86,7 +132,7 @@ class StepInput:
             return any(each in failed for each in read.named_days(day))
         if read.operation is Operation.MOST_RECENT:
             return bool(failed) and max(failed) >= max(self.available.days[-1:], default=date.min)
-        return bool(failed) if read.operation is Operation.ALL else day in failed
+        return bool(failed) and not self.allows_gaps if read.operation is Operation.ALL else day in failed
 
     def is_withdrawn(self, day: date) -> bool:
         """Whether a day that a run on `day` has to wait for was retracted or undone."""
@@ -104,7 +150,9 @@ class StepInput:
             return self._exact(days)
         if read.operation is Operation.UP_TO:
             ends = [
-                bisect_right(available.days, d) if d <= available.gaps_until or d in available.versions else 0
+                bisect_right(available.days, d)
+                if d <= available.gaps_until or d in available.versions or available.is_off(d)
+                else 0
                 for d in days
             ]
             running = [None, *available.running]
@@ -130,8 +178,12 @@ class StepInput:
         if read.days_back == 1:
             return list(map(version_of, days))
         start = days[0].toordinal()
-        line = list(map(version_of, map(date.fromordinal, range(start - read.days_back + 1, days[-1].toordinal() + 1))))
-        return [_joined(line[(at := day.toordinal() - start) : at + read.days_back]) for day in days]
+        reached = list(map(date.fromordinal, range(start - read.days_back + 1, days[-1].toordinal() + 1)))
+        line = list(map(version_of, reached))
+        if not self.available.expected.is_every_day:
+            line = [_OFF if self.available.is_off(day) else it for day, it in zip(reached, line, strict=True)]
+        windows = (line[(at := day.toordinal() - start) : at + read.days_back] for day in days)
+        return [None if window.count(_OFF) == read.days_back else _joined(window) for window in windows]
 
 
 @dataclass(frozen=True)
@@ -142,6 +194,14 @@ class StepRecipe:
     inputs: Sequence[StepInput]
     reads_itself: bool = False
     is_per_day: bool = True  # otherwise a new day of a table that it reads to the end makes it stale
+    expected: Expected = field(default_factory=Expected)
+
+    def day_before(self, day: date, recorded: RecordedDays, so_far: "StepPlan") -> date:
+        """The step's own previous day, passing over those that it is not built for."""
+        for before in (day - timedelta(back) for back in range(1, LONGEST_PAUSE)):
+            if not self.expected.is_off(before) or before in so_far.todo or midnight(before) in recorded.stored:
+                break
+        return before
 
     @cached_property
     def undigested(self) -> "StepRecipe | None":
@@ -188,7 +248,7 @@ def plan_step(
         if is_plain and fresh and old in (fresh, by_stamps):
             continue
         if recipe.reads_itself:
-            fresh = _chained(fresh, day, recorded, result)
+            fresh = _chained(recipe, fresh, day, recorded, result)
         if fresh is None:
             result.states[day] = _without_inputs(recipe, day, recorded, result)
             continue
@@ -212,7 +272,7 @@ def _without_inputs(recipe: StepRecipe, day: date, recorded: RecordedDays, so_fa
         return State.WAITING
     if old and old.startswith(recipe.definition):
         return State.DONE
-    if _is_blocked(recipe, day, so_far):
+    if _is_blocked(recipe, day, recorded, so_far):
         return State.BLOCKED
     return State.DONE if old and recipe.is_per_day else State.WAITING
 
@@ -237,10 +297,10 @@ def _with_inputs(
         return State.DONE, False
     if old and may_stand and (earlier := recipe.undigested):
         [by_stamps] = earlier.fingerprints([day])
-        by_stamps = _chained(by_stamps, day, recorded, so_far) if recipe.reads_itself else by_stamps
+        by_stamps = _chained(recipe, by_stamps, day, recorded, so_far) if recipe.reads_itself else by_stamps
         if _is_same(earlier, day, old, by_stamps, recorded, so_far):
             return State.DONE, False
-    if _is_blocked(recipe, day, so_far):
+    if _is_blocked(recipe, day, recorded, so_far):
         return State.BLOCKED, False
     return State.STALE if verdict is DayState.UNCHANGED else STATES[verdict], True
 
@@ -260,7 +320,7 @@ def _is_same(
             n.token_at(next(left, date.max)) if n.read.is_open_ended else n.tokens([day])[0] for n in recipe.inputs
         ]
         fresh = _fingerprints(replace(recipe, inputs=()), [day], [[token] for token in tokens])[0]
-        fresh = _chained(fresh, day, recorded, so_far) if recipe.reads_itself else fresh
+        fresh = _chained(recipe, fresh, day, recorded, so_far) if recipe.reads_itself else fresh
     return fresh is None or fresh.partition("@")[0] == old.partition("@")[0]
 
 
@@ -273,9 +333,9 @@ def _fingerprints(
     return [None if body is None else head + (body if len(body) <= _LONGEST else _hash(body)) + tail for body in bodies]
 
 
-def _chained(fresh: str | None, day: date, recorded: RecordedDays, so_far: StepPlan) -> str | None:
+def _chained(recipe: StepRecipe, fresh: str | None, day: date, recorded: RecordedDays, so_far: StepPlan) -> str | None:
     """A step that reads its own table rests on its day before, unless this is its first."""
-    before = day - timedelta(1)
+    before = recipe.day_before(day, recorded, so_far)
     earlier = so_far.todo.get(before) or recorded.stored.get(midnight(before))
     holds = [recorded.excluded.get(midnight(each)) for each in (before, day)]
     if before not in so_far.todo and holds[0] and all(hold and "undone" in hold.detail for hold in holds):
@@ -288,8 +348,8 @@ def _chained(fresh: str | None, day: date, recorded: RecordedDays, so_far: StepP
     return f"{body.partition(':')[0]}:{_hash(body + (earlier or ''))}{at}{anchors}"
 
 
-def _is_blocked(recipe: StepRecipe, day: date, so_far: StepPlan) -> bool:
-    if recipe.reads_itself and so_far.states.get(day - timedelta(1)) is State.BLOCKED:
+def _is_blocked(recipe: StepRecipe, day: date, recorded: RecordedDays, so_far: StepPlan) -> bool:
+    if recipe.reads_itself and so_far.states.get(recipe.day_before(day, recorded, so_far)) is State.BLOCKED:
         return True
     return any(source.is_blocked(day) for source in recipe.inputs if source.available.failed)
 

@@ -14,8 +14,19 @@ from dayfold.model.days import DaySelection, unbroken
 from dayfold.model.errors import DayfoldError, NotYetError
 from dayfold.model.nodes import Input, Node, State
 from dayfold.runs.calendar import RunRequest, day_at, midnight
+from dayfold.runs.expected import Expected
+from dayfold.runs.step_calendar import combined, expected_of, settle, stop_incomplete, wanted_days
 from dayfold.runs.step_inputs import InputCheck
-from dayfold.runs.step_planner import COMING, AvailableDays, StepInput, StepPlan, StepRecipe, anchors_of, plan_step
+from dayfold.runs.step_planner import (
+    COMING,
+    LONGEST_PAUSE,
+    AvailableDays,
+    StepInput,
+    StepPlan,
+    StepRecipe,
+    anchors_of,
+    plan_step,
+)
 from dayfold.runs.step_text import StepText
 from dayfold.runs.task import BuildContext, NodePlan, PlanContext, Task, reason_for
 from dayfold.steps.build import StepJob, build, preview
@@ -44,6 +55,7 @@ class StepTask(Task):
         self.is_per_day = self.spec.is_per_day
         self.has_table = self.spec.materialized not in (Materialized.SCRIPT, Materialized.DBT)
         self.runs_program = self.spec.materialized is Materialized.DBT
+        self.reads_all_days = any(read.whole or read.is_cumulative for read in self.spec.reads_on())
 
     def inputs(self) -> list[Input]:
         def described(read: Read) -> Input:
@@ -69,8 +81,10 @@ class StepTask(Task):
         days, optional = self._days(planning, request)
         if not self.is_per_day:
             # The newest day whose inputs are there, of those from the one that is due.
-            plans = (self._plan(planning, [day], (), request) for day in (*reversed(optional), days[-1]))
-            return next(it for it in plans if days[-1] in it.states or State.WAITING not in it.states.values())
+            last = self._last_day(planning, days[-1], request)
+            later = [day for day in (*days, *optional) if day > last]
+            plans = (self._plan(planning, [day], (), request) for day in (*reversed(later), last))
+            return next(it for it in plans if last in it.states or State.WAITING not in it.states.values())
         plan = self._plan(planning, [*days, *optional], optional, request)
         if plan.todo and self.has_table and summary.days.stored and not stored:  # its table was dropped
             lost = self._plan(planning, list(map(day_at, summary.days.stored)), (), RunRequest())
@@ -189,15 +203,43 @@ class StepTask(Task):
         self, planning: PlanContext, read: Read, days: Sequence[date] = (), anchors: Collection[date] = ()
     ) -> StepInput:
         if not read.node:
-            return StepInput(read, planning.external(read, days, anchors))
+            return StepInput(read, self._external(planning, read, days, anchors))
         available, upstream = self.available_in(planning, read.node), self.tasks[read.node]
         if upstream.node.kind == HISTORY and read.is_by_own_day and not (read.whole or read.is_cumulative):
             versions = days_of_history(available.versions, planning.known.summary(upstream.node.table))
             return StepInput(read, replace(available, versions=versions))
         if read.is_by_own_day and (upstream.is_per_day or read.operation is Operation.ALL):
             counts = not (self.is_per_day and read.node in self._whole_upstream)
-            return StepInput(read, available, counts, upstream.expired(planning))
-        return StepInput(read, replace(planning.external(read, days, anchors), failed=available.failed))
+            return StepInput(read, available, counts, upstream.expired(planning), read.node not in self._summed)
+        return StepInput(read, replace(self._external(planning, read, days, anchors), failed=available.failed))
+
+    def _external(
+        self, planning: PlanContext, read: Read, days: Sequence[date], anchors: Collection[date]
+    ) -> AvailableDays:
+        """A table of others has the step's calendar. Only a read of one day may go by a guess."""
+        found, timetable = planning.external(read, days, anchors), self.node.timetable
+        if not (timetable.is_declared or (read.is_exact and read.days_back == 1)):
+            return found
+        skips = planning.known.skips(self.node.table)
+        return replace(found, expected=Expected.of(timetable, found.days, planning.calendar, skips))
+
+    @cached_property
+    def _summed(self) -> set[str]:
+        """The nodes whose days must all be there, for it or for a table that it rests on."""
+        readers = (self, *self._whole_upstream.values()) if self.is_per_day else (self,)
+        return {name for task in readers if not task.node.allow_gaps for name in task.node.depends_on}
+
+    def _expected(self, planning: PlanContext, inputs: Sequence[StepInput]) -> Expected:
+        return expected_of(inputs, self.node.timetable, planning.calendar, planning.known.skips(self.node.table))
+
+    def _last_day(self, planning: PlanContext, day: date, request: RunRequest) -> date:
+        """A whole table is built for the newest day on the calendar of the nodes that it reads."""
+        expected = self._expected(planning, [self._input(planning, read) for read in self.reads_on(None) if read.node])
+        if expected.is_guess and request.has_end:
+            return day
+        newest = day if request.has_end else min(day, expected.due)
+        earlier = (newest - timedelta(back) for back in range(LONGEST_PAUSE))
+        return next((each for each in earlier if not expected.is_off(each)), day)
 
     def _days(self, planning: PlanContext, request: RunRequest) -> tuple[list[date], list[date]]:
         """Those that are wanted, and after them those to build only if their inputs are known to be complete."""
@@ -207,6 +249,7 @@ class StepTask(Task):
         if not (first or request.has_start):
             firsts = [day for read in self.reads_on(None) if (day := self._input(planning, read).first_day)]
             first = min([max(firsts, default=due), *map(day_at, (*islice(built, 1), *islice(recorded.excluded, 1)))])
+        due = max(due, planning.calendar.due_for(self.node.timetable))
         days = request.days(first or due, due)
         if self.is_per_day and not (self.spec.start or request.has_start):
             # A step that was added later does not wait for the days that `keep_days` had deleted by then.
@@ -232,17 +275,21 @@ class StepTask(Task):
         recipes, whole = list(self._recipes(planning, days, recorded)), StepPlan()
         selection = DaySelection(force=request.selection.force, accept=request.selection.accept)
         accepted = planning.known.summary(self.node.table).settings.get(_ACCEPTED, ())
-        check = InputCheck(planning, self.node, recorded, selection, set(accepted))
+        check, stopped = InputCheck(planning, self.node, recorded, selection, set(accepted)), dict[date, str]()
         for recipe, its in recipes:
-            part = self._checked(recipe, its, check)
+            wanted = wanted_days(recipe.expected, its, recorded, request) if self.is_per_day else its
+            part = self._checked(recipe, wanted, check) if wanted else StepPlan()
+            stopped |= stop_incomplete(recipe, part, recorded)
+            if self.is_per_day:
+                settle(recipe.expected, part, its, optional, recorded, request)
             whole.states |= part.states
             whole.todo |= part.todo
-        states = dict(sorted(whole.states.items())) if len(recipes) > 1 else whole.states
-        between = {day for recipe, its in recipes for source in recipe.inputs for day in _between(source, its, request)}
-        for day in between.union(optional) if self.is_per_day else ():
-            if states[day] is State.WAITING:
-                del states[day]
-        reasons = self._reasons(states, whole.todo, check)
+        expected = combined([(recipe.expected, its) for recipe, its in recipes])
+        states = dict(sorted(whole.states.items())) if len(recipes) > 1 or expected.skipped else whole.states
+        incomplete = [day for day in stopped if states.get(day) is State.WAITING]
+        reasons = {day: stopped[day] for day in stopped if states.get(day) in (State.WAITING, State.BLOCKED)}
+        reasons |= {day: why for day, why in expected.skipped.items() if states.get(day) is State.SKIPPED}
+        reasons = self._reasons(states, whole.todo, check) | reasons
         for recipe, its in recipes:
             for source in recipe.inputs:
                 if not (source.available.days or isinstance(error := source.refusal(its), NotYetError)):
@@ -254,8 +301,11 @@ class StepTask(Task):
             recipe = next(recipe for recipe, its in recipes if stretch[0] in its)
             return self.masked(_explained(recipe, stretch, state, recorded))
 
-        step = self._step(planning)
-        return _StepNodePlan(states, whole.todo, reasons, explain, recipes=recipes, step=step, check=check)
+        if self.node.timetable.due:
+            late = planning.calendar.late_through(self.node.timetable)
+            states |= {day: State.LATE for day, state in states.items() if state is State.WAITING and day <= late}
+        plan = _StepNodePlan(states, whole.todo, reasons, explain, step=self._step(planning), check=check)
+        return replace(plan, recipes=recipes, expected=expected, incomplete=incomplete)
 
     def _checked(self, recipe: StepRecipe, days: Sequence[date], check: InputCheck) -> StepPlan:
         """Plan from the listings, and again if the inputs of some days to do turn out to lack rows."""
@@ -306,7 +356,7 @@ class StepTask(Task):
             inputs = [self._input(planning, read, its, anchors if read.is_open_ended else ()) for read in reads]
             definition = self._text(planning).definition + self._day_suffix(planning, its[0], reads)
             is_chain = self.spec.trace.reads_itself and self.spec.materialized is Materialized.DAILY
-            yield StepRecipe(definition, inputs, is_chain, self.is_per_day), its
+            yield StepRecipe(definition, inputs, is_chain, self.is_per_day, self._expected(planning, inputs)), its
 
     def _day_suffix(self, planning: PlanContext, day: date, reads: Sequence[Read]) -> str:
         """A whole table also goes stale with another run day or, if it has no known inputs, with a new day."""
@@ -330,24 +380,15 @@ def _step_days(plan: _StepNodePlan) -> Iterator[StepDay]:
 
 
 def _read_by(source: StepInput, day: date, check: InputCheck) -> Sequence[date]:
-    chosen, skipped = source.read.choose(day, source.available.days), check.skipped.get(source.read)
+    chosen, skipped = source.choose(day), check.skipped.get(source.read)
     return [each for each in chosen if each not in skipped] if skipped else chosen
-
-
-def _between(source: StepInput, days: Sequence[date], request: RunRequest) -> list[date]:
-    """The days on which a weekly or monthly input has nothing to give."""
-    read, there = source.read, source.available
-    is_one_day = read.is_exact and not read.partitions and read.days_back == 1
-    if not is_one_day or request.awaits(days, there.days, there.versions):
-        return []
-    return [day for day in days if day not in there.versions]
 
 
 def _explained(recipe: StepRecipe, days: Sequence[date], state: State, recorded: RecordedDays) -> str:
     if state is State.BLOCKED:
         failed = dict.fromkeys(source.read.node for source in recipe.inputs if source.is_blocked(days[0]))
         return f"It needs days of {', '.join(map(str, failed)) or 'its own'} that failed or are blocked."
-    if state is State.WAITING:
+    if state in (State.WAITING, State.LATE):
         lacking = ([d for d, token in zip(days, it.tokens(days), strict=True) if token is None] for it in recipe.inputs)
         refusals = dict.fromkeys(str(it.refusal(its)) for it, its in zip(recipe.inputs, lacking, strict=True) if its)
         if taken := [str(it.read.node or it.read.table) for it in recipe.inputs if it.is_withdrawn(days[0])]:

@@ -17,6 +17,7 @@ from dayfold.model.events import Listener
 from dayfold.model.nodes import Attempt, Input, Node, State, Stretch
 from dayfold.planning import under_checks
 from dayfold.runs.calendar import Calendar, RunRequest, day_at, midnight
+from dayfold.runs.expected import Expected
 from dayfold.runs.graph import GraphNode
 from dayfold.runs.state_cache import Database, Fingerprints, LedgerCache, StateCache
 from dayfold.runs.step_planner import COMING, AvailableDays
@@ -75,6 +76,9 @@ class NodePlan:
     always_build: bool = False  # True if the node is built even with no day to do
     listing: Fingerprints = field(default_factory=dict)  # all of the dumps that the plan was made from
     notes: Fingerprints = field(default_factory=dict)  # the versions of upstream days that it had taken by then
+    expected: Expected = field(default_factory=Expected)
+    incomplete: Collection[date] = ()  # they rest on a day that is not there, so they are not whole even if stored
+    partial: Collection[date] = ()  # they lack some of their hours, so readers are not shown them
 
     def inputs_of(self, day: date) -> Fingerprints:
         """The fingerprints under which a failure of this day is recorded."""
@@ -110,6 +114,7 @@ class Task(ABC):
     is_per_day = True  # False if only its newest outcome counts
     has_table = True  # False if it writes elsewhere, so that any table may have changed after it
     skips_gaps = False  # True if its readers do not wait for a day once a later one is there
+    reads_all_days = False  # True if a day of it rests on all the days of a node, or on all up to its own
     runs_program = False  # True if it runs another program, which opens the database
 
     def __init__(self, node: Node, tasks: Mapping[str, "Task"]) -> None:
@@ -173,7 +178,28 @@ class Task(ABC):
         failed = set(compress(states, map((State.FAILED, State.BLOCKED).__contains__, states.values())))
         if as_if_built and plan.todo:
             versions = dict(sorted({**versions, **dict.fromkeys(plan.todo.keys() - failed, COMING)}.items()))
-        return replace(self.available(versions, failed), withdrawn=withdrawn(recorded).difference(plan.todo))
+        if plan.partial:
+            versions = {day: version for day, version in versions.items() if day not in plan.partial}
+        taken_out = withdrawn(recorded).difference(plan.todo)
+        holes = [day for day in self._holes(planning, plan, versions) if day not in taken_out]
+        available = self.available(versions, failed)
+        return replace(available, withdrawn=taken_out, expected=plan.expected, holes=holes, adds_up=not self.skips_gaps)
+
+    def _holes(self, planning: PlanContext, plan: NodePlan, versions: Mapping[date, str]) -> list[date]:
+        """The days without which a total is too low. A day that is not late counts once a later one is there."""
+        if not plan.incomplete and (not self.is_per_day or plan.states.keys() <= versions.keys()):
+            return []
+        newest = max(versions, default=date.min)
+        overdue = max(newest, min(plan.expected.due, planning.calendar.due))
+        above = {day for name in self.node.depends_on for day in self.available_in(planning, name).holes}
+        holes = {
+            day
+            for day, state in plan.states.items()
+            if day not in versions and self.is_per_day
+            if state in (State.LATE, State.HELD) or (state is State.WAITING and (day < overdue or day in above))
+        }
+        # A history goes on after a gap, and is then as right as it can be.
+        return sorted(day for day in holes.union(plan.incomplete) if day > newest or not self.skips_gaps)
 
     def available_in(self, planning: PlanContext, name: str) -> AvailableDays:
         """A node that is not part of the run holds what the ledger says."""

@@ -21,6 +21,7 @@ from dayfold.model.names import did_you_mean, name_key
 from dayfold.project.settings import Settings
 
 PATIENCE_SECONDS = 60  # after which the task gives its worker back, and comes again later
+_ABSENT = (dayfold.State.WAITING, dayfold.State.LATE)
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class DagRunRequest:
         """An old bad or missing day was its own run's trouble, and must not stop every later run."""
         is_own = bool(self.days) or (self.awaited is not None and problem.first <= self.awaited <= problem.last)
         has_failed = problem.state in (dayfold.State.FAILED, dayfold.State.BLOCKED)
-        return (is_own or self.is_strict) if has_failed else is_own and problem.state is dayfold.State.WAITING
+        return (is_own or self.is_strict) if has_failed else is_own and problem.state in _ABSENT
 
 
 def moment_of(dag_run: Any) -> datetime:
@@ -149,7 +150,7 @@ class NodeOperator(BaseSensorOperator):
             result = dayfold.run(
                 self.node.name, day=request.days, now=request.now, retries=0, listener=self._log_statement, **place
             ).node(self.node.name)
-            if result.state is dayfold.State.WAITING and request.days and not named and self._skips(day, place):
+            if result.state in _ABSENT and request.days and not named and self._skips(day, place):
                 self.log.info("%s expects no dump for %s.", self.node.name, day)
                 return True
         built: list[Any] = [[str(first), str(last)] for first, last in unbroken(result.built)]
@@ -158,7 +159,7 @@ class NodeOperator(BaseSensorOperator):
 
     def _skips(self, day: date, place: dict[str, Any]) -> bool:
         """A backfill visits every day, also those between weekly dumps and before a source's first."""
-        if self.node.kind == "step":
+        if self.node.kind == "step" and not (self.node.per_day and self.node.depends_on):
             return False
         return dayfold.status(self.node.name, **place).nodes[0].state_on(day) is None
 
@@ -169,7 +170,7 @@ class NodeOperator(BaseSensorOperator):
         own = [problem for problem in lines if request.counts(problem)]
         for problem, line in lines.items():
             (self.log.info if problem in own else self.log.warning)("%s", line)
-        if failed := [lines[problem] for problem in own if problem.state is not dayfold.State.WAITING]:
+        if failed := [lines[problem] for problem in own if problem.state not in _ABSENT]:
             raise dayfold.DayfoldError("\n".join(failed))
         return not own
 

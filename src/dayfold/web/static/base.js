@@ -53,11 +53,13 @@ const STATES = {
   failed: "The last attempt went wrong.",
   blocked: "A node that it needs has failed.",
   running: "A run is at work on it.",
+  late: "It is past its due time, and has not arrived.",
   waiting: "An input day is not there yet.",
   stale: "Its input or its text has changed since it was built.",
   missing: "Its inputs are there, but it is not built yet.",
   held: "The dump was left out, as bad or retracted.",
   done: "Built from its inputs as they are.",
+  skipped: "It was said that it will never come.",
 };
 const gravity = (state) => Object.keys(STATES).indexOf(state);
 const symbol = (state) => h("i", { class: `symbol ${state}`, "aria-hidden": true });

@@ -29,7 +29,7 @@ class Project {
       // A held dump, or a gap that the node has gone on without, is no news after a while.
       const isSettled = ({ state, last }) =>
         (state === "held" || gravity(state) < gravity(node.state)) && last < this.last - SETTLING_DAYS;
-      const problems = stretches.filter((stretch) => stretch.state !== "done" && !isSettled(stretch))
+      const problems = stretches.filter((stretch) => !["done", "skipped"].includes(stretch.state) && !isSettled(stretch))
         .sort((a, b) => gravity(a.state) - gravity(b.state) || b.last - a.last);
       const drift = Map.groupBy(node.changes, (change) => dayOf(change.day));
       return { ...node, index, stretches, problems, drift };

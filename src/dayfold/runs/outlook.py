@@ -1,0 +1,84 @@
+"""What `status` would say of the days and nodes that a run leaves out, so that the two give one answer."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+
+from dayfold.model.days import DaySelection
+from dayfold.model.errors import DayfoldError, some_of
+from dayfold.model.nodes import State
+from dayfold.runs.calendar import RunRequest, day_at
+from dayfold.runs.graph import upstream
+from dayfold.runs.step_planner import AvailableDays
+from dayfold.runs.task import NodePlan, PlanContext, RunContext, plan_node
+
+
+class Outlook:
+    """It is asked about a node only when the run has finished with that node and with all before it."""
+
+    def __init__(self, context: RunContext, requests: Mapping[str, RunRequest], planning: PlanContext) -> None:
+        self._tasks, self._nodes, self._requests, self._planning = context.tasks, context.nodes, requests, planning
+        self._ahead = replace(planning, available={})  # as if all that can be built had been
+        self._plans: dict[str, NodePlan] = {}
+        self.needed = upstream(self._nodes, requests)
+        totals = (name for name in requests if self._tasks[name].reads_all_days)
+        self._summed = upstream(self._nodes, (each for name in totals for each in self._nodes[name].depends_on))
+
+    def left_out(self, name: str) -> AvailableDays:
+        """The days of a node that is not part of the run."""
+        return self._tasks[name].available_after(self._planning, self._whole_plan(name), as_if_built=False)
+
+    def after(self, name: str, plan: NodePlan, *, as_if_built: bool) -> AvailableDays:
+        """The days of a node that is. A total over them has to know of the days that the run did not ask for, too."""
+        task, selection = self._tasks[name], self._requests[name].selection
+        available = task.available_after(self._planning, plan, as_if_built=as_if_built)
+        if selection.is_all or name not in self._summed:
+            return available
+        whole = task.available_after(self._planning, self._whole_plan(name), as_if_built=False)
+        return replace(available, failed={*available.failed, *whole.failed}, holes=whole.holes)
+
+    def with_upstream_work(self, name: str, request: RunRequest, plan: NodePlan) -> NodePlan:
+        """Mark the days that only a run with more nodes can bring up to date, and give that run's command."""
+        others = upstream(self._nodes, [name]).difference(self._requests)
+        behind = [each for each in self._tasks if each in others and self._is_behind(each)]
+        if not behind:
+            return plan
+        task = self._tasks[name]
+        self._plan_before(name)
+        ahead = plan_node(task, self._ahead, RunRequest(DaySelection(request.selection.spans)))
+        days = [day for day in ahead.todo if plan.states.get(day, State.WAITING) in (State.DONE, State.WAITING)]
+        stored = set(map(day_at, task.recorded(self._planning).stored))
+        states = {
+            day: State.STALE if day in stored or plan.states.get(day) is State.DONE else State.WAITING for day in days
+        }
+        # A day of a window or a total can need other days upstream, which --day would leave out.
+        is_narrow = days and not request.selection.is_all and all(self._is_only(each, days) for each in behind)
+        named = f" --day {days[0]}{f'..{days[-1]}' if days[1:] else ''}" if is_narrow else ""
+        reason = f"{some_of(behind)} must be built first. Run `dayfold run --select +{name}{named}`."
+        reasons = {**plan.reasons, **dict.fromkeys(days, reason)}
+        gaps = set(plan.gaps).difference(days)
+        return replace(plan, states=dict(sorted({**plan.states, **states}.items())), reasons=reasons, gaps=gaps)
+
+    def _is_only(self, name: str, days: list[date]) -> bool:
+        return not self._tasks[name].is_per_day or set(days).issuperset(self._whole_plan(name).todo)
+
+    def _is_behind(self, name: str) -> bool:
+        plan = self._whole_plan(name)
+        return any(plan.states.get(day) in (State.MISSING, State.STALE) for day in plan.todo)
+
+    def _plan_before(self, name: str) -> None:
+        before = upstream(self._nodes, self._nodes[name].depends_on)
+        for task in (task for each, task in self._tasks.items() if each in before and each not in self._plans):
+            self._whole_plan(task.node.name)
+
+    def _whole_plan(self, name: str) -> NodePlan:
+        """A worker may have no access to the files of another node. The ledger alone then speaks for that node."""
+        if name not in self._plans:
+            self._plan_before(name)
+            task = self._tasks[name]
+            try:
+                self._plans[name] = task.plan(self._ahead, RunRequest())
+            except (DayfoldError, OSError):
+                self._plans[name] = NodePlan({})
+            self._ahead.available[name] = task.available_after(self._ahead, self._plans[name], as_if_built=True)
+        return self._plans[name]
