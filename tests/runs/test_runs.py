@@ -102,7 +102,7 @@ def test_an_old_gap_or_lost_file_holds_up_no_run(shop):
     shop.ran()
     (shop.root / "data/members/20240102/more.csv").unlink()
     assert shop.ran() == {}
-    assert (shop.grid(), shop.status().complete_through) == ({"raw.members": "dhwdd"}, day(5))
+    assert (shop.grid(), shop.status().complete_through) == ({"raw.members": "dhldd"}, day(5))
     assert shop.run(day=day(3)).exit_status == 75
     assert shop.ran(accept=day(2)) == {"raw.members": [day(2)]}
 
@@ -290,7 +290,8 @@ def test_the_days_between_weekly_dumps_are_not_waited_for(shop, numbers, cells):
     for number in numbers:
         shop.drop("members", number, members(number))
     assert shop.run().exit_status == (75 if "w" in cells else 0)
-    assert {row.rstrip() for row in shop.grid().values()} == {cells.rstrip()}
+    assert {row.rstrip().replace("l", "w") for row in shop.grid().values()} == {cells.rstrip()}
+    assert shop.grid()["raw.members"][:-1].rstrip() == cells[:-1].replace("w", "l").rstrip()
     assert shop.run("size", day=day(shop.due)).exit_status == 75
 
 

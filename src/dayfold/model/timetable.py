@@ -175,7 +175,7 @@ def _months_after(day: date, months: int) -> date:
 
 
 def _rests_at_weekends(days: Sequence[date]) -> bool:
-    """It takes two weekends to tell, and one stray dump in four weeks does not make a source daily."""
+    """It takes two weekends to tell, and a stray dump on every other one does not make a source daily."""
     recent = days[-_DUMPS_LOOKED_AT:]
     weekends = len({day.isocalendar()[:2] for day in recent}) - 1
-    return len(recent) >= 10 and weekends >= 2 and sum(day.weekday() >= 5 for day in recent) <= weekends // 4
+    return len(recent) >= 10 and weekends >= 2 and sum(day.weekday() >= 5 for day in recent) <= weekends // 2
