@@ -114,7 +114,8 @@ def large_project(root, nodes=200, days=1095):
     write(root, files)
 
     project, last = load_project(root), FIRST + timedelta(days - 1)
-    planning = PlanContext(Calendar(project.settings.timezone, last, last), LedgerCache(), None)
+    calendar = Calendar.at(datetime.now().astimezone(), project.settings.timezone, 1, last)
+    planning = PlanContext(calendar, LedgerCache(), None)
     with connect(root / "shop.duckdb", Session()) as engine, duckdb.connect(root / "shop.duckdb") as db:
         Ledger(engine).prepare()
         for task in tasks_of(project.nodes).values():

@@ -18,7 +18,7 @@ def test_the_demo_shows_the_fold_first_and_leaves_a_project_to_try(tmp_path, mon
     assert "products_history" in (tmp_path / "dayfold.html").read_text(encoding="utf-8")
 
     monkeypatch.chdir(tmp_path)
-    assert dayfold.status().node("raw.refunds").state_on(date(2024, 1, 31)) is dayfold.State.WAITING
+    assert dayfold.status().node("raw.refunds").state_on(date(2024, 1, 31)) is dayfold.State.LATE
     assert [change.column_name for change in dayfold.schema_changes()["orders_drift"]] == ["channel", "coupon"]
     assert dayfold.verify("members_history").ok
     again = dayfold.demo(tmp_path)

@@ -164,7 +164,7 @@ def test_every_option_has_a_case():
 def test_a_function_takes_its_commands_options(name):
     spec = inspect.getfullargspec(inspect.unwrap(getattr(dayfold, name)))
     keywords = {*spec.args, *spec.kwonlyargs, spec.varargs, *(option.name for option in SOURCE if spec.varkw)}
-    only_in_python = {None, "listener", *(["db"] if name == "load" else [])}
+    only_in_python = {None, "listener", *(["db", "now"] if name == "load" else [])}
     assert keywords - only_in_python == {option.name for option in main.commands[name].params} - {"format_"}
 
 

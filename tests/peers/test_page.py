@@ -133,7 +133,7 @@ def test_headline_and_grid(page, served):
     expect(page.get_by_role("heading", level=1)).to_have_text("Complete through Mon 1 Jan 2024")
     expect(page.locator("#attention li").first).to_contain_text("failedtotals2024-01-04")
     wanted = {
-        "raw.orders": "done done done done waiting",
+        "raw.orders": "done done done done late",
         "members_history": "done done held done done",
         "totals": "done done done failed waiting",
         "pairs": "nothing stale stale blocked blocked",
@@ -322,7 +322,7 @@ def test_an_old_gap_and_an_old_held_dump_need_no_attention(page, tmp_path):
     page.goto(dayfold.ui(project=tmp_path, out=tmp_path / "page.html").url)
     expect(page.locator(".verdict")).to_contain_text("Fri 5 Jan 2024Up to date · Nothing needs attention")
     page.get_by_role("grid").press("Home")
-    expect(cell(page, "m_history", -39)).to_contain_class("waiting")
+    expect(cell(page, "m_history", -39)).to_contain_class("late")
     expect(cell(page, "m_history", -35)).to_contain_class("held")
 
 

@@ -291,7 +291,7 @@ def test_the_days_between_weekly_dumps_are_not_waited_for(shop, numbers, cells):
         shop.drop("members", number, members(number))
     assert shop.run().exit_status == (75 if "w" in cells else 0)
     assert {row.rstrip().replace("l", "w") for row in shop.grid().values()} == {cells.rstrip()}
-    assert shop.grid()["raw.members"][:-1].rstrip() == cells[:-1].replace("w", "l").rstrip()
+    assert shop.grid()["raw.members"].count("l") == cells[:-1].count("w")
     assert shop.run("size", day=day(shop.due)).exit_status == 75
 
 

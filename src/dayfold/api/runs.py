@@ -283,6 +283,7 @@ def _commit(root: Path) -> str:
     if given := os.environ.get("DAYFOLD_COMMIT"):
         return given
     with suppress(OSError, subprocess.SubprocessError):
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        # No tag has a colon in its name, so this gives the commit.
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--match=:"]
         return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=10).stdout.strip()
     return ""

@@ -1,5 +1,6 @@
 """What `status` would say of the days and nodes that a run leaves out, so that the two give one answer."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
@@ -11,6 +12,9 @@ from dayfold.runs.calendar import RunRequest, day_at
 from dayfold.runs.graph import upstream
 from dayfold.runs.step_planner import AvailableDays
 from dayfold.runs.task import NodePlan, PlanContext, RunContext, plan_node
+
+_RUN = "`dayfold run --select {nodes}`"
+_RUN_DAYS = "`dayfold run --select {nodes} --day {days}`"
 
 
 class Outlook:
@@ -47,14 +51,17 @@ class Outlook:
         self._plan_before(name)
         ahead = plan_node(task, self._ahead, RunRequest(DaySelection(request.selection.spans)))
         days = [day for day in ahead.todo if plan.states.get(day, State.WAITING) in (State.DONE, State.WAITING)]
+        if not days:
+            return plan
         stored = set(map(day_at, task.recorded(self._planning).stored))
         states = {
             day: State.STALE if day in stored or plan.states.get(day) is State.DONE else State.WAITING for day in days
         }
         # A day of a window or a total can need other days upstream, which --day would leave out.
-        is_narrow = days and not request.selection.is_all and all(self._is_only(each, days) for each in behind)
-        named = f" --day {days[0]}{f'..{days[-1]}' if days[1:] else ''}" if is_narrow else ""
-        reason = f"{some_of(behind)} must be built first. Run `dayfold run --select +{name}{named}`."
+        is_narrow = not request.selection.is_all and all(self._is_only(each, days) for each in behind)
+        named = f"{days[0]}..{days[-1]}" if days[1:] else days[0]
+        command = (_RUN_DAYS if is_narrow else _RUN).format(nodes=shlex.quote(f"+{name}"), days=named)
+        reason = f"{some_of(behind)} must be built first. Run {command}."
         reasons = {**plan.reasons, **dict.fromkeys(days, reason)}
         gaps = set(plan.gaps).difference(days)
         return replace(plan, states=dict(sorted({**plan.states, **states}.items())), reasons=reasons, gaps=gaps)

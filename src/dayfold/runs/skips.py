@@ -1,5 +1,6 @@
 """The days that will never come. One record of the ledger has them for all nodes, so no node's own record changes."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from datetime import date
 
@@ -9,6 +10,7 @@ from dayfold.model.errors import DayfoldError, some_of
 from dayfold.model.nodes import Node
 
 SKIPS = "dayfold_meta.skips"
+_COMMAND = "`dayfold skip {node} {days} --why TEXT`"
 
 
 def skips_of(node: str, summaries: Mapping[str, Summary]) -> dict[date, str]:
@@ -34,4 +36,4 @@ def record_skips(engine: Engine, node: Node, days: Iterable[date], why: str | No
 
 
 def skip_command(node: str, first: date, last: date) -> str:
-    return f"`dayfold skip {node} {first}{f'..{last}' if last > first else ''} --why TEXT`"
+    return _COMMAND.format(node=shlex.quote(node), days=f"{first}..{last}" if last > first else first)
