@@ -19,6 +19,7 @@ from dayfold.runs.task import PlanContext
 from dayfold.steps.inputs import Contents, open_input
 from dayfold.steps.reads import Operation, Read
 
+_RELOAD = "`dayfold load {feed} --force --day DAYS` brings days back from their files."
 _Runs = Sequence[Sequence[str]]  # the first and last day of each unbroken run, as the ledger has them
 
 
@@ -64,7 +65,7 @@ class InputCheck:
     def _refuse_expired(self, read: Read, day: date, missing: Sequence[date], definition: str) -> None:
         """A built day stays done when only its SQL was edited. It is held if it was forced, or an input has changed."""
         lack = f"It needs {some_of(missing, 3)} of {read.node}, which `keep_days` has deleted"
-        remedy = f"`dayfold load {read.node} --force --day DAYS` brings days back from their files."
+        remedy = _RELOAD.format(feed=read.node)
         self.unready[day] = f"{lack}. {remedy}"
         built = self.recorded.stored.get(midnight(day), "")
         if built and (self.selection.force or built.startswith(definition)):
