@@ -115,6 +115,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
         monkeypatch.chdir(root)
         followed += follow(language, block)
     assert followed
+    for dialect in ("duckdb", "postgres", "spark", "bigquery", "snowflake"):
+        dayfold.validate(project=root, dialect=dialect).raise_for_status()
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from dayfold.api.reads import *  # noqa: F403
     from dayfold.api.retire import *  # noqa: F403
     from dayfold.api.runs import *  # noqa: F403
+    from dayfold.api.validate import *  # noqa: F403
     from dayfold.api.writes import *  # noqa: F403
     from dayfold.example import *  # noqa: F403
     from dayfold.web import *  # noqa: F403
@@ -43,6 +44,7 @@ else:
         "reads": "get_external_table export_dbt_package Relation",
         "runs": "run watch skip status attempts graph due_day RunResult NodeResult NodeStarted NodeFinished State "
         "Stretch ProjectStatus NodeStatus Attempt Input Graph GraphNode",
+        "validate": "validate ValidateResult Finding",
         "projects": "init json_schemas infer_feeds import_feeds SpecsResult",
     }
     _FRONT_ENDS = {"example": "demo DemoResult", "web": "ui Page"}

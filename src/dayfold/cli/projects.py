@@ -115,6 +115,27 @@ def init(folder: str) -> None:
 
 
 @main.command()
+@click.option(
+    "--dialect",
+    metavar="NAME",
+    help="duckdb, postgres, spark, bigquery or snowflake (default: that of the target's db).",
+)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@options.combine(options.project, options.output_format)
+def validate(format_: str, **given: Any) -> None:
+    """Check a project's files, with no data, database or secret."""
+    result = dayfold.validate(**given)
+    rows = [{**vars(finding), "path": str(finding.path)} for finding in result.findings]
+    if format_ == "json":
+        print_json({**vars(result), "findings": rows})
+    elif format_ == "csv":
+        print_rows(rows)
+    else:
+        say(str(result), err=False)
+    raise SystemExit(0 if result.ok else 1)
+
+
+@main.command()
 @click.argument("folder", metavar="[DIR]", default="schemas")
 def schemas(folder: str) -> None:
     """Write JSON Schemas of a project's files into DIR, for editors."""

@@ -25,8 +25,11 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "True": True, "false"
 class SpecError(UsageError):
     """A mistake in one of a project's files. It names options as those files do, whoever prints it."""
 
+    others: tuple["SpecError", ...] = ()  # further mistakes that were found with it
+
     def __init__(self, path: Path, line: int | None, why: str) -> None:
         why = message_of(why).spelled(Spelling.YAML)
+        self.path, self.line, self.why = path, line, why
         super().__init__(f"{shown(path)}, line {line}: {why}" if line else f"{shown(path)}: {why}")
 
 

@@ -179,7 +179,10 @@ def validated(model: type[Model], document: Document, *, partial: bool = False) 
     if not mistakes:
         return None
     # A misspelt option is the likely cause of a missing one.
-    raise _explained(model, document, min(mistakes, key=lambda mistake: mistake["type"] == "missing"))
+    given = [mistake for mistake in mistakes if mistake["type"] != "missing"]
+    first, *others = (_explained(model, document, mistake) for mistake in given or mistakes)
+    first.others = tuple(others)
+    raise first
 
 
 def checked(model: type[Model], document: Document) -> Model:

@@ -17,6 +17,9 @@ jobs:
         env:
           DAYFOLD_SOURCE: ${{ vars.DAYFOLD_SOURCE }}
         run: pip install "dayfold[airflow] @ ${DAYFOLD_SOURCE:?set this repository variable}"
+      - name: Check specs, templates, references, SQL and columns
+        # To check for production's engine too, add: dayfold validate --target prod --dialect snowflake
+        run: dayfold validate
       - name: Build every node from the sample data
         # 75 says that newer days have not arrived, and in a sample they never do.
         run: dayfold run || test $? = 75
