@@ -217,3 +217,14 @@ def test_real_dumps(series, folder, days, rename):
     changes = drift(series, DATA / folder).changes
     assert sorted({str(change.day.date()) for change in changes}) == days
     assert rename in [(change.renamed_from, change.column_name) for change in changes]
+
+
+def test_the_log_names_the_shard_and_the_summary_the_missing_days(tmp_path):
+    db = str(tmp_path / "lake.duckdb")
+    with duckdb.connect(db) as lake:
+        for number, more in ((1, ""), (2, ""), (5, ", 2 as b"), (7, ", 2 as b")):
+            lake.execute(f"create table events_2024010{number} as select 1 as a{more}")
+    result = CliRunner().invoke(main, ["drift", "table:main.events_*", "--db", db, "--format", "json"])
+    assert [(row["column_name"], row["shard"]) for row in json.loads(result.stdout)] == [("b", "main.events_20240105")]
+    assert "3 missing: 2024-01-06, 2024-01-03 to 2024-01-04" in result.stderr
+    assert [gap.missing for gap in dayfold.drift("table:main.events_*", db=db, to="2024-01-04").gaps] == [2]

@@ -98,6 +98,8 @@ PORTABLE = [
     "select extract(year from placed_on) as y, current_date as d, count(*) as n from @ group by 1, 2; -- done",
     "select x.n from (select count(*) as n from @) as x",
     "select id from raw.orders_eu union all select id from other.ordres",
+    "select o.id, h.who from @ o {{ dayfold.join_version('orders_history', 'h', on='o.id', at='o.placed_on') }}",
+    "select who from {{ dayfold.history_as_of(ref('orders_history'), run_day) }} as h",
     "select id from @ where amount > {{ env_var('NO_SUCH_LIMIT') }} and placed_on = '{{ run_day }}'",
 ]
 OWN = {

@@ -262,10 +262,11 @@ def _graph(loaded: Project) -> Graph:
 def _with_lineage(loaded: Project, db: Place, listener: Listener, dry_run: bool) -> AbstractContextManager[Listener]:
     if dry_run or not emitting.is_configured():
         return nullcontext(listener)
+    from dayfold.exports.dbt_models import step_models
     from dayfold.exports.lineage import Lineage
     from dayfold.exports.places import Home
 
-    return emitting.emitting(lambda: Lineage(_graph(loaded), Home.of(db)), listener)
+    return emitting.emitting(lambda: Lineage(_graph(loaded), Home.of(db), step_models(loaded.nodes)), listener)
 
 
 def calendar_of(settings: Settings, now: datetime | None) -> Calendar:

@@ -53,6 +53,7 @@ def dbt_package(folder: str) -> None:
 @export.command()
 @click.option("--owner", default="unknown", metavar="NAME", help="The owner of the project, and of nodes without one.")
 @click.option("--external", is_flag=True, help="Add entities for the tables that the project only reads.")
+@click.option("--dbt-project", metavar="DIR", help="Write the models of this dbt project alone, from its manifest.")
 @_place
 def backstage(out: IO[str], **given: Any) -> None:
     """Write entities for Backstage's catalogue, as YAML."""

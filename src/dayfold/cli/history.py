@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import time
+from datetime import time, timedelta
 from functools import partial, wraps
 from typing import Any
 
@@ -12,7 +12,7 @@ import click
 import dayfold
 from dayfold.cli import options
 from dayfold.cli.console import labelled, main, print_result, print_sql, print_table, progress_bar, say, spelled
-from dayfold.model.days import label
+from dayfold.model.days import Gap, label
 from dayfold.model.errors import Spelling, counted, some_of
 from dayfold.model.names import split_names
 from dayfold.model.options import FOLD, OPTIONS, SOURCE, OptionSpec, ValueKind
@@ -216,11 +216,22 @@ def _print_drift(result: dayfold.DriftResult, format_: str) -> None:
     say(_drift_summary(result))
 
 
+def _missing_days(gap: Gap) -> str:
+    """A series of another rhythm than a day has only the dumps around the gap to go by."""
+    first, last = gap.after + timedelta(1), gap.before - timedelta(1)
+    if gap.before - gap.after != timedelta(gap.missing + 1):
+        return str(gap)
+    return label(first) if first == last else f"{label(first)} to {label(last)}"
+
+
 def _drift_summary(result: dayfold.DriftResult) -> str:
     changes, dumps = result.changes, result.dumps
     breaking = sum(change.breaking for change in changes)
     found = f"{counted(len(changes), 'change')}, {breaking:,} breaking, {len(result.new):,} new"
     lines = [("dumps", f"{len(dumps):,}, {label(dumps[0])} to {label(dumps[-1])}")]
+    if result.gaps:
+        missing = sum(gap.missing for gap in result.gaps)
+        lines.append(("gaps", f"{missing:,} missing: {some_of(map(_missing_days, reversed(result.gaps)), 10)}"))
     lines += [("unread", f"{label(dump.day)}: {spelled(dump.reason)}") for dump in result.held]
     lines += [("renamed?", f"{label(c.day)}: {c.renamed_from} to {c.column_name}") for c in changes if c.renamed_from]
     if result.renames:

@@ -2,9 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from dayfold.dbt.artifacts import DbtModel
+from dayfold.exports.dbt_models import Models
 from dayfold.exports.places import Home, dotted
 from dayfold.runs.graph import Graph, GraphNode
 
@@ -15,31 +17,63 @@ _NAME = r"[a-z0-9]+(?:[-_.][a-z0-9]+)*"
 _REFERENCE = re.compile(rf"(?:(?:group|user):)?(?:{_NAME}/)?{_NAME}", re.IGNORECASE | re.ASCII)
 
 
-def entities(graph: Graph, home: Home, owner: str, *, external: bool) -> Iterator[Entity]:
+def entities(graph: Graph, models: Models, home: Home, owner: str, *, external: bool) -> list[Entity]:
     """A table's entity is named after the table alone, so a project that reads it refers to the one that builds it."""
-    system = _name(graph.project)
     titles = {n.name: dotted(home.full(n.table)) if n.has_table else f"{graph.project}.{n.name}" for n in graph.nodes}
-    yield _entity("System", graph.project, {"description": graph.description}, {"owner": _owner(owner)})
-    outside: set[str] = set()
+    catalogue = _Catalogue(graph.project, home, owner)
     for node in graph.nodes:
-        tables = {dotted(home.read(source)) for source in node.inputs if not source.node}
-        outside |= tables
-        needs = sorted({_name(title) for title in (*tables, *map(titles.__getitem__, node.depends_on))})
+        tables = [dotted(home.read(source)) for source in node.inputs if not source.node]
+        needs = (*tables, *map(titles.__getitem__, node.depends_on))
+        kind = "table" if node.has_table else f"dayfold-{node.kind}"
+        facts = {"project": graph.project, "node": node.name, "kind": node.kind, "path": graph.shown(node)}
+        catalogue.add(titles[node.name], kind, node.owner, _metadata(node, facts), needs)
+    for node in graph.nodes:
+        for model in models(node.name):
+            catalogue.add_model(model, node, titles[node.name])
+    return list(catalogue.entities(graph.description, external=external))
+
+
+def dbt_entities(project: str, models: Sequence[DbtModel], owner: str, *, external: bool) -> list[Entity]:
+    """For a dbt project alone, whose manifest has the full name of each table."""
+    catalogue = _Catalogue(project, Home("", None, None), owner)
+    for model in models:
+        catalogue.add_model(model)
+    return list(catalogue.entities(None, external=external))
+
+
+class _Catalogue:
+    def __init__(self, project: str, home: Home, owner: str) -> None:
+        self._project, self._home, self._owner = project, home, owner
+        self._resources: dict[str, Entity] = {}
+        self._needed: set[str] = set()
+
+    def add(self, title: str, kind: str, owner: str | None, metadata: dict[str, Any], needs: Sequence[str]) -> None:
+        """A table that two steps build is one entity."""
+        self._needed.update(needs)
         spec = {
-            "type": "table" if node.has_table else f"dayfold-{node.kind}",
-            "owner": _owner(node.owner or owner),
-            "system": system,
-            "dependsOn": [f"resource:default/{name}" for name in needs],
+            "type": kind,
+            "owner": _owner(owner or self._owner),
+            "system": _name(self._project),
+            "dependsOn": [f"resource:default/{name}" for name in sorted(set(map(_name, needs)) - {_name(title)})],
         }
-        yield _entity("Resource", titles[node.name], _metadata(graph, node), spec)
-    own = set(map(_name, titles.values()))
-    for name, title in sorted({_name(title): title for title in sorted(outside)}.items()) if external else ():
-        if name not in own:
-            yield _entity("Resource", title, {}, {"type": "table", "owner": _owner(owner)})
+        self._resources.setdefault(_name(title), _entity("Resource", title, metadata, spec))
+
+    def add_model(self, model: DbtModel, step: GraphNode | None = None, step_title: str = "") -> None:
+        node = {"node": step.name} if step else {}
+        facts = {"project": self._project, **node, "kind": f"dbt-{model.kind}", "path": model.path}
+        needs = [*(dotted(self._home.read(source)) for source in model.inputs), *filter(None, [step_title])]
+        owner = model.owner or (step.owner if step else None)
+        self.add(dotted(self._home.full(model.table)), "table", owner, _metadata(model, facts), needs)
+
+    def entities(self, description: str | None, *, external: bool) -> Iterator[Entity]:
+        yield _entity("System", self._project, {"description": description}, {"owner": _owner(self._owner)})
+        yield from self._resources.values()
+        for name, title in sorted({_name(title): title for title in sorted(self._needed)}.items()) if external else ():
+            if name not in self._resources:
+                yield _entity("Resource", title, {}, {"type": "table", "owner": _owner(self._owner)})
 
 
-def _metadata(graph: Graph, node: GraphNode) -> dict[str, Any]:
-    facts = {"project": graph.project, "node": node.name, "kind": node.kind, "path": graph.shown(node)}
+def _metadata(node: GraphNode | DbtModel, facts: dict[str, str]) -> dict[str, Any]:
     return {
         "description": node.description,
         "tags": list(dict.fromkeys(tag for given in node.tags if (tag := _slug(given, _LONGEST)))),

@@ -11,6 +11,7 @@ from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
 from zoneinfo import ZoneInfo
 
+from dayfold.exports.dbt_models import Models
 from dayfold.exports.places import Home, dotted, folder_of
 from dayfold.model.days import unbroken
 from dayfold.model.faults import outward
@@ -41,6 +42,7 @@ _MOST_PARTITIONS = 62  # more days are given as ranges, or a step that reads all
 class Lineage:
     graph: Graph
     home: Home
+    models: Models
 
     def started(self, node: str, run: UUID, at: datetime) -> Json:
         return self._event("START", self._nodes[node], run, at, ())
@@ -82,7 +84,7 @@ class Lineage:
             "run": {"runId": str(run), "facets": {"nominalTime": self._nominal_time(attempts)} if attempts else {}},
             "job": self._job(node, attempts),
             "inputs": self._inputs(node, attempts),
-            "outputs": [self._output(node, attempts)] if node.has_table else [],
+            "outputs": self._outputs(node, attempts),
         }
 
     def _nominal_time(self, attempts: Sequence[Attempt]) -> Json:
@@ -114,10 +116,21 @@ class Lineage:
             if not upstream or upstream.has_table:
                 table = self.home.full(upstream.table) if upstream else self.home.read(_unmasked(source))
                 read[self.home.namespace, dotted(table)] += source.days
+        models = self.models(node.name)
+        for source in (source for model in models for source in model.inputs):
+            read.setdefault((self.home.namespace, dotted(self.home.read(source))), [])
+        for model in models:
+            read.pop((self.home.namespace, dotted(self.home.full(model.table))), None)
         return [
             {"namespace": namespace, "name": name, "facets": {}, "inputFacets": self._subset("Input", runs)}
             for (namespace, name), runs in read.items()
         ]
+
+    def _outputs(self, node: GraphNode, attempts: Sequence[Attempt]) -> list[Json]:
+        if node.has_table:
+            return [self._output(node, attempts)]
+        names = (dotted(self.home.full(model.table)) for model in self.models(node.name))
+        return [{"namespace": self.home.namespace, "name": name, "facets": {}, "outputFacets": {}} for name in names]
 
     def _output(self, node: GraphNode, attempts: Sequence[Attempt]) -> Json:
         """A history's entries count and describe its dumps, not its own rows."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from dayfold.model.names import did_you_mean
 from dayfold.model.nodes import Node
 from dayfold.project.document import Document, Key, Location, SpecError, read_document, text_of
 from dayfold.project.nodes import CheckedOptions, Context, NodeKind, Nodes
@@ -42,8 +43,8 @@ class StepOptions(CheckedOptions):
     """The dbt command."""
     profiles_dir: Word | None = None
     """The folder of dbt's profiles.yml, from this project's folder."""
-    target: Word | None = None
-    """The target in dbt's profile."""
+    target: Word | dict[str, Word] | None = None
+    """The target in dbt's profile, or one for each of this project's targets. By default, the one of the same name."""
     vars: dict[str, Any] = {}
     """Variables for dbt, besides partition_run_id."""
 
@@ -66,7 +67,7 @@ def _step(node: Node, options: StepOptions, context: Context) -> Node:
         raise context.document.error(("calendar",), why)
     text = text_of(node.path) if is_sql else ""
     after = tuple(whole(context.nodes.named(name), "depends_on") for name in node.depends_on)
-    dbt = _dbt_call(options, context) if materialized is Materialized.DBT else None
+    dbt = _dbt_call(node, options, context) if materialized is Materialized.DBT else None
     with _placed():
         if not (library := context.shared.get(KIND)):
             library = context.shared[KIND] = _library(context.settings, context.nodes)
@@ -80,17 +81,27 @@ def _step(node: Node, options: StepOptions, context: Context) -> Node:
     return replace(node, spec=step, depends_on=tuple(upstream), allow_gaps=options.allow_gaps)
 
 
-def _dbt_call(options: StepOptions, context: Context) -> DbtCall:
+def _dbt_call(node: Node, options: StepOptions, context: Context) -> DbtCall:
     def given(option: str) -> str | None:
         text = getattr(options, option)
+        text = text.get(settings.target) if isinstance(text, dict) else text
         return context.document.expanded(text, option) if text else None
 
+    settings = context.settings
+    for name in options.target if isinstance(options.target, dict) else ():
+        if name not in settings.options.targets:
+            why = f"dayfold.yml has no target {name}.{did_you_mean(name, settings.options.targets)}"
+            raise context.document.error(("target", name), why)
     if not (project := given("project")):
         raise context.document.error(("project",), "a dbt step needs `project`, the folder of a dbt project.")
     chosen = [f"--{option}={value}" for option in ("select", "exclude") if (value := given(option))]
-    profiles, located = given("profiles_dir"), context.settings.located
+    profiles, located = given("profiles_dir"), settings.located
     profiles_dir = Path(located(profiles)) if profiles else None
-    return DbtCall(Path(located(project)), (options.command, *chosen), profiles_dir, given("target"), options.vars)
+    call = DbtCall(Path(located(project)), (options.command, *chosen), profiles_dir, given("target"), options.vars)
+    is_first = settings.target == next(iter(settings.options.targets))
+    # Steps that share a dbt project would write over each other's results.
+    artifacts = Path("target", "dayfold", settings.target, node.name)
+    return replace(call, project_target=settings.target, is_first_target=is_first, artifacts=artifacts)
 
 
 def _library(settings: Settings, nodes: Nodes) -> Library:

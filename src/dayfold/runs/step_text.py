@@ -4,6 +4,7 @@ A definition is the hash of a text as it was first built. The ledger keeps, for 
 of its tokens and the definition that it goes by. A text with the tokens of a known one takes that one's definition.
 """
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -20,6 +21,7 @@ from dayfold.steps.render import Step, StepDay, StepRenderer
 from dayfold.steps.spec import StepSpec
 
 _TEXTS = "texts"  # the setting in the ledger
+_DBT_TARGET = "first_dbt_target"  # another one
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,14 @@ class StepText:
 
     def settings(self) -> dict[str, Any]:
         """What the ledger has yet to learn of this text. Texts that no day goes by any more are forgotten."""
+        call = self.step.spec.dbt
+        target = {_DBT_TARGET: call.chosen_target} if call and _DBT_TARGET not in self._summary.settings else {}
         if self._hash in self._known:
-            return {}
+            return target
         days = self._summary.days
         used = set(map(_definition_in, (*days.stored.values(), *(it.fingerprint for it in days.excluded.values()))))
         others = {text: facts for text, facts in self._known.items() if facts[1] in used}
-        return {_TEXTS: {**others, self._hash: [self._tokens, self.definition]}}
+        return {**target, _TEXTS: {**others, self._hash: [self._tokens, self.definition]}}
 
     @property
     def _summary(self) -> Summary:
@@ -56,13 +60,21 @@ class StepText:
         return known
 
     @cached_property
+    def _dbt_target(self) -> str:
+        """The first target that the ledger learnt of adds nothing, so fingerprints from before that stay valid."""
+        target = self.step.spec.dbt and self.step.spec.dbt.chosen_target
+        if not target or self._summary.settings.get(_DBT_TARGET, target) == target:
+            return ""
+        return hashlib.sha256(target.encode()).hexdigest()[:12]
+
+    @cached_property
     def _hash(self) -> str:
-        return "".join(spec.definition for spec in self.specs)
+        return self._dbt_target + "".join(spec.definition for spec in self.specs)
 
     @cached_property
     def _tokens(self) -> str:
         def ask(engine: Engine) -> str:
-            return "".join(spec.meaning(engine.dialect) for spec in self.specs)
+            return self._dbt_target + "".join(spec.meaning(engine.dialect) for spec in self.specs)
 
         return str(self.planning.look(f"tokens {self._hash}", ask))
 

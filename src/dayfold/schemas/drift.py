@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dayfold.engines import Access, Engine
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.ledger.record import to_json
-from dayfold.model.days import DaySelection, Span, utc_now
+from dayfold.model.days import DaySelection, Gap, Span, gaps, utc_now
 from dayfold.model.errors import DayfoldError, Message, Option, Spelling, UsageError, some_of
 from dayfold.model.events import Progress
 from dayfold.model.names import TableName, did_you_mean, merged, name_key
@@ -57,6 +57,8 @@ class DriftResult:
     downstream: Sequence[str]  # the project's nodes that the breaking ones reach
     dumps: Sequence[datetime]
     held: Sequence[UnreadDump] = ()
+    shards: Mapping[datetime, str] = field(default_factory=dict)  # of a sharded source: those that are there
+    gaps: Sequence[Gap] = ()  # a change after one may have happened on any of its days
 
     @property
     def changes(self) -> list[SchemaChange]:
@@ -69,8 +71,12 @@ class DriftResult:
 
     @property
     def log(self) -> "pa.Table":
-        """The table has the columns of dayfold_meta.schema_changes."""
-        return as_arrow([row.cells(self.node) for row in self.rows])
+        """The table has the columns of dayfold_meta.schema_changes and, for a sharded source, `shard`."""
+        import pyarrow as pa
+
+        table = as_arrow([row.cells(self.node) for row in self.rows])
+        shards = pa.array([self.shards.get(change.day) for change in self.changes], pa.string())
+        return table.append_column("shard", shards) if self.shards else table
 
     def checked(self) -> "DriftResult":
         if self.unaccepted:
@@ -118,7 +124,10 @@ def drift(engine: Engine, job: DriftJob) -> DriftResult:
         log = review.tables.log_of(record.node) if is_numbered else review.log_after
     there = {dump.moment for dump in seen.dumps}
     held = [UnreadDump(day, e.reason) for day, e in record.held.items() if day in there]
-    return replace(_result(job, record, name, log, accepted, review), held=held)
+    shards = {day: str(entry.table) for day, entry in source.entries.items()} if isinstance(source, Shards) else {}
+    result = replace(_result(job, record, name, log, accepted, review), held=held, shards=shards)
+    # A plain table is dated by the runs that looked at it.
+    return result if seen.table else replace(result, gaps=())
 
 
 def log_of(engine: Engine, job: DriftJob) -> DriftResult:
@@ -152,7 +161,12 @@ def _result(
         renamed=review.renamed(changes, to_latest=True) if review else {},
         downstream=list(dict.fromkeys(node for change in changes for node in job.impact(change))),
         dumps=list(record.standing),
+        gaps=[gap for gap in gaps(sorted({*record.standing, *record.held})) if _overlaps(gap, job.span)],
     )
+
+
+def _overlaps(gap: Gap, span: Span) -> bool:
+    return gap.after < span.last and span.first <= gap.before
 
 
 def _options(job: DriftJob, record: Record) -> tuple[SourceSpec, dict[str, str]]:

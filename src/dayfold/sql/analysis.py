@@ -10,7 +10,7 @@ from sqlglot import ParseError, TokenError, TokenType, exp
 from sqlglot.dialects.dialect import Dialect as Grammar
 from sqlglot.errors import OptimizeError
 from sqlglot.optimizer.scope import Scope, traverse_scope
-from sqlglot.tokens import Token
+from sqlglot.tokenizer_core import Token
 
 from dayfold.model.names import TableName, did_you_mean, name_key
 from dayfold.sql.dialect import Dialect
@@ -211,7 +211,7 @@ class ColumnCheck:
             return None
         if isinstance(source, exp.Subquery):
             inner = next((it for it in self._scopes if it.expression is source.this), None)
-            return inner and self._output(inner)
+            return self._output(inner) if inner else None
         if not isinstance(source, exp.Table) or not (name := _name_of(source)):
             return None
         cte = _cte(scope, source)

@@ -1,12 +1,10 @@
 """Building a step's days: as a view, a table or the days of a partitioned table, or by running a script or dbt."""
 
-import json
 import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from datetime import datetime
-from shlex import join
+from datetime import date, datetime
 
 from dayfold.engines import Engine
 from dayfold.ledger import Change, Entry, Ledger, Record, RecordedDays, Status
@@ -15,9 +13,10 @@ from dayfold.model.errors import DayfoldError
 from dayfold.model.events import Listener, Progress
 from dayfold.planning import plan, under_checks
 from dayfold.steps.daily import check_kind
+from dayfold.steps.dbt_step import DbtRunner, command_for
 from dayfold.steps.macros import NoHistoryError
 from dayfold.steps.render import Step, StepDay, StepRenderer
-from dayfold.steps.spec import KIND, OWNING, DbtCall
+from dayfold.steps.spec import KIND, OWNING
 from dayfold.steps.table import FAILURES_IN_A_ROW, TableBuilder
 
 
@@ -36,7 +35,7 @@ class StepJob:
 def build(step: Step, job: StepJob) -> None:
     """A day that fails is recorded as failed, and the others go on."""
     if step.spec.dbt and job.releases_db:
-        _one_by_one(step, job, job.days)
+        _run_dbt(step, job, job.days)
         return
     with job.connect() as engine:
         ledger = Ledger(engine)
@@ -47,7 +46,8 @@ def build(step: Step, job: StepJob) -> None:
                 days = _still_to_do(step, job, record, is_there)
                 TableBuilder(engine, step, ledger, record).build(days, job.total, job.rebuildable)
             else:
-                _one_by_one(step, job, _still_to_do(step, job, record, is_there=True), record)
+                run = _run_dbt if step.spec.dbt else _one_by_one
+                run(step, job, _still_to_do(step, job, record, is_there=True), record)
 
 
 def preview(engine: Engine, step: Step, days: Iterable[StepDay]) -> list[str]:
@@ -57,7 +57,7 @@ def preview(engine: Engine, step: Step, days: Iterable[StepDay]) -> list[str]:
 
     def text(todo: StepDay) -> str:
         if step.spec.dbt:
-            return f"-- {_command(step.spec.dbt, todo)}"
+            return f"-- {command_for(step.spec.dbt, todo.day)}"
         try:
             return "\n;\n".join(engine.dialect.statements(renderer.sql(todo, is_incremental=is_there)))
         except NoHistoryError as error:
@@ -77,18 +77,13 @@ def _still_to_do(step: Step, job: StepJob, record: Record, is_there: bool) -> It
             yield todo
 
 
-def _one_by_one(step: Step, job: StepJob, days: Iterable[StepDay], record: Record | None = None) -> None:
+def _one_by_one(step: Step, job: StepJob, days: Iterable[StepDay], record: Record) -> None:
     """Each day has a session of its own, so that it finds no temporary table or setting of the day before."""
     failures = 0
     for number, todo in enumerate(days):
         job.listener(Progress(step.name, f"running {todo.day}", number, job.total))
-        if step.spec.dbt:
-            after = _run_dbt(step, job, todo, record)
-        else:
-            assert record
-            after = _run_script(step, job, todo, record)
-        record = record and after
-        failures = failures + 1 if after.entries[-1].status is Status.FAILED else 0
+        record = _run_script(step, job, todo, record)
+        failures = failures + 1 if record.entries[-1].status is Status.FAILED else 0
         if failures >= FAILURES_IN_A_ROW:
             return
 
@@ -109,32 +104,28 @@ def _run_script(step: Step, job: StepJob, todo: StepDay, record: Record) -> Reco
         return _recorded(engine, step, record, entry)
 
 
-def _run_dbt(step: Step, job: StepJob, todo: StepDay, record: Record | None) -> Record:
-    """Without a record, the node is locked only to add the outcome."""
-    from dayfold.dbt import DbtProject, run_dbt
-
-    call, started, failure = step.spec.dbt, time.monotonic(), None
-    assert call
-    try:
-        run_dbt(DbtProject(call.folder, call.profiles_dir, call.target, _vars(call, todo)), call.arguments)
-    except DayfoldError as error:
-        failure = error
+def _run_dbt(step: Step, job: StepJob, days: Iterable[StepDay], record: Record | None = None) -> None:
+    """Without a record, the node is locked only to add each outcome."""
+    assert step.spec.dbt
     with job.connect() as engine:
         ledger = Ledger(engine)
-        entry = StepRenderer(engine, step).entry(todo, _command(call, todo), time.monotonic() - started, failure)
-        with nullcontext(record) if record else ledger.writing(ledger.node_of(step.table)) as current:
-            return _recorded(engine, step, current, entry)
+        built = (record or ledger.record(ledger.node_of(step.table))).standing
+    runner = DbtRunner(step.spec.dbt, max(built).date() if built else None)
+
+    def announce(day: date, number: int) -> None:
+        job.listener(Progress(step.name, f"running {day}", number, job.total))
+
+    for outcome in runner.outcomes(days, announce):
+        with job.connect() as engine:
+            ledger = Ledger(engine)
+            entry = StepRenderer(engine, step).entry(outcome.todo, outcome.command, outcome.seconds, outcome.failure)
+            entry = replace(entry, detail={**entry.detail, "inputs": [*outcome.reads, *entry.detail["inputs"]]})
+            with nullcontext(record) if record else ledger.writing(ledger.node_of(step.table)) as current:
+                after = _recorded(engine, step, current, entry)
+        record = record and after
 
 
 def _recorded(engine: Engine, step: Step, record: Record, entry: Entry) -> Record:
     record.check_owner(KIND, "Give the step another `table`.")
     settings = {**record.settings, "materialized": step.spec.materialized}
     return Ledger(engine).commit(record, Change(KIND, settings, [entry]))
-
-
-def _vars(call: DbtCall, todo: StepDay) -> dict[str, object]:
-    return {**call.vars, "partition_run_id": f"{todo.day:%Y%m%d}"}
-
-
-def _command(call: DbtCall, todo: StepDay) -> str:
-    return join(["dbt", *call.arguments, "--vars", json.dumps(_vars(call, todo), default=str)])

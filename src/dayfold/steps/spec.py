@@ -45,6 +45,13 @@ class DbtCall:
     profiles_dir: Path | None = None
     target: str | None = None
     vars: Mapping[str, Any] = field(default_factory=dict)
+    project_target: str = ""  # dayfold's own
+    is_first_target: bool = True  # then dbt's default target will do, if dbt has none of that name
+    artifacts: Path = Path("target")  # where dbt writes its manifest and results, from `folder`
+
+    @property
+    def chosen_target(self) -> str:
+        return self.target or self.project_target
 
 
 @dataclass

@@ -22,7 +22,7 @@ from dayfold.validation.loading import TolerantLoading, stand_in, unset_in
 from dayfold.validation.syntax import line_in, parsed
 
 _OPT_OUT = re.compile(r"dayfold:\s*no-validate")
-_MACRO_CALL = re.compile(r"<\w+_[0-9a-f]{64}\0?>")  # what a macro for histories gives without a database
+_MACRO_CALL = re.compile(r"<(\w+)_[0-9a-f]{64}\0?>")  # what a macro for histories gives without a database
 _CREATED = re.compile(r"\b(?:table|view|into)\s+(?:if\s+not\s+exists\s+)?([\w.]+)", re.IGNORECASE)
 _WEEK = [date(2024, 1, 1) + timedelta(number) for number in range(7)]
 
@@ -165,10 +165,15 @@ def _scripts(spec: StepSpec, inputs: dict[Read, str]) -> Iterator[str]:
     for day in _WEEK if spec.trace.varies else _WEEK[:1]:
         scope = Scope(day, relation, lambda: "dayfold_this", lambda: True, stand_in)
         for each in (scope, replace(scope, is_incremental=lambda: False)):
-            script = _MACRO_CALL.sub("dayfold_macro", spec.library.render(spec.template, each))
+            script = _MACRO_CALL.sub(_macro_stand_in, spec.library.render(spec.template, each))
             if (form := re.sub("[0-9]", "", script)) not in seen:
                 seen.add(form)
                 yield script
+
+
+def _macro_stand_in(call: re.Match[str]) -> str:
+    """A table whose columns are not known. One of the macros gives a whole join."""
+    return "cross join dayfold_macro" if call[1] == "join_version" else "dayfold_macro"
 
 
 def _not_one_query(statements: Sequence[Statement]) -> Iterator[SqlFault]:
