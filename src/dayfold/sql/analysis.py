@@ -51,7 +51,7 @@ class SqlFault:
     why: str
 
 
-class Statement:
+class UserStatement:
     def __init__(self, grammar: Grammar, tokens: list[Token], script: str) -> None:
         self._grammar, self._tokens, self._script = grammar, tokens, script
         self.line, self.first_word = tokens[0].line, tokens[0].text.lower().partition(" ")[0]
@@ -82,7 +82,9 @@ class Statement:
         except ParseError as error:
             facts = error.errors[0] if error.errors else {}
             word = facts.get("highlight") or ""
-            return SqlFault(facts.get("line") or self.line, word, f'syntax error near "{word}".')
+            said = facts.get("description") or ""
+            hint = f" {said}." if said.startswith("Expect") and "<" not in said else ""  # others show its classes
+            return SqlFault(facts.get("line") or self.line, word, f'syntax error near "{word}".{hint}')
         except RecursionError:
             return None
         finally:
@@ -116,7 +118,7 @@ def _silence(_: logging.LogRecord) -> bool:
     return False
 
 
-def statements_in(script: str, dialect: Dialect) -> list[Statement] | SqlFault:
+def statements_in(script: str, dialect: Dialect) -> list[UserStatement] | SqlFault:
     grammar = Grammar.get_or_raise(dialect.grammar)
     tokenizer = grammar.tokenizer()
     try:
@@ -130,14 +132,14 @@ def statements_in(script: str, dialect: Dialect) -> list[Statement] | SqlFault:
             groups.append([])
         else:
             groups[-1].append(token)
-    return [Statement(grammar, group, script) for group in groups if group]
+    return [UserStatement(grammar, group, script) for group in groups if group]
 
 
 class ColumnCheck:
     """The columns of one statement. `other_names` may qualify a column, besides the names in the statement."""
 
     def __init__(
-        self, statement: Statement, columns_of: Callable[[TableName], Columns], other_names: Collection[str]
+        self, statement: UserStatement, columns_of: Callable[[TableName], Columns], other_names: Collection[str]
     ) -> None:
         self._statement, self._columns_of, self._other_names = statement, columns_of, other_names
         self._outputs: dict[int, Columns] = {}

@@ -14,7 +14,7 @@ from dayfold.model.options import META_COLUMNS, OPTIONS
 from dayfold.project.loader import Project
 from dayfold.schemas.drift import DriftJob
 from dayfold.sql import Dialect
-from dayfold.sql.analysis import ColumnCheck, Columns, SqlFault, Statement
+from dayfold.sql.analysis import ColumnCheck, Columns, SqlFault, UserStatement
 from dayfold.steps.reads import Read, TableLayout
 from dayfold.steps.spec import OWNING, Materialized, StepSpec
 from dayfold.steps.template import Scope
@@ -176,7 +176,7 @@ def _macro_stand_in(call: re.Match[str]) -> str:
     return "cross join dayfold_macro" if call[1] == "join_version" else "dayfold_macro"
 
 
-def _not_one_query(statements: Sequence[Statement]) -> Iterator[SqlFault]:
+def _not_one_query(statements: Sequence[UserStatement]) -> Iterator[SqlFault]:
     if wrong := next((it for number, it in enumerate(statements) if number or not it.is_query), None):
         yield SqlFault(wrong.line, wrong.first_word, "a step is one query. For more, use materialized='script'.")
 

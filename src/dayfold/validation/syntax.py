@@ -10,14 +10,14 @@ from dayfold.engines.postgres.dialect import PostgresDialect
 from dayfold.engines.snowflake.dialect import SnowflakeDialect
 from dayfold.engines.spark.dialect import SparkDialect
 from dayfold.sql import Dialect
-from dayfold.sql.analysis import SqlFault, Statement, statements_in
+from dayfold.sql.analysis import SqlFault, UserStatement, statements_in
 
 DIALECTS: dict[str, type[Dialect]] = {
     it.grammar: it for it in (DuckDBDialect, PostgresDialect, SparkDialect, BigQueryDialect, SnowflakeDialect)
 }
 
 
-def parsed(script: str, dialect: Dialect) -> tuple[Sequence[Statement], Sequence[SqlFault]]:
+def parsed(script: str, dialect: Dialect) -> tuple[Sequence[UserStatement], Sequence[SqlFault]]:
     """The statements that can be looked into, and the mistakes of syntax."""
     found = statements_in(script, dialect)
     statements = [] if isinstance(found, SqlFault) else found
