@@ -161,6 +161,16 @@ def test_the_starter_project_passes(tmp_path, dialect):
     assert "run: dayfold validate" in (tmp_path / ".github/workflows/dayfold.yml").read_text()
 
 
+def test_the_columns_and_sql_of_checks(shop):
+    right = "  - not_null: ID, _day\n  - sql: select 1 from {{ this }} where _day = '{{ run_day }}'\n"
+    shop.write("histories/orders.yml", f"source: raw.orders\nunique_key: id\nchecks:\n{right}")
+    shop.write("feeds/a.yml", "columns: [id, amount]\nchecks: [{unique: amuont}]")
+    shop.write("feeds/b.yml", "checks:\n  - not_null: anything\n  - sql: select from from {{ this }}")
+    errors = found(shop)
+    assert list(errors) == ["feeds/a.yml:2", "feeds/b.yml:1"]
+    assert "Did you mean amount?" in errors["feeds/a.yml:2"] and "syntax error" in errors["feeds/b.yml:1"]
+
+
 def test_the_dialect_is_the_targets(shop):
     shop.write("steps/s.sql", "select x from unnest([1]) as x with offset as n")
     assert list(found(shop)) == ["steps/s.sql:1"]

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
+from itertools import chain
 
 from dayfold.feeds.spec import FeedSpec
 from dayfold.history.spec import FoldJob, HistorySpec
+from dayfold.model.checks import BadRowsQuery, Checks, ColumnRule, Placeholder
 from dayfold.model.errors import UsageError
 from dayfold.model.names import DAY, LOAD_COLUMNS, TableName, did_you_mean, name_key
 from dayfold.model.nodes import Node
@@ -54,6 +56,30 @@ class NodeChecks:
         # An engine may store a column under another name.
         stored = {name_key(dialect.column_name(name)) for dialect in self._dialects for name in columns or ()}
         self._columns[node.name] = columns and columns | stored
+        if isinstance(spec, FeedSpec | FoldJob | StepSpec) and spec.checks:
+            self._check_rules(node, spec.checks)
+
+    def _check_rules(self, node: Node, checks: Checks) -> None:
+        """The columns and the SQL of the option `checks`."""
+        known, line = self._columns[node.name], self._line_of(node, "checks")
+        if known and isinstance(node.spec, FoldJob) and isinstance(node.spec.options, HistorySpec):
+            known = known.union(LOAD_COLUMNS, map(name_key, node.spec.options.exclude_cols))  # a dump has these too
+        for check in checks.each:
+            rule, whys = check.rule, []
+            if isinstance(rule, ColumnRule) and known:
+                absent = (column for column in rule.columns if name_key(column) not in known)
+                whys = [f"there is no column {column}.{did_you_mean(column, known)}" for column in absent]
+            elif isinstance(rule, BadRowsQuery):
+                query = "".join(map(_query_part, rule.parts))
+                whys = [] if _OPT_OUT.search(query) else [fault.why for fault in self._parsed(query)[1]]
+            for why in whys:
+                self._report.error(node.path, line, f"in the check {check.name}: {why}")
+
+    def _parsed(self, script: str) -> tuple[Sequence[UserStatement], Sequence[SqlFault]]:
+        """By the first dialect that takes the script, or else by the first of all."""
+        readings = (parsed(script, dialect) for dialect in self._dialects)
+        first = next(readings)
+        return next((reading for reading in chain([first], readings) if not reading[1]), first)
 
     def _line_of(self, node: Node, option: str) -> int | None:
         return self._report.documents[node.path].error((option,), "").line
@@ -130,10 +156,7 @@ class NodeChecks:
             for fault in faults:
                 self._report.error(node.path, line_in(spec.text, script, fault), spec.library.secrets.masked(fault.why))
 
-        readings = (parsed(script, dialect) for dialect in self._dialects)
-        statements, faults = first = next(readings)
-        if faults:
-            statements, faults = next((reading for reading in readings if not reading[1]), first)
+        statements, faults = self._parsed(script)
         if not faults and spec.materialized in OWNING:
             faults = list(_not_one_query(statements))
         if faults and (variable := unset_in(script)):
@@ -169,6 +192,12 @@ def _scripts(spec: StepSpec, inputs: dict[Read, str]) -> Iterator[str]:
             if (form := re.sub("[0-9]", "", script)) not in seen:
                 seen.add(form)
                 yield script
+
+
+def _query_part(part: str | Placeholder | TableName) -> str:
+    if part is Placeholder.RUN_DAY:
+        return str(_WEEK[0])
+    return "dayfold_input" if isinstance(part, Placeholder | TableName) else part
 
 
 def _macro_stand_in(call: re.Match[str]) -> str:
