@@ -56,6 +56,17 @@ def loss(stored: Entry, dump: Dump, compared: Comparison) -> str | None:
     return None
 
 
+def loss_of_purged(stored: Entry, dump: Dump, rows: int, emptied_columns: Sequence[str]) -> str | None:
+    """Like `loss`, where the day's rows were purged. Nothing shows a correction, so all that is less counts as lost."""
+    if lacking := lacking_parts(dump, [stored], lambda: stored.rows):
+        return f"it lacks {some_of(lacking)}, which the day had before its rows were purged."
+    if rows < stored.rows:
+        return f"it has {counted(rows, 'row')}, and the day had {stored.rows:,} before they were purged."
+    if emptied_columns:
+        return f"it has no values in {some_of(emptied_columns)}, where the day had some before its rows were purged."
+    return None
+
+
 def held_replacement(dump: Dump, fingerprint: str, reason: str) -> Entry:
     detail = {"incomplete": True, "remedy": accepting(dump.moment).to_json(), "parts": dump.stamps}
     reason = f"{reason} The stored day stands."

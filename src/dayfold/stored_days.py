@@ -15,6 +15,7 @@ from dayfold.model.names import DAY, TableName
 from dayfold.model.types import Kind, Schema, position
 from dayfold.sql import name, sql
 
+CONTENT = "content"  # in an entry's detail: a digest of the day's files, to know them again once its rows are purged
 _TAKEN_OVER = "taken over"  # no input has this fingerprint, so the day is built again where its input is there
 
 
@@ -59,7 +60,7 @@ def is_expired(entry: Entry) -> bool:
 
 def expired(record: Record, day: datetime, digest: str | None) -> list[Entry]:
     """The marks on a day that `keep_days` deletes. The digest of its files keeps it out when they are only touched."""
-    return _marked(record, day, purged=True, expired=True, **({"digest": digest} if digest else {}))
+    return _marked(record, day, purged=True, expired=True, **({CONTENT: digest} if digest else {}))
 
 
 def _rows_by_day(engine: Engine, table: TableName, present: Schema) -> dict[datetime, int]:
@@ -103,7 +104,7 @@ def _refusal(table: TableName, what: str) -> DayfoldError:
 def _marked(record: Record, day: datetime, *, purged: bool, **facts: object) -> list[Entry]:
     """Without its mark, a purged day would look like a hole once an older one is written. Its other verdicts stand."""
     stored, excluded, checked = record.standing[day], record.days.excluded.get(day), record.days.checked.get(day)
-    detail = {fact: value for fact, value in stored.detail.items() if fact not in ("expired", "digest")}
+    detail = {fact: value for fact, value in stored.detail.items() if fact != "expired"}
     mark = replace(stored, status=Status.CONFIRMED, detail={**detail, "purged": purged, **facts}, seconds=0)
     return [mark, *([excluded] if excluded else []), *([Entry(day, Status.CHECKED, checked)] if checked else [])]
 

@@ -79,8 +79,13 @@ class Project:
             (self.folder(day) / f"{region}.csv").write_text("id,amount\n" + "".join(lines))
 
     def delivered(self):
-        days = range(1, self.due + 1)
-        return {day: oracle.rows_in(path.read_text() for path in self.folder(day).glob("*")) for day in days}
+        """The rows of each day's files. A copy beside its original does not count, whatever became of that."""
+        counting = {day: set(self.folder(day).glob("*")) - set(self.copies(day)) for day in range(1, self.due + 1)}
+        return {day: oracle.rows_in(path.read_text() for path in paths) for day, paths in counting.items()}
+
+    def copies(self, day):
+        originals = [path for region in REGIONS if (path := self.folder(day) / f"{region}.csv").exists()]
+        return [copy for path in originals for copy in self.folder(day).glob(f"{path.stem}?*.csv")]
 
     def edit(self, name, change):
         (self.root / name).write_text(change((self.root / name).read_text()))

@@ -51,16 +51,15 @@ class Accidents(RuleBasedStateMachine):
         self.purges = []  # (time, the table that has the purged rows)
         self.accepted = []  # (day, rows)
         self.undone = {}  # the rows that have to stay out, by (node, day)
-        self.is_renamed, self.purged_through = False, 0
+        self.purged = {}  # the rows that raw days had when they were purged
+        self.is_renamed = False
         self.look()
 
     def listing(self):
-        found = sorted((int(path.parent.name[-2:]), path.name) for path in self.project.files.glob("*/*/*"))
-        return [(day, name) for day, name in found if not self.is_purged(day)]
+        return sorted((int(path.parent.name[-2:]), path.name) for path in self.project.files.glob("*/*/*"))
 
     def is_purged(self, day):
-        """Such a day gets no partial input: see test_a_part_of_a_purged_raw_day_does_not_reach_the_step."""
-        return day <= self.purged_through and day not in self.stored[FEED]
+        return day in self.purged and day not in self.stored[FEED]
 
     def look(self):
         self.tables = self.project.tables()
@@ -88,7 +87,10 @@ class Accidents(RuleBasedStateMachine):
             self.tables[node].check_is(before[node], f"{node} had nothing new")
 
     def delete_copies(self, day, name):
-        """Before a file changes: see test_an_old_copy_is_not_added_to_the_corrected_file."""
+        """Before a file changes. Its copies stay where dayfold has noted them, which it does not on an undone day."""
+        is_original = name == f"{name[:2]}.csv" and (self.project.folder(day) / name).exists()
+        if is_original and (FEED, day) not in self.undone:
+            return
         for path in self.project.folder(day).glob(f"{name[:2]}*"):
             if path.name != name:
                 path.unlink()
@@ -114,13 +116,13 @@ class Accidents(RuleBasedStateMachine):
 
     @rule(day=days, regions=st.sampled_from([("eu", "jp"), ("eu",), ("jp",)]), more=st.integers(0, 1), kill=kills)
     def correct(self, day, regions, more, kill):
-        regions = REGIONS if self.is_purged(day) else regions
         for region in regions:
             self.delete_copies(day, f"{region}.csv")
         self.project.deliver(day, regions, ROWS_IN_A_FILE + more)
         self.input_changed(day)
         self.run(kill)
-        if len(regions) == len(list(self.project.folder(day).iterdir())) == len(REGIONS):
+        is_short = self.is_purged(day) and self.project.delivered()[day].total() < self.purged[day].total()
+        if len(regions) == len(REGIONS) and not is_short:
             # To the history, a day that was renamed in the feed has lost a column.
             self.check_taken_in(day, (FEED, STEP) if self.is_renamed else NODES)
 
@@ -138,7 +140,11 @@ class Accidents(RuleBasedStateMachine):
     @with_files
     @rule(file=files)
     def lose_a_file(self, file):
-        (self.project.folder(file[0]) / file[1]).unlink()
+        path = self.project.folder(file[0]) / file[1]
+        for copy in self.project.copies(file[0]):
+            if copy != path and copy.name[:2] == path.stem and copy.read_text() != path.read_text():
+                copy.unlink()  # the oracle does not know which copies are too old to stand in
+        path.unlink()
         self.input_changed(file[0])
         self.run()
 
@@ -149,15 +155,15 @@ class Accidents(RuleBasedStateMachine):
         self.run_without_writes()
 
     @precondition(lambda machine: len(machine.stored[FEED]) > 1)
-    @rule(count=st.integers(1, 2))
+    @rule(count=st.integers(1, 2), with_its_files=st.booleans())
     def purge_raw_days(self, count, with_its_files=True):
         last, spare = date(2024, 1, sorted(self.stored[FEED])[:-1][:count][-1]), f"purged_{len(self.copies)}"
-        if with_its_files:  # see test_a_purged_raw_day_stays_out_when_its_files_are_touched
+        if with_its_files:
             self.purge_files(last.day)
         self.project.connection.execute(f"create temp table {spare} as from {FEED} where _day <= '{last}'")
         self.project.connection.execute(f"delete from {FEED} where _day <= '{last}'")
         self.purges.append((clock(), spare))
-        self.purged_through = max(self.purged_through, last.day)
+        self.purged |= {day: rows for day, rows in self.stored[FEED].items() if day <= last.day}
         self.look()
         self.run()
 
@@ -234,12 +240,17 @@ class Accidents(RuleBasedStateMachine):
         self.accepted += [(day, rows), (day, self.stored[FEED].get(day))]
         self.input_changed(day)
         self.run(kill, accept=day)
-        if rows:
+        if rows and not (self.is_purged(day) and rows == self.purged[day]):
             assert self.stored[FEED].get(day) == rows, f"day {day} was accepted, and stayed out"
 
     @rule(node=nodes, kill=st.none() | st.sampled_from(range(30)))
     def undo(self, node, kill):
         """The first write stays, so that there is a table to go on with."""
+        if node == FEED and (copies := [copy for day, _ in self.listing() for copy in self.project.copies(day)]):
+            for copy in set(copies):  # an undo also takes back what was noted of them
+                copy.unlink()
+            self.undone = {}
+            self.run()
         if len(writes := self.writes(node)) == 1:
             self.correct(self.project.due, tuple(REGIONS), 0, None)
             writes = self.writes(node)
@@ -338,20 +349,22 @@ def test_an_edited_value_stops_the_run(accidents, edit):
     accidents.edit_by_hand(edit)
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="A purged day is loaded as a new one whenever its stamps change.")
 def test_a_purged_raw_day_stays_out_when_its_files_are_touched(accidents):
     accidents.purge_raw_days(1, with_its_files=False)
     accidents.touch()
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="The feed loads it as a new day, so nothing holds it.")
 def test_a_part_of_a_purged_raw_day_does_not_reach_the_step(accidents):
     accidents.purge_raw_days(1)
     accidents.project.deliver(1, ["eu"])
     accidents.run()
+    assert accidents.is_purged(1)
+    accidents.correct(1, tuple(REGIONS), 0, None)
+    accidents.undo(FEED, None)
+    accidents.lose_a_file((1, "jp.csv"))
+    assert (accidents.is_purged(1), accidents.stored[STEP][1].total()) == (True, 2 * ROWS_IN_A_FILE)
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="A copy counts again once its original has other bytes.")
 def test_an_old_copy_is_not_added_to_the_corrected_file(accidents):
     accidents.send_again((3, "eu.csv"), " (1)")
     accidents.project.deliver(3, ["eu"])

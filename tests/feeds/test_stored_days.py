@@ -363,6 +363,73 @@ def test_purged_days_stay_out_until_their_files_change_or_are_forced(shop):
     assert shop.rows("id") == [(1,), (4,), (5,), (33,)]
 
 
+@pytest.mark.parametrize(
+    ("eu", "jp", "said"),
+    [
+        (table(range(30)), None, "it lacks jp.csv"),
+        (table(range(9)), table(range(10, 20)), "it has 19 rows, and the day had 20"),
+        (table(range(10), cell=""), table(range(10, 20), cell=""), "it has no values in v"),
+    ],
+    ids=["file", "row", "column"],
+)
+def test_less_than_a_purged_day_had_is_held_until_accepted(shop, eu, jp, said):
+    shop.feed()
+    shop.days(*[table(range(10))] * 2, file="eu.csv")
+    shop.days(*[table(range(10, 20))] * 2, file="jp.csv")
+    shop.load()
+    shop.sql("delete from raw.t where _day = '2024-01-01'")
+    archive(shop, 1)
+    shop.days(eu, file="eu.csv")
+    shop.days(jp, file="jp.csv")
+    for force in (False, False, True):
+        assert said in shop.load(force=force).feed("t").held[day(1)]
+    assert shop.rows("count(*)") == [(20,)]
+    assert shop.loaded(accept=20240101) == {"t": [1]}
+
+
+@pytest.mark.parametrize("rows", [2, 30_000], ids=["hashed at its load", "hashed after its purge"])
+def test_a_purged_day_stays_out_until_its_bytes_change(shop, rows):
+    shop.feed()
+    shop.days(table(range(rows)), table([1]))
+    shop.load()
+    shop.sql("delete from raw.t where _day = '2024-01-01'")
+    shop.days(None, None, table([2]))
+    shop.load()
+    touch(shop)
+    shop.days(table(range(rows)), file="a (1).csv")
+    assert (shop.loaded(), shop.rows("count(*)")) == ({}, [(2,)])
+    shop.days(table(range(rows), cell="w{}"))
+    assert shop.load().feed("t").loaded == {day(1): rows}
+
+
+def test_a_copy_stays_out_after_its_original_is_corrected(shop):
+    shop.feed()
+    for name in ("orders.csv", "orders (1).csv"):
+        shop.days(table([1]), file=name)
+    shop.load()
+    shop.days(table([1], cell="fixed"), file="orders.csv")
+    assert (shop.loaded(), shop.rows("v")) == ({"t": [1]}, [("fixed",)])
+    touch(shop)
+    shop.days(table([1]), file="b.csv")
+    assert (shop.loaded(), shop.rows("v")) == ({}, [("fixed",)])
+    (shop.root / "data/t/20240101/orders.csv").unlink()
+    assert "copied before a later correction" in shop.failure()
+    shop.days(table([1], cell="fixed"), file="orders.csv")
+    shop.days(table([2]), file="b.csv")
+    assert (shop.loaded(), shop.rows("v")) == ({"t": [1]}, [("fixed",), ("v2",)])
+
+
+def test_a_copy_stands_in_only_while_its_original_is_gone(shop):
+    shop.feed()
+    for name in ("orders.csv", "orders (1).csv"):
+        shop.days(table([1]), file=name)
+    shop.load()
+    (shop.root / "data/t/20240101/orders.csv").unlink()
+    assert shop.load().feed("t").unchanged == [day(1)]
+    shop.days(table([1], cell="fixed"), file="orders.csv")
+    assert (shop.loaded(), shop.rows("v")) == ({"t": [1]}, [("fixed",)])
+
+
 def test_every_load_can_be_undone_and_its_day_stays_out_when_touched(shop):
     shop.feed()
     shop.days(table([1, 2]))

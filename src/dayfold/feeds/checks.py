@@ -7,17 +7,18 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 from dayfold import guards
-from dayfold.feeds.deliveries import Deliveries, days_before, names_in
+from dayfold.feeds.deliveries import Deliveries, Delivery, days_before, names_in
 from dayfold.feeds.spec import Drops, FeedSpec
 from dayfold.feeds.table import RawTable, UnfitError
 from dayfold.ledger import Entry, Status
 from dayfold.model.days import DaySelection, label
 from dayfold.model.errors import Message, Option, some_of
 from dayfold.model.names import DAY, LOAD_COLUMNS, TableName, did_you_mean, name_key
-from dayfold.model.types import Schema, position, widen_schemas
+from dayfold.model.types import Kind, Schema, position, widen_schemas
 from dayfold.reduce.distinct_rows import cells, numbered
 from dayfold.sources import Dump
 from dayfold.sql import Sql, convert, cte, matched, name, sql, union_all
+from dayfold.stored_days import is_purged
 
 if TYPE_CHECKING:
     from dayfold.checks import Judge
@@ -120,9 +121,16 @@ class DayChecks:
             reason += "" if self.spec.drops else " If the latest file replaces the others, set `drops: latest`."
         return guards.held_replacement(dump, "", f"{dump.place}: {reason}") if reason else None
 
-    def first_hold(self, dump: Dump, rows: int, standing: Mapping[datetime, Entry]) -> Entry | None:
-        """The hold on a day that the table does not have yet."""
-        if self.selection.accepts(dump.moment) or (not rows and self.spec.allow_empty):
+    def first_hold(self, dump: Dump, entry: Entry, standing: Mapping[datetime, Entry]) -> Entry | None:
+        """The hold on a day that the table does not have, or no longer has."""
+        rows, stored = entry.rows, standing.get(dump.moment)
+        if self.selection.accepts(dump.moment):
+            return None
+        if stored and is_purged(stored):
+            emptied = sorted(self._filled(stored.columns) - self._filled(entry.columns))
+            reason = guards.loss_of_purged(stored, dump, rows, emptied)
+            return _hold(dump, reason) if reason else None
+        if not rows and self.spec.allow_empty:
             return None
         if not rows:
             remedy = guards.accepting(dump.moment) + ", or set `allow_empty: true`"
@@ -149,9 +157,19 @@ class DayChecks:
         verdict = judge.verdict(entry, standing, is_accepted=bool(was_let_in) or self.selection.accepts(entry.day))
         return (entry, verdict.on(Entry(entry.day, Status.HELD))) if verdict.holds else (verdict.on(entry), None)
 
-    def unclear_hold(self, dump: Dump, drops: Sequence[str]) -> Entry | None:
-        """The hold on a day whose files differ only in the time in their names."""
-        if not drops or self.selection.accepts(dump.moment):
+    def _filled(self, columns: Schema) -> set[str]:
+        """The columns that have values, as far as their types tell."""
+        applied = self.spec.reading.applied(columns)
+        return {name_key(column.name) for column in applied if Kind.NULL not in (column.inferred, column.type.kind)}
+
+    def unclear_hold(self, delivery: Delivery) -> Entry | None:
+        """The hold on a day whose files are all outdated copies, or differ only in the time in their names."""
+        dump, drops = delivery.listed, delivery.unclear
+        if self.selection.accepts(dump.moment):
+            return None
+        if delivery.has_only_old_copies:
+            return _hold(dump, f"it has only {some_of(list(dump.stamps), 3)}, copied before a later correction.")
+        if not drops:
             return None
         reason = (
             f"{drops[-1]} may replace {some_of(drops[:-1], 3)}, or add to it. "

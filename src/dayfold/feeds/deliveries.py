@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -20,6 +20,8 @@ from dayfold.readers.base import UnreadableError
 from dayfold.sources import Dump, Part, SourceSpec
 from dayfold.sources.files import FileSource
 from dayfold.sources.listing import Listing
+from dayfold.sources.stores import Disk
+from dayfold.stored_days import CONTENT
 
 _DATE = r"(?:19|20)[0-9]{2}[-_./]?[01][0-9][-_./]?[0-3][0-9]"
 _CLOCK = r"(?:[01][0-9]|2[0-3])(?:[-_.:]?[0-5][0-9]){1,2}(?:\.[0-9]{3,6}|[0-9]{3})?Z?"
@@ -29,6 +31,17 @@ _DATE_OR_TIME = re.compile(
     rf"|(?<![A-Za-z=])(?<!part[-_])(?P<bare>{_CLOCK}|{_SECONDS_SINCE_1970}))(?![0-9])"
 )
 _PARTITION = re.compile(r"[^/]+=[^/]*/")
+_MOST_BYTES_HASHED = 2**18  # of a day as it is loaded; more would slow the load down
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A file that came with the same bytes as another. The ledger keeps it, since the other may be corrected later."""
+
+    original: str
+    stamp: str
+    digest: str
+    is_outdated: bool = False  # the original has had other bytes since
 
 
 @dataclass(frozen=True)
@@ -37,14 +50,27 @@ class Delivery:
 
     listed: Dump
     read: Dump
-    copies: Mapping[str, str] = field(default_factory=dict)  # each with the file that has the same bytes
+    copies: Mapping[str, str] = field(default_factory=dict)  # those left out, each with the file that it repeats
     unclear: Sequence[str] = ()  # files that may replace each other or add up, oldest first
+    known_copies: Mapping[str, Copy] = field(default_factory=dict)  # also those that stand in for a deleted original
+    content: str | None = None  # the `digest` of the listed files, where it is cheap
+
+    @property
+    def has_only_old_copies(self) -> bool:
+        outdated = {name for name, copy in self.known_copies.items() if copy.is_outdated}
+        return bool(outdated) and self.read.stamps.keys() <= outdated
+
+    @property
+    def copies_detail(self) -> dict[str, Any]:
+        copies = {name: asdict(copy) for name, copy in self.known_copies.items()}
+        return {"copies": copies} if copies else {}
 
     @property
     def detail(self) -> dict[str, Any]:
         read = self.read.stamps
         left_out = {name: stamp for name, stamp in self.listed.stamps.items() if name not in read}
-        return part_details(self.read) | ({"left_out": left_out} if left_out else {})
+        content = {CONTENT: self.content} if self.content else {}
+        return part_details(self.read) | ({"left_out": left_out} if left_out else {}) | self.copies_detail | content
 
 
 @dataclass(frozen=True)
@@ -58,19 +84,48 @@ class _TimedName:
 class Deliveries:
     def __init__(self, spec: FeedSpec, source: FileSource) -> None:
         self._spec, self._source = spec, source
-        self._pattern = Listing.of(spec.source.address).pattern
+        listing = Listing.of(spec.source.address)
+        self._pattern, self._store = listing.pattern, listing.store
 
-    def of(self, dump: Dump, standing: Mapping[datetime, Entry]) -> Delivery:
+    def of(self, dump: Dump, record: Record) -> Delivery:
+        content = self.digest(dump) if self._is_cheap_to_hash(dump) else None
+        known = self._unchanged_copies(dump, record)
         if len(dump.parts) == 1:
-            return Delivery(dump, dump)
-        stored, earlier = standing.get(dump.moment), days_before(dump.moment, standing)
-        copies = self._copies(dump, [*earlier[-1:], *([stored] if stored else [])])
+            return Delivery(dump, dump, known_copies=known, content=content)
+        stored, earlier = record.standing.get(dump.moment), days_before(dump.moment, record.standing)
+        found = self._copies(dump, [*earlier[-1:], *([stored] if stored else [])], known)
+        known = found | known
+        # A copy stands in for an original that is gone, unless it is outdated.
+        out = {*found, *(name for name, copy in known.items() if copy.is_outdated or copy.original in dump.stamps)}
+        copies = {name: known[name].original for name in sorted(out if len(out) < len(dump.parts) else found)}
         drops = self.timed_drops(part.name for part in dump.parts if part.name not in copies)
         superseded = {name for names in drops for name in names[:-1]} if self._spec.drops is Drops.LATEST else set()
         parts = tuple(part for part in dump.parts if part.name not in copies and part.name not in superseded)
         read = Dump(dump.moment, parts, dump.place) if copies or superseded else dump
         is_clear = not drops or self._spec.drops or self._have_added_up(read, stored, earlier)
-        return Delivery(dump, read, copies, () if is_clear else drops[0])
+        return Delivery(dump, read, copies, () if is_clear else drops[0], known, content)
+
+    def digest(self, dump: Dump) -> str:
+        return digest(self._source, dump)
+
+    def _is_cheap_to_hash(self, dump: Dump) -> bool:
+        """Other files would have to be downloaded or unpacked a second time."""
+        is_small = isinstance(self._store, Disk) and dump.size <= _MOST_BYTES_HASHED
+        return is_small and not any(self._store.archive_of(part.name) for part in dump.parts)
+
+    def _unchanged_copies(self, dump: Dump, record: Record) -> dict[str, Copy]:
+        """The copies that earlier loads saw, whether or not the day was loaded then."""
+        entries = (its.get(dump.moment) for its in (record.standing, record.days.excluded, record.days.failed))
+        seen = {name: Copy(**copy) for e in entries if e for name, copy in e.detail.get("copies", {}).items()}
+        if not seen:
+            return {}
+        parts, unchanged = {part.name: part for part in dump.parts}, {}
+        for name, copy in seen.items():
+            part, original = parts.get(name), parts.get(copy.original)
+            if part and (part.stamp == copy.stamp or _digest_of_file(self._source, dump, part) == copy.digest):
+                differs = _digest_of_file(self._source, dump, original) != copy.digest if original else copy.is_outdated
+                unchanged[name] = replace(copy, stamp=part.stamp, is_outdated=differs)
+        return unchanged
 
     def timed_drops(self, names: Iterable[str]) -> list[list[str]]:
         """The groups of files whose names differ only in a time, each oldest first."""
@@ -101,7 +156,7 @@ class Deliveries:
         usual = [entry for entry in earlier or filter(None, [stored]) if not entry.detail.get("accepted")]
         return 2 * sum(bool(self.timed_drops(names_in(entry))) for entry in usual) > len(usual)
 
-    def _copies(self, dump: Dump, known: Sequence[Entry]) -> dict[str, str]:
+    def _copies(self, dump: Dump, known: Sequence[Entry], seen: Mapping[str, Copy]) -> dict[str, Copy]:
         """Only files of one size are read for this. Those that a stored day had side by side may be equal by chance."""
         alike: dict[object, list[Part]] = defaultdict(list)
         for part in dump.parts:
@@ -109,16 +164,25 @@ class Deliveries:
         if len(alike) == len(dump.parts):
             return {}
         usual = [{_undated(name) for name in names_in(entry)} for entry in known]
+        originals = {copy.original for copy in seen.values()}
+        outdated = {name for name, copy in seen.items() if copy.is_outdated}
+
+        def rank(part: Part) -> tuple[bool, bool, bool, int, str]:
+            """The first of some equal files is the original. A new file that repeats an outdated copy is one too."""
+            name = part.name
+            return name not in originals, not is_usual[name], name not in outdated, len(name), name
+
+        is_usual = {part.name: any(_undated(part.name) in names for names in usual) for part in dump.parts}
         copies = {}
         for parts in (parts for parts in alike.values() if len(parts) > 1):
-            is_usual = {part.name: any(_undated(part.name) in names for names in usual) for part in parts}
-            if all(is_usual.values()) and max(Counter(map(_undated, is_usual)).values()) == 1:
+            if all(is_usual[part.name] for part in parts) and len({_undated(p.name) for p in parts}) == len(parts):
                 continue
             firsts: dict[str, str] = {}
-            for part in sorted(parts, key=lambda part: (not is_usual[part.name], len(part.name), part.name)):
-                first = firsts.setdefault(_digest_of_file(self._source, dump, part), part.name)
+            for part in sorted(parts, key=rank):
+                its_digest = _digest_of_file(self._source, dump, part)
+                first = firsts.setdefault(its_digest, part.name)
                 if first != part.name and (not is_usual[part.name] or _undated(first) == _undated(part.name)):
-                    copies[part.name] = first
+                    copies[part.name] = replace(seen.get(first, Copy(first, part.stamp, its_digest)), stamp=part.stamp)
         return copies
 
 

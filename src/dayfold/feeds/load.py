@@ -11,6 +11,7 @@ from dayfold.engines import Access, Engine, Transactional
 from dayfold.feeds.checks import DayChecks, DayDifference, compared
 from dayfold.feeds.deliveries import Deliveries, Delivery, digest
 from dayfold.feeds.listing import incomplete_by_notes, list_feed, missing_days, whole_days
+from dayfold.feeds.purge import with_digests, without_purged
 from dayfold.feeds.renames import Renaming
 from dayfold.feeds.results import FeedResult
 from dayfold.feeds.spec import FeedSpec
@@ -26,7 +27,6 @@ from dayfold.feeds.table import (
     dates,
     is_behind,
 )
-from dayfold.guards import held_replacement
 from dayfold.ledger import Change, Entry, Ledger, Record, Status
 from dayfold.model.days import DaySelection
 from dayfold.model.errors import EngineError, Message, Spelling, message_of
@@ -107,36 +107,16 @@ class _Loader:
             entries = check_stored_days(
                 self.engine, self.record, table.name, present, rebuildable=listed, take_over=take_over
             )
-            self._note(entries)
+            self._note(with_digests(self.engine, self.record, entries))
             if present:
                 self._rename(Renaming(self.spec, table, self.record, listed), is_edited=is_edited)
             planned = self._plan() if entries or table is not self.table else planned
-        planned = self._without_expired(planned)
-        # A day whose rows were purged is loaded as a new one.
-        stored = filter(None, (self.record.standing.get(dump.moment) for dump in planned.todo))
-        purged = [Entry(e.day, Status.DROPPED, reason="its rows were purged") for e in stored if is_purged(e)]
-        self._note([*planned.entries, *purged])
+        planned, holds = without_purged(planned, self.record, self.checks)
+        self._note([*planned.entries, *(hold for hold in holds if not self._is_recorded(hold))])
         return planned
 
-    def _without_expired(self, planned: DumpPlan) -> DumpPlan:
-        """Other files for a day that `keep_days` deleted may be only a part of it, and no rows are left to tell."""
-        todo, holds = [], []
-        for dump in planned.todo:
-            stored, fingerprint = self.record.standing.get(dump.moment), self.spec.fingerprint(dump)
-            if (
-                not (stored and is_expired(stored))
-                or self.selection.accepts(dump.moment)
-                or stored.fingerprint == fingerprint
-                or stored.detail.get("digest") == digest(self.source, dump)
-            ):
-                todo.append(dump)
-                continue
-            reason = (
-                f"{dump.place}: `keep_days` has deleted the day's rows, so these files cannot be compared with them."
-            )
-            holds.append(replace(held_replacement(dump, fingerprint, ""), reason=reason))
-        holds = [hold for hold in holds if not self._is_recorded(hold)]
-        return replace(planned, todo=todo, entries=[*planned.entries, *holds])
+    def _has_rows(self, day: datetime) -> bool:
+        return day in self.record.standing and not is_purged(self.record.standing[day])
 
     def _plan(self) -> DumpPlan:
         spec, days = self.spec, self.selection
@@ -189,9 +169,9 @@ class _Loader:
     def _to_read(self, dumps: Sequence[Dump]) -> Iterator[Dump]:
         """The days, each with only the files that count."""
         for dump in dumps:
-            delivery = self._delivered[dump.moment] = self.checks.deliveries.of(dump, self.record.standing)
+            delivery = self._delivered[dump.moment] = self.checks.deliveries.of(dump, self.record)
             self.result.copies.update(delivery.copies)
-            if hold := self.checks.unclear_hold(dump, delivery.unclear):
+            if hold := self.checks.unclear_hold(delivery):
                 self._keep_out(hold)
             else:
                 yield delivery.read
@@ -265,7 +245,7 @@ class _Loader:
                 table = self.table.with_standard_spellings(table)
             loaded = {entry.columns for entry in standing.values()}
             self.table.check_floats(table, dates(days), [*map(self.spec.reading.applied, loaded)])
-            rows = incoming.stage(table, days, are_new=self.table.is_scripted or standing.keys().isdisjoint(days))
+            rows = incoming.stage(table, days, are_new=self.table.is_scripted or not any(map(self._has_rows, days)))
             entries = [self._entry(day, schema) for day, schema in schemas.items()]
             if isinstance(rows, StagedRows):
                 if rows.scratch:
@@ -297,7 +277,7 @@ class _Loader:
 
     def _differences(self, table: RawTable, rows: StagedRows) -> dict[datetime, DayDifference]:
         """For the days that replace stored ones, where the table can be read."""
-        stored = [day for day in rows.counts if day in self.record.standing]
+        stored = [day for day in rows.counts if self._has_rows(day)]
         if not stored or self.table.is_scripted or not self.engine.fills_scratch:
             return {}
         found = compared(self.table, table, rows.publication.rows, dates(stored))
@@ -324,7 +304,7 @@ class _Loader:
                 hold = self.checks.replacement_hold(dump, stored, entry.rows, difference)
                 entry = _confirming(entry, stored) if difference.is_same else entry
             elif not self.is_dry:
-                hold = self.checks.first_hold(dump, entry.rows, standing)
+                hold = self.checks.first_hold(dump, entry, standing)
             if judge and not hold and entry.status is Status.DONE:
                 entry, hold = self.checks.judged(judge, entry, standing)
             if hold:
@@ -339,11 +319,11 @@ class _Loader:
     def _change(
         self, table: RawTable, rows: StagedRows | Callable[[], Counts], entries: list[Entry], outdated: list[Entry]
     ) -> Change:
-        old, standing = self.table, self.record.standing
+        old = self.table
         days = [entry.day for entry in entries if entry.status is Status.DONE]
         if not days and old.has_columns_of(table):
             return Change(KIND, self._settings(old), entries)
-        replaced, added = [day for day in days if day in standing], [day for day in days if day not in standing]
+        replaced, added = list(filter(self._has_rows, days)), [day for day in days if not self._has_rows(day)]
         request = old.request(self.spec, table, replaced, added)
         change = Change(KIND, self._settings(table), [*outdated, *entries], write=request)
 
@@ -388,8 +368,8 @@ class _Loader:
         self._keep_out(Entry(dump.moment, status, reason=reason))
 
     def _keep_out(self, entry: Entry) -> None:
-        dump = self._delivered[entry.day].listed
-        detail = {**entry.detail, "parts": dump.stamps}
+        delivery = self._delivered[entry.day]
+        dump, detail = delivery.listed, {**entry.detail, **delivery.copies_detail, "parts": delivery.listed.stamps}
         self._kept_out[entry.day] = replace(
             entry, fingerprint=self.spec.fingerprint(dump), size=dump.size, detail=detail
         )
