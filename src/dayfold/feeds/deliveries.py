@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from dayfold.engines import Engine
@@ -88,7 +89,7 @@ class Deliveries:
         self._pattern, self._store = listing.pattern, listing.store
 
     def of(self, dump: Dump, record: Record) -> Delivery:
-        content = self.digest(dump) if self._is_cheap_to_hash(dump) else None
+        content = self._cheap_digest(dump)
         known = self._unchanged_copies(dump, record)
         if len(dump.parts) == 1:
             return Delivery(dump, dump, known_copies=known, content=content)
@@ -108,10 +109,16 @@ class Deliveries:
     def digest(self, dump: Dump) -> str:
         return digest(self._source, dump)
 
-    def _is_cheap_to_hash(self, dump: Dump) -> bool:
-        """Other files would have to be downloaded or unpacked a second time."""
-        is_small = isinstance(self._store, Disk) and dump.size <= _MOST_BYTES_HASHED
-        return is_small and not any(self._store.archive_of(part.name) for part in dump.parts)
+    def _cheap_digest(self, dump: Dump) -> str | None:
+        """The `digest` of small files on this machine. It skips the temporary folder that the source makes for each."""
+        store, names = self._store, dump.stamps
+        if not isinstance(store, Disk) or dump.size > _MOST_BYTES_HASHED or any(map(store.archive_of, names)):
+            return None
+        try:
+            files = [hashlib.sha256(Path(store.root, name).read_bytes()).digest() for name in names]
+        except OSError:  # reading the day reports it
+            return None
+        return _joined(hashlib.sha256(file).hexdigest()[:32] for file in files)
 
     def _unchanged_copies(self, dump: Dump, record: Record) -> dict[str, Copy]:
         """The copies that earlier loads saw, whether or not the day was loaded then."""
@@ -208,8 +215,11 @@ def days_before(day: datetime, standing: Mapping[datetime, Entry]) -> list[Entry
 
 def digest(source: FileSource, dump: Dump) -> str:
     """A hash of a day's bytes, which stays the same when its files are touched, renamed or sent twice."""
-    files = {_digest_of_file(source, dump, part) for part in dump.parts}
-    return hashlib.sha256("".join(sorted(files)).encode()).hexdigest()[:32]
+    return _joined(_digest_of_file(source, dump, part) for part in dump.parts)
+
+
+def _joined(files: Iterable[str]) -> str:
+    return hashlib.sha256("".join(sorted(set(files))).encode()).hexdigest()[:32]
 
 
 def stored_digest(engine: Engine, record: Record, entry: Entry) -> str | None:
