@@ -159,7 +159,7 @@ def test_a_file_that_is_sent_again_counts_once(shop, name):
     shop.days(None, table([3]), file="orders.csv")
     shop.days(table([1, 2]), table([3]), file=name)
     ran = shop.cli("load")
-    assert f"20240102/{name} has the same bytes as 20240102/orders.csv, and counts once" in ran.stdout
+    assert f"20240102/{name} is a copy of 20240102/orders.csv, and is left out" in ran.stdout
     assert shop.rows("id, _file") == [(n, f"2024010{1 + n // 3}/orders.csv") for n in (1, 2, 3)]
 
 

@@ -180,13 +180,13 @@ def test_the_rest_of_a_dump_whose_removal_was_cut_short_goes(shop):
 
 
 @pytest.mark.parametrize("option", ["ignore_cols: n", "current_cols: n"])
-def test_dumps_that_a_repair_of_their_neighbours_needs_go_in_turn(shop, option):
+def test_the_dumps_of_a_history_with_an_untracked_column_stay(shop, option):
     history(shop, f"keep_days: 1\n{option}")
-    for number in range(1, 7):
+    for number in range(1, 4):
         shop.drop("m", number, f"id,plan,n\n1,p{number},5\n")
-        shop.due = number
-        shop.ran()
-    assert files(shop)[0] >= day(4)
+    shop.due = 3
+    assert "n are not tracked" in kept(shop.run())[day(1)]
+    assert files(shop) == days(1, 3)
 
 
 def test_a_retired_dump_is_sent_again(shop):

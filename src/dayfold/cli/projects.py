@@ -99,7 +99,7 @@ def _load_summary(result: dayfold.LoadResult, is_dry: bool) -> Iterator[str]:
         if feed.schema_changes:
             yield f"  schema: {some_of(feed.schema_changes[::-1], 5)}"
         yield from (f"  renamed {old} to {new} in every stored day" for old, new in feed.renamed.items())
-        yield from (f"  {copy} has the same bytes as {first}, and counts once" for copy, first in feed.copies.items())
+        yield from (f"  {copy} is a copy of {first}, and is left out" for copy, first in feed.copies.items())
         yield from (f"  {label(day)} is held: {reason}" for day, reason in list(held.items())[-10:])
     if quiet:
         yield f"{some_of(quiet, 5)}: nothing new"

@@ -119,9 +119,7 @@ class Retention:
         with ledger.writing(f"unproven:{node}") as notes:
             there, before = history.days_held(self._planning), self._circumstances(history, ledger.record(node))
             noted = {day_at(at): it.reason for at, it in notes.held.items() if it.fingerprint == before.get(day_at(at))}
-            # Whether a dump can go may depend on the dumps beside it, so those are tried with a new one.
-            fresh = [place for place, day in enumerate(days) if day not in noted]
-            tried = {day for place in fresh for day in days[max(place - 1, 0) : place + 2]}
+            tried = set(days).difference(noted)
             kept = {day: noted[day] for day in days if day not in tried}
             for is_tried, group in groupby(there, tried.__contains__):
                 if is_tried:
