@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
@@ -115,7 +116,7 @@ def large_project(root, nodes=200, days=1095):
 
     project, last = load_project(root), FIRST + timedelta(days - 1)
     calendar = Calendar.at(datetime.now().astimezone(), project.settings.timezone, 1, last)
-    planning = PlanContext(calendar, LedgerCache(), None)
+    planning = PlanContext(calendar, LedgerCache(), lambda: nullcontext(engine), "dev")
     with connect(root / "shop.duckdb", Session()) as engine, duckdb.connect(root / "shop.duckdb") as db:
         Ledger(engine).prepare()
         for task in tasks_of(project.nodes).values():

@@ -73,6 +73,9 @@ def make_shop(root):
         patch.setenv("DAYFOLD_COMMIT", "0123456789abcdef-dirty")
         shop.run()
         shop.run("totals", day=day(2), force=True)
+    shop.step(
+        "pairs", "select 0 + count(*) as n from {{ get_external_table('totals', 'partition_list', days_back=2) }}"
+    )
     return shop
 
 
