@@ -17,4 +17,4 @@ def test_columns_that_turn_to_text_after_their_dumps_are_gone_make_no_version(la
         (path := tmp_path / f"{day}.csv").write_text(content)
         result = dayfold.fold(tmp_path, "id", db=lake.db, into=f"{lake.schema}.spelled")
         path.unlink()
-    assert result.versions == 2
+    assert result.versions == 2, lake.rows("spelled")

@@ -91,6 +91,10 @@ class SparkDialect(Dialect):
             return self._rebuilt(value, old, new)
         if old.native == "variant" and new.kind in (Kind.JSON, Kind.TEXT):
             return self.say("to_json", value)
+        if (
+            old.kind is Kind.TIMESTAMPTZ and new.kind is Kind.TEXT
+        ):  # as the other engines spell it; the session is in UTC
+            return f"CONCAT(CAST({value} AS STRING), '+00')"
         if new.native == "variant":
             return f"PARSE_JSON({self.convert(value, old, types.JSON)})"
         return super().convert(value, old, new)
