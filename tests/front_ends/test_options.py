@@ -12,7 +12,7 @@ import pytest
 
 import dayfold
 from dayfold.cli import main
-from dayfold.history.spec import STORED_FIELDS, HardDeletes, HistorySpec, Strategy
+from dayfold.history.spec import STORED_FIELDS, STORED_IF_SET, HardDeletes, HistorySpec, Strategy
 from dayfold.model.options import FORMAT, HISTORY, OPTIONS, SOURCE
 from dayfold.schemas import OnDrift
 from dayfold.sources import SourceSpec
@@ -170,7 +170,7 @@ def test_a_function_takes_its_commands_options(name):
 
 def test_the_specs_have_the_options_of_the_table():
     history, source = ([field.name for field in dataclasses.fields(spec)] for spec in (HistorySpec, SourceSpec))
-    assert set(history) == set(STORED_FIELDS) >= {option.name for option in HISTORY}
+    assert set(history) == {*STORED_FIELDS, *STORED_IF_SET} >= {option.name for option in HISTORY}
     assert set(source) == {"address", "day_column", "settled", *(option.name for option in FORMAT)}
     for name, choices in {"strategy": Strategy, "hard_deletes": HardDeletes, "on_drift": OnDrift}.items():
         assert set(OPTIONS[name].choices) == set(choices)

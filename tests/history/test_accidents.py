@@ -209,7 +209,7 @@ def test_a_table_that_is_not_as_it_was_left_stops_the_fold(series, edit):
         assert not series.call(dayfold.verify).ok
     series.fold(take_over=True)
     for number, expected in enumerate([[(1, "a"), (2, "a")], [(1, "b"), (2, "b")], [(1, "c"), (3, "c")]], 1):
-        assert [tuple(row.values()) for row in series.call(dayfold.asof, day(number).date()).to_pylist()] == expected
+        assert [tuple(row.values()) for row in series.call(dayfold.asof, day(number)).to_pylist()] == expected
     assert series.call(dayfold.verify).ok
 
 
@@ -266,7 +266,7 @@ def test_days_are_those_of_the_time_zone_that_a_history_began_with(series):
 def test_a_series_reading_is_shown_once_and_remembered_with_its_dumps_gone(series):
     series.write(1, "id\tv / 1\t1.250 / 2\t2,5")
     said = command(series, "fold", series.folder, "--key", "id").stdout
-    assert "id integer, v decimal(5,1)" in said and "decimal comma" in said
+    assert "id integer, v decimal(11,1)" in said and "decimal comma" in said
     series.delete(1)
     series.write(2, "id\tv / 1\t1.250 / 2\t3")
     assert "decimal comma" not in command(series, "fold", series.folder).stdout

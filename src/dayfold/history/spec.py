@@ -41,7 +41,7 @@ _CLASHES = {  # the options that cannot name the same column
     "current_cols": ("key", "check_cols", "ignore_cols"),
     "exclude_cols": ("key", "check_cols", "ignore_cols", "current_cols", "updated_at", "keep_latest_by"),
 }
-_STORED_IF_SET = ("exclude_cols", "current_cols")  # so that a spec which an earlier release stored stays equal
+STORED_IF_SET = ("exclude_cols", "current_cols")  # so that a spec which an earlier release stored stays equal
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class HistorySpec:
         return cls().amended(stored)
 
     def to_json(self) -> dict[str, Any]:
-        names = (*STORED_FIELDS, *(name for name in _STORED_IF_SET if getattr(self, name)))
+        names = (*STORED_FIELDS, *(name for name in STORED_IF_SET if getattr(self, name)))
         return {name: getattr(self, name) for name in names}
 
     def amended(self, given: Mapping[str, Any]) -> "HistorySpec":

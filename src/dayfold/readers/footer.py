@@ -14,7 +14,7 @@ from itertools import compress, islice, takewhile
 from pathlib import Path
 
 from dayfold.model.errors import Message, Option
-from dayfold.readers.base import SourceSpec, UnreadableError
+from dayfold.readers.base import MOST_ROW_BYTES, SourceSpec, UnreadableError, row_too_long
 from dayfold.readers.cells import AMOUNT, VALUE, Row, filled, lines_of
 from dayfold.readers.encoding import TAIL, head_of, line_at
 from dayfold.readers.header import Header
@@ -100,6 +100,8 @@ def last_lines(path: Path, header: Header, count: int) -> list[Line]:
         # The first line of a part of the file may lack its start.
         for index in reversed(range(span < size, len(texts))):
             place -= len(text := texts[index])
+            if len(text) >= MOST_ROW_BYTES:
+                raise row_too_long(line_at(path, place))
             if text.strip(blank):
                 text, stands_apart = text.rstrip(b"\r\n\x1a"), index > 1 and not texts[index - 1].strip(blank)
                 found.append(Line(place, text, (header.punctuation.parsed(text) or [[""]])[0], stands_apart))
