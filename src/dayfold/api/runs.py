@@ -31,6 +31,7 @@ from dayfold.project.loader import Project, load_project
 from dayfold.project.settings import Settings
 from dayfold.runs.calendar import Calendar, RunRequest, next_time, sleep_until
 from dayfold.runs.graph import Graph, GraphNode, selected
+from dayfold.runs.retention import Cleanup, KeptDays
 from dayfold.runs.runner import Runner, RunPolicy, RunResult
 from dayfold.runs.skips import record_skips
 from dayfold.runs.state_cache import Database, StateCache
@@ -40,9 +41,11 @@ from dayfold.runs.tasks import tasks_of
 
 __all__ = [
     "Attempt",
+    "Cleanup",
     "Graph",
     "GraphNode",
     "Input",
+    "KeptDays",
     "NodeFinished",
     "NodeResult",
     "NodeStarted",

@@ -147,9 +147,12 @@ class NodeOperator(BaseSensorOperator):
         self.log.info("The run's day is %s. Building %s.", day, ", ".join(map(str, request.days)) or "what is new")
         with deployment.database() as db, _file_lock(db):
             place = {**deployment.place, "db": db}
-            result = dayfold.run(
+            run = dayfold.run(
                 self.node.name, day=request.days, now=request.now, retries=0, listener=self._log_statement, **place
-            ).node(self.node.name)
+            )
+            for line in (line for cleanup in run.cleanups for line in cleanup.lines()):
+                self.log.info("%s", line)
+            result = run.node(self.node.name)
             if result.state in _ABSENT and request.days and not named and self._skips(day, place):
                 self.log.info("%s expects no dump for %s.", self.node.name, day)
                 return True
