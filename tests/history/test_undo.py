@@ -148,3 +148,23 @@ def test_the_commands(series):
     ]
     assert "members_history_kept_1" in run("log", "members_history")[1]
     assert "Did you mean members_history" in run("log", "member_history")[1]
+
+
+@pytest.mark.parametrize("again", ["undo", "fold"])
+def test_an_adoption_that_was_undone_can_be_made_again(series, again):
+    series.write(5, "id,v / 1,z")
+    series.fold(into="other")
+    later = "date '2024-02-01'::timestamp"
+    columns = f"* replace ({later} as dbt_valid_from, {later} as dbt_updated_at)"
+    series.query(f"create table members_history as select {columns} from other")
+    theirs = series.versions()
+    series.write(1, "id,v / 1,a")
+    series.fold(dbt_keeps=True)
+    adopted = series.versions()
+    series.call(dayfold.undo)
+    assert series.versions() == theirs != adopted
+    if again == "undo":
+        series.call(dayfold.undo, 2)
+    else:
+        series.fold(dbt_keeps=True, accept=["2024-01-01", "2024-01-05"])
+    assert series.versions() == adopted and series.call(dayfold.verify).ok

@@ -75,6 +75,7 @@ def test_dbt_first_on_postgres_with_a_yaml_snapshot_and_inherited_config(tmp_pat
         assert not any("w ord" in event.text for event in heard if isinstance(event, Statement))
         dayfold.undo(lake["member"], db=lake.db)
         assert lake.rows("member") == theirs
+        dayfold.undo(lake["member"], 2, db=lake.db)
         assert_four_versions_that_dbt_leaves_alone(project)
 
 

@@ -96,6 +96,9 @@ def undo(
             return _brought_back(engine, ledger, chosen, name)
         if repairing.is_repair(record, chosen.write):
             change = repairing.undoing_repair(engine, chosen)
+        elif record.kind == KIND and "spec" not in record.settings:
+            # An adoption was undone, so the table is dbt's alone. It must still be as that undo left it.
+            change = chosen.change(engine, lambda _: None, record.writes[-1].checksum)
         elif record.kind == KIND:
             change = undoing(engine, History.open(engine, name, record), chosen)
         else:

@@ -6,9 +6,9 @@ from dayfold.engines import Engine
 from dayfold.history.dbt.detect import lacking_metas, layout_of
 from dayfold.history.read import expressions_among
 from dayfold.history.spec import HistorySpec
-from dayfold.history.table import KIND, History
+from dayfold.history.table import History, is_folded
 from dayfold.history.target import open_history
-from dayfold.ledger import Ledger, Record, Status
+from dayfold.ledger import Ledger, Record
 from dayfold.model.errors import DayfoldError, Option, some_of
 from dayfold.model.names import TableName, name_key
 from dayfold.sources import SourceSpec
@@ -29,12 +29,6 @@ def open_any(engine: Engine, table: TableName, given: HistorySpec) -> History:
             f"{table} is no history that dayfold keeps. To take it as a dbt snapshot, add ", Option("key"), "."
         )
     return open_history(engine, table, Record(record.node))  # this refuses it, and names a near history
-
-
-def is_folded(record: Record) -> bool:
-    """Whether the ledger describes the table as a history. It does not once an adoption is undone."""
-    has_days = any(entry.status is Status.DONE for entry in record.entries)
-    return record.kind == KIND and "spec" in record.settings and has_days
 
 
 def _as_snapshot(engine: Engine, table: TableName, spec: HistorySpec, node: str) -> History:

@@ -10,8 +10,7 @@ from datetime import datetime
 
 from dayfold.engines import Access, Engine, Publication, ReplaceRows
 from dayfold.history.dbt.detect import detect_dbt_writes, layout_of, meta_columns
-from dayfold.history.lookup import is_folded
-from dayfold.history.table import KIND, History, Layout, key_text
+from dayfold.history.table import KIND, History, Layout, is_folded, key_text
 from dayfold.ledger import Change, Ledger, Record, TableChange, WriteRequest
 from dayfold.ledger.checksum import checksum_of, is_same_checksum
 from dayfold.ledger.undo import Undo

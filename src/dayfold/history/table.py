@@ -13,7 +13,7 @@ from typing import Any
 
 from dayfold.engines import Engine
 from dayfold.history.spec import META_COLUMNS, HardDeletes, HistorySpec
-from dayfold.ledger import Ledger, Record
+from dayfold.ledger import Ledger, Record, Status
 from dayfold.ledger.checksum import checksum_of
 from dayfold.model.days import parse_zone
 from dayfold.model.errors import DayfoldError, Message, Option
@@ -254,7 +254,7 @@ class History:
         """A history that must be there."""
         ledger, table = Ledger(engine), engine.resolve(table)
         record = record or ledger.record(ledger.node_of(table))
-        if record.kind != KIND or engine.describe(table) is None:
+        if record.kind != KIND or "spec" not in record.settings or engine.describe(table) is None:
             known = [node.partition(".")[2] for node, other in ledger.records().items() if other.kind == KIND]
             others = [name for name in known if name != table.name.lower()]
             hint = did_you_mean(table.name, others) or Message(" Check ", Option("db"), ", or fold it first.")
@@ -303,6 +303,12 @@ class History:
                 f"({', '.join(sorted(others))}). Nothing was written. ",
                 UNDO_OR_REBUILD,
             )
+
+
+def is_folded(record: Record) -> bool:
+    """Whether the ledger describes the table as a history. It does not once an adoption is undone."""
+    has_days = any(entry.status is Status.DONE for entry in record.entries)
+    return record.kind == KIND and "spec" in record.settings and has_days
 
 
 def zone_in(settings: Mapping[str, Any], default: tzinfo = UTC) -> tzinfo:

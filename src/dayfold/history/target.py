@@ -27,7 +27,7 @@ from dayfold.history.read import (
 from dayfold.history.remembered import options_for, zone_for
 from dayfold.history.schema import Baseline, as_folded
 from dayfold.history.spec import FoldJob, HistorySpec
-from dayfold.history.table import KIND, History, Layout, lasting, settings_of
+from dayfold.history.table import KIND, History, Layout, is_folded, lasting, settings_of
 from dayfold.ledger import Entry, Ledger, NewIds, NewVersions, Record, Status, TableChange, WriteRequest
 from dayfold.ledger.checksum import checksum_of
 from dayfold.model.days import Span, label
@@ -101,7 +101,7 @@ class FoldContext:
 
     @property
     def has_new_options(self) -> bool:
-        if not self.record.kind:
+        if "spec" not in self.record.settings:
             return True
         known = History.of(self.reader.engine, self.target.table, self.record)
         return (known.source, known.layout.spec) != (self.source, self.reader.spec)
@@ -219,7 +219,7 @@ def open_fold(engine: Engine, job: FoldJob) -> Iterator[FoldContext]:
 
 
 def _stored_history(engine: Engine, table: TableName, record: Record) -> History | None:
-    return History.of(engine, table, record) if any(entry.status is Status.DONE for entry in record.entries) else None
+    return History.of(engine, table, record) if is_folded(record) else None
 
 
 def _taken_over(engine: Engine, job: FoldJob, table: TableName, ledger: Ledger, record: Record) -> Record:
