@@ -7,6 +7,8 @@ from pathlib import Path
 from tests.servers import free_port
 from tests.servers._process import listening
 
+GAPS = {"test_a_long_number_in_nested_json_*": "fakesnow's JSON functions are DuckDB's, which round long numbers"}
+
 
 @contextmanager
 def serve(folder):

@@ -13,7 +13,7 @@ from dayfold.engines.retry import TransientError
 from dayfold.engines.warehouse import Warehouse
 from dayfold.model.errors import EngineError, counted
 from dayfold.model.names import TableName
-from dayfold.model.types import NESTED, TEXT, Column, Kind, Schema, Type
+from dayfold.model.types import CONTAINERS, NESTED, TEXT, Column, Kind, Schema, Type
 from dayfold.sql import Sql, Value, any_of, as_, convert, func, internal, name, sql, values, verbatim
 
 T = TypeVar("T")
@@ -135,4 +135,4 @@ def _spelled(column: Column) -> Sql:
     value = internal(column.name)
     if column.type.kind not in _AS_TEXT:
         return value
-    return sql("cast(:value as text)", value=func("to_json", value) if column.type.kind in NESTED else value)
+    return sql("cast(:value as text)", value=func("to_json", value) if column.type.kind in CONTAINERS else value)
