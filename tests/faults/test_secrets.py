@@ -177,9 +177,8 @@ def test_no_cell_or_key_leaves_by_webhook_export_or_saved_page(tmp_path, monkeyp
         assert leaks([printed]) and leaks([said("status")])
     assert not leaks(outside)
     assert all("A key has more than one row." in text for text in outside)
-    told = {
-        event["node"]: (event["day"], event["fault"], event["file"]) for event in json.loads(hook.posts[0])["events"]
-    }
+    faults = [event for event in json.loads(hook.posts[0])["events"] if event["kind"] != "late"]
+    told = {event["node"]: (event["day"], event["fault"], event["file"]) for event in faults}
     assert told == {
         "lenient_history": ("2024-01-01", "duplicate_key", "20240101/part.csv"),
         "strict_history": ("2024-01-01", "duplicate_key", "data/members/20240101/part.csv"),
