@@ -29,6 +29,11 @@ SMALL = {
     "spark.sql.ui.explainMode": "simple",
 }
 
+GAPS = {
+    "test_a_feeds_column_is_renamed_*": "Spark's in-memory catalog fails the second replacement of a partitioned Delta "
+    "table whose partition column is not the last"
+}
+
 
 def local_settings(folder):
     """What any Spark on this machine needs: the jars, a place for tables, and no door but on loopback."""
