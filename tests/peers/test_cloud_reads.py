@@ -20,6 +20,7 @@ from dayfold.engines.remote import CsvLayout, RemoteFiles
 from dayfold.model import types
 from dayfold.model.types import Column
 from dayfold.sql import sql
+from dayfold.steps.inputs import Contents, ShardedInput
 from tests.lake import Lake
 from tests.model import expected
 from tests.projects import Shop
@@ -132,6 +133,7 @@ def test_a_read_of_more_shards_than_a_query_takes_is_refused(lake, name, monkeyp
     shards = [TableInfo(replace(real, name=f"m_{date(2020, 1, 1) + timedelta(n):%Y%m%d}")) for n in range(1001)]
     monkeypatch.setattr(kind, "tables", lambda *_: shards)
     monkeypatch.setattr(kind, "describe_all", lambda _, tables: dict.fromkeys(tables, schema))
+    monkeypatch.setattr(ShardedInput, "contents", lambda *_: Contents())  # the other shards are only listed
     read = partial(dayfold.get_external_table, lake["m"], layout="sharded", day="2022-09-27", db=lake.db)
     assert len(read("partition_list", days_back=1000).days) == 1000
     if name == "bigquery":
