@@ -83,7 +83,7 @@ def test_a_late_dump_goes_in_front_whoever_began_the_table(tmp_path):
 
     make_shards(lake, COLUMNS, {day(2): series[day(2)]})
     for table, config in tables.items():
-        assert day(2) in fold(lake, table, config).folded
+        assert day(2) in fold(lake, table, config, dbt_keeps=True).folded
         assert dayfold.verify(lake[table], db=lake.db).problems == [], config
         for number in range(1, 6):
             there = Counter((row[5], row[2]) for row in series[day(number)])
