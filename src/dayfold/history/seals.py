@@ -13,7 +13,7 @@ from dayfold.ledger import Entry
 from dayfold.model.names import name_key
 from dayfold.model.types import BOOLEAN, TEXT, Column, Kind, Schema, Type
 from dayfold.reduce.distinct_rows import numbered
-from dayfold.sql import Fill, Sql, all_of, checksum, convert, cte, func, internal, null, sql, verbatim
+from dayfold.sql import Sql, all_of, checksum, convert, cte, func, internal, null, sql, verbatim
 
 Sums = dict[datetime, tuple[int, int]]  # for each day, its number of rows and its checksum
 
@@ -22,25 +22,23 @@ def sealed_columns(history: History) -> Schema:
     return tuple(history.layout.schema[index] for index in history.layout.data)
 
 
-def sums_of(engine: Engine, history: History, columns: Schema, days: Collection[datetime], only: Fill = True) -> Sums:
-    """`only` is a condition on the versions that count."""
+def sums_of(engine: Engine, history: History, columns: Schema, days: Collection[datetime]) -> Sums:
     values, fits = _as_sealed(history, columns)
-    hashed = [Column(f"c{n}", column.type) for n, column in enumerate((*columns, Column("fits", BOOLEAN)))]
-    hashed = list(engine.dialect.stored(tuple(hashed)))
+    types = (*(column.type for column in columns), BOOLEAN)
+    hashed = engine.dialect.stored(tuple(Column(f"c{n}", type_) for n, type_ in enumerate(types)))
     rows = sql(
         """select :values, valid_from, valid_to from :rows
-           where valid_from <= :last and (valid_to is null or valid_to > :first) and :only""",
+           where valid_from <= :last and (valid_to is null or valid_to > :first)""",
         values=numbered([*values, fits]),
         rows=history.layout.live_rows(history.table),
         first=min(days),
         last=max(days),
-        only=only,
     )
     query = """select 1 as side, valid_from as moment, count(*) as size, :sum as total from :rows group by valid_from
                union all
                select -1 as side, valid_to as moment, count(*) as size, :sum as total from :rows
                where valid_to <= :last group by valid_to"""
-    edges = engine.fetch(sql(query, sum=checksum(tuple(hashed)), rows=cte("sealed_rows", rows), last=max(days)))
+    edges = engine.fetch(sql(query, sum=checksum(hashed), rows=cte("sealed_rows", rows), last=max(days)))
     steps = [(moment, False, side * int(size), side * int(total)) for side, moment, size, total in edges]
     size, total, sums = 0, 0, {}
     for moment, is_asked, more_rows, more in sorted([*steps, *((day, True, 0, 0) for day in days)]):
@@ -50,15 +48,13 @@ def sums_of(engine: Engine, history: History, columns: Schema, days: Collection[
     return sums
 
 
-def sums_as_sealed(engine: Engine, history: History, only: Fill = True) -> Sums:
+def sums_as_sealed(engine: Engine, history: History) -> Sums:
     """The present sums of the sealed days, each in the columns of its seal."""
     by_columns: dict[Schema, list[datetime]] = {}
     for day, seal in history.record.sealed.items():
         by_columns.setdefault(seal.columns, []).append(day)
     return {
-        day: its
-        for columns, days in by_columns.items()
-        for day, its in sums_of(engine, history, columns, days, only).items()
+        day: its for columns, days in by_columns.items() for day, its in sums_of(engine, history, columns, days).items()
     }
 
 
